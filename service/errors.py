@@ -33,3 +33,7 @@ class BadOption(RequestError):
 
 class Busy(RequestError):
     status = 429
+
+
+class Full(Busy):
+    """The cause is the load, and not this request's size, so others would be refused too."""

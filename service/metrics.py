@@ -49,6 +49,10 @@ class Metrics:
         self._count(route, status).inc()
         self._time(route).observe(seconds)
 
+    def refused(self, route: str, count: int) -> None:
+        """Requests that the proxy answered."""
+        self._count(route, 429).inc(count)
+
     def stages(self, model: str, seconds: Mapping[str, float]) -> None:
         for stage, value in seconds.items():
             self._stage(model, stage).observe(value)

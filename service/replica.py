@@ -8,7 +8,7 @@ from yoloserve.engines.backend import choose_backend
 from yoloserve.engines.cpu import available_cores
 from yoloserve.engines.sources import load_models
 
-from .errors import Busy, NotFound, RequestError
+from .errors import Busy, Full, NotFound, RequestError
 from .metrics import Metrics
 from .pipeline import Pipeline
 from .query import Query
@@ -38,7 +38,7 @@ class Replica:
         self._max_queue = settings.max_queue or (
             256 if backend.gpus else max(64, 8 * available_cores())
         )
-        self._queued = 0
+        self._queued = self.uploading = 0
         self.metrics.replicas.set(1)
         self.metrics.queue_depth.set_function(lambda: self._queued)
 
@@ -51,10 +51,16 @@ class Replica:
             )
         return self.pipelines[name]
 
+    @property
+    def room(self) -> int:
+        """The most requests that should be on their way here, or here, at a time."""
+        return self._max_queue + self.uploading
+
     @contextmanager
     def admitted(self, images: int) -> Iterator[None]:
         if self._queued and self._queued + images > self._max_queue:
-            raise Busy("the server is busy; try again shortly")
+            kind = Full if 2 * self._queued >= self._max_queue else Busy
+            raise kind("the server is busy; try again shortly")
         self._queued += images
         try:
             yield

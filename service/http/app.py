@@ -1,4 +1,3 @@
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
@@ -15,18 +14,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from yoloserve.plugins.errors import Error
 
 from .. import web
-from ..errors import Busy, RequestError
+from ..errors import Full, RequestError
 from ..replica import Replica
 from . import deepstack
 from .detect import add_detect
-from .replies import json_reply
+from .replies import HEADERS, json_reply
 from .schema import KEYED
 from .tracking import HUNG_UP, Tracking
 from .uploads import check_key
 
 log = logging.getLogger(__name__)
 
-SHED_SECONDS = 0.25
 WEB = Path(web.__file__).parent
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src 'self' blob:"
 
@@ -91,8 +89,8 @@ def create_app(replica: Replica, scrape: Callable[[], Awaitable[bytes]]) -> ASGI
 
 async def _problem(request: Request, error: Exception) -> Response:
     headers = None
-    if isinstance(error, Busy):  # clients that retry at once would eat the time for real work
-        await asyncio.sleep(SHED_SECONDS)
+    if isinstance(error, Full):  # the proxy then refuses in our place: see ray/proxy.cfg
+        headers = HEADERS[error.status] | {"X-Full": "1"}
     if isinstance(error, HTTPException):
         status, text, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, Error):

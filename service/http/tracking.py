@@ -1,6 +1,7 @@
 """Counts each request, and with JSON logs writes its line."""
 
 import logging
+import re
 import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -10,6 +11,9 @@ from ..replica import Replica
 log = logging.getLogger(__name__)
 
 HUNG_UP = 499
+# The proxy tells in a header how many requests it has refused on each of these.
+REFUSED_ROUTES = ("/detect", "/v1/vision/detection", "/v1/vision/custom/{name}")
+REFUSED = re.compile(rb"(\d{1,9}) (\d{1,9}) (\d{1,9})")
 
 
 class Tracking:
@@ -21,11 +25,17 @@ class Tracking:
             await self._app(scope, receive, send)
             return
         started, status = time.perf_counter(), HUNG_UP
+        headers = dict(scope["headers"])
+        if refused := REFUSED.fullmatch(headers.get(b"x-refused", b"")):
+            for route, count in zip(REFUSED_ROUTES, map(int, refused.groups()), strict=True):
+                if count:
+                    self._replica.metrics.refused(route, count)
 
         async def reply(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-room", b"%d" % self._replica.room)]
             await send(message)
 
         try:
@@ -37,7 +47,7 @@ class Tracking:
             self._replica.metrics.request(route, status, seconds)
             if self._replica.settings.json_logs:
                 # Serve makes an id if the client sent none, and returns it in the same header.
-                request_id = dict(scope["headers"]).get(b"x-request-id", b"")[:128]
+                request_id = headers.get(b"x-request-id", b"")[:128]
                 fields = {"request_id": request_id.decode("latin-1"), "method": scope["method"]}
                 fields |= {"route": route, "status": status, "ms": round(1e3 * seconds, 2)}
                 log.info("request", extra={"fields": fields})

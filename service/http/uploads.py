@@ -11,7 +11,7 @@ from python_multipart.exceptions import FormParserError
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from ..errors import Busy, RequestError, TooLarge, TooSlow, Unauthorized
+from ..errors import Full, RequestError, TooLarge, TooSlow, Unauthorized
 from ..replica import Replica
 
 UPLOAD_SECONDS = 120
@@ -57,6 +57,7 @@ class Upload:
     async def read(self) -> None:
         headers = self.request.headers
         self._check_size(int(headers.get("content-length") or 0))
+        self.replica.uploading += 1
         try:
             async with asyncio.timeout(UPLOAD_SECONDS):
                 if headers.get("content-type", "").lower().startswith("multipart/form-data"):
@@ -66,6 +67,8 @@ class Upload:
                     self.images.append(b"".join([piece async for piece in self._pieces()]))
         except TimeoutError:
             raise TooSlow(f"the upload took over {UPLOAD_SECONDS} s") from None
+        finally:
+            self.replica.uploading -= 1
 
     def _check_size(self, size: int) -> None:
         if size > self.replica.max_bytes:
@@ -84,7 +87,7 @@ class Upload:
                 self._held += len(piece)
                 yield piece
         if shed:
-            raise Busy("the server is busy with other uploads; try again shortly")
+            raise Full("the server is busy with other uploads; try again shortly")
 
     async def _read_form(self) -> None:
         most = self.replica.settings.max_images

@@ -1,10 +1,14 @@
 """A Ray of our own: on loopback, with ports and files that no other server on the host shares."""
 
 import ctypes
+import logging
 import os
 import secrets
+import shutil
 import site
 import socket
+import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +17,10 @@ from pathlib import Path
 import psutil
 
 from yoloserve.engines.storage import cache_dir
+
+from . import proxy
+
+log = logging.getLogger(__name__)
 
 # What Serve needs to be fast. The Helm chart sets the same.
 FAST = {
@@ -72,6 +80,7 @@ def private_environment(frugal: bool = False) -> Iterator[Path]:
             RAY_AUTH_TOKEN=secrets.token_hex(32),
             HOME=name,
         )
+        _use_our_proxy()
         _adopt_orphans()
         try:
             yield folder
@@ -85,6 +94,14 @@ def free_ports(count: int) -> list[str]:
             stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
         ]
         return [str(server.getsockname()[1]) for server in sockets]
+
+
+def _use_our_proxy() -> None:
+    folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), *os.get_exec_path()]
+    if program := shutil.which(proxy.PROGRAM, path=os.pathsep.join(filter(None, folders))):
+        os.environ.setdefault(proxy.VARIABLE, os.path.abspath(program))
+    else:
+        log.warning("%s is not on PATH, so overload will slow the server", proxy.PROGRAM)
 
 
 def _adopt_orphans() -> None:

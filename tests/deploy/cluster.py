@@ -14,6 +14,7 @@ import httpx
 
 from tests.support.server import wait_until
 from yoloserve.service.ray.local import FILES, PRIVATE, free_ports
+from yoloserve.service.ray.proxy import VARIABLE
 
 from .support import answers, container, environment, groups, running, serve_config
 
@@ -113,6 +114,7 @@ def _private(folder, node):
         "RAY_SERVE_HAPROXY_METRICS_PORT": ports[1],
         "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": ports[2],
         "RAY_SERVE_FALLBACK_PROXY_GRPC_PORT": ports[3],
+        VARIABLE: str(Path(sys.executable).with_name(Path(environment(node.group)[VARIABLE]).name)),
         "RAY_SERVE_WORKER_PROXY_HTTP_PORT": node.serve_port,
         "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{ports[4]}",
         "RAY_memory_monitor_refresh_ms": "0",

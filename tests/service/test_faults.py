@@ -7,7 +7,8 @@ import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from itertools import islice
 
 import httpx
 import numpy as np
@@ -82,9 +83,56 @@ def test_overload_is_shed_with_json_and_health_checks_are_answered(pair):
         assert pair.client.get("/healthz").status_code == 200
         replies = list(replies)
     assert {reply.status_code for reply in replies} == {200, 429}
-    shed = next(reply for reply in replies if reply.status_code == 429)
-    assert "busy" in shed.json()["detail"]
-    assert shed.headers["Retry-After"]
+    shed = [reply for reply in replies if reply.status_code == 429]
+    for reply in shed:
+        assert "busy" in reply.json()["detail"]
+        assert {"retry-after", "x-request-id"} <= set(reply.headers)
+        assert not {"x-full", "x-room"} & set(reply.headers)
+    assert series(pair, 'requests_total{route="/detect",status="429"}') == len(shed)
+
+
+def test_the_proxy_refuses_in_place_of_full_replicas(pair):
+    """Replicas time each request that they see, and only count those that the proxy refused."""
+
+    def unseen():
+        counted = (f'requests_total{{route="/detect",status="{code}"}}' for code in (200, 429))
+        seen = series(pair, 'request_duration_seconds_count{route="/detect"}')
+        return sum(series(pair, name) for name in counted) - seen
+
+    before, picture, stop = unseen(), encode(blob_picture()), threading.Event()
+
+    def hold(_):
+        for _ in range(1000):
+            if stop.wait(0.05):
+                break
+            pair.detect(SLOW)
+
+    with ThreadPoolExecutor(24) as pool:
+        clients = pool.map(hold, range(24))
+        try:
+            refused = (pair.detect(picture).status_code == 429 for _ in range(2000))
+            assert len(list(islice(filter(None, refused), 100))) == 100
+        finally:
+            stop.set()
+        list(clients)
+    assert unseen() - before > 50
+
+
+def test_slow_uploads_take_no_room_in_the_queue(pair):
+    picture = encode(blob_picture())
+    head = f"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: {len(picture)}\r\n\r\n".encode()
+    with ExitStack() as stack:
+        uploads = []
+        for _ in range(24):  # the two queues hold 16
+            uploads.append(stack.enter_context(socket.create_connection(("127.0.0.1", pair.port))))
+            wait_until(lambda: pair.detect(picture).status_code == 200)
+            uploads[-1].sendall(head + picture[:10])
+        wait_until(lambda: pair.detect(picture).status_code == 200)
+        assert {pair.detect(picture).status_code for _ in range(10)} == {200}
+        for upload in uploads:
+            upload.settimeout(60)
+            upload.sendall(picture[10:])
+            assert upload.recv(4096).startswith(b"HTTP/1.1 200")
 
 
 def test_a_killed_replica_loses_only_its_requests_and_is_replaced(pair):
@@ -98,7 +146,13 @@ def test_a_killed_replica_loses_only_its_requests_and_is_replaced(pair):
             try:
                 (found,) = pair.detect(picture).raise_for_status().json()["images"][0]["detections"]
                 outcomes["right" if found["box"]["x1"] == 32 * column else "wrong"] += 1
-            except httpx.HTTPError:
+            except httpx.HTTPStatusError as error:
+                assert (error.response.status_code, error.response.json()["success"]) == (
+                    503,
+                    False,
+                )
+                outcomes["failed"] += 1
+            except httpx.TransportError:  # HAProxy closes a kept-alive connection instead
                 outcomes["failed"] += 1
         return outcomes
 

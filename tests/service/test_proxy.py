@@ -1,0 +1,245 @@
+"""The real HAProxy, with Ray's configuration and our rules, before a replica that a test steers."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+import pytest
+from ray.serve._private.haproxy import BackendConfig, HAProxyApi, HAProxyConfig, ServerConfig
+from ray.serve.config import HTTPOptions
+
+from tests.support.server import wait_until
+from yoloserve.service.ray.local import FAST, free_ports
+from yoloserve.service.ray.proxy import PROGRAM
+
+MAXCONN = 128
+
+
+class Handler(BaseHTTPRequestHandler):
+    """`?hold` waits until released, `?die` hangs up, and `?full` and `?text` fail."""
+
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def do_POST(self):
+        replica, action = self.server, self.path.partition("?")[2]
+        self.rfile.read(int(self.headers.get("content-length", 0)))
+        if self.path != "/-/healthz":
+            replica.seen.append((action, self.headers["x-refused"], self.client_address))
+        if action == "hold":
+            replica.released.wait(60)
+        if action == "die":
+            self.close_connection = True
+            return
+        self.send_response_only({"full": 429, "text": 503}.get(action, 200))
+        headers = {"X-Room": replica.room, "Content-Length": 0, "Content-Type": "text/plain"}
+        for name, value in (headers | ({"X-Full": 1} if action == "full" else {})).items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    do_GET = do_POST
+
+
+class Replica(ThreadingHTTPServer):
+    request_queue_size = MAXCONN
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.room, self.seen, self.released = 1000, [], threading.Event()
+
+
+@contextmanager
+def proxy_before(backends):
+    port, exporter = map(int, free_ports(2))
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="ys-") as folder:
+        config = HAProxyConfig(
+            http_options=HTTPOptions(host="127.0.0.1", port=port),
+            socket_path=f"{folder}/admin",
+            server_state_base=folder,
+            server_state_file=f"{folder}/state",
+            metrics_auth_required=True,
+            exporter_socket_path=f"{folder}/exporter",
+            metrics_enabled=False,
+            log_target=f"127.0.0.1:{exporter}",
+            bufsize=int(FAST["RAY_SERVE_HAPROXY_TUNE_BUFSIZE"]),
+            maxconn=MAXCONN,
+            nbthread=1,
+        )
+        HAProxyApi(config, backends, f"{folder}/config")._generate_config_file_internal()
+        program = shutil.which(PROGRAM, path=Path(sys.executable).parent)
+        with (
+            subprocess.Popen([program, "-db", "-f", f"{folder}/config"]) as process,
+            httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as http,
+        ):
+
+            def listens():
+                assert process.poll() is None
+                with suppress(httpx.ConnectError):
+                    return http.get("/-/routes")
+
+            try:
+                wait_until(listens)
+                yield http
+            finally:
+                process.kill()
+
+
+def backend(*ports):
+    servers = [ServerConfig(f"r{port}", "127.0.0.1", port) for port in ports]
+    return {"http-yoloserve": BackendConfig("http-yoloserve", "/", servers=servers)}
+
+
+@pytest.fixture
+def replica():
+    with Replica() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def proxy(replica):
+    with proxy_before(backend(replica.server_port)) as client:
+        yield client
+
+
+@contextmanager
+def holding(proxy, replica, count):
+    """Keeps requests under way, while replies to health checks keep the room up to date."""
+
+    def check_health():
+        while not replica.released.wait(0.05):
+            assert proxy.get("/healthz").status_code == 200
+
+    with ThreadPoolExecutor(count + 1) as pool:
+        held = [pool.submit(proxy.get, "/models?hold") for _ in range(count)]
+        try:
+            wait_until(lambda: sum(action == "hold" for action, *_ in replica.seen) == count)
+            proxy.get("/healthz")
+            checks = pool.submit(check_health)
+            yield
+        finally:
+            replica.released.set()
+    checks.result()
+    assert {future.result().status_code for future in held} == {200}
+
+
+@pytest.fixture
+def crowded(proxy, replica):
+    replica.room = 2
+    with holding(proxy, replica, 3):
+        yield proxy
+
+
+def test_up_to_the_room_requests_pass(proxy, replica):
+    replica.room = 4
+    with holding(proxy, replica, 3):
+        replies = [proxy.post("/detect", content=b"x") for _ in range(20)]
+    assert {(reply.status_code, "x-room" in reply.headers) for reply in replies} == {(200, False)}
+
+
+@pytest.mark.parametrize("size", [0, 1000, 245_760, 245_761, 5_000_000])
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_refusal_waits_for_the_body_and_keeps_the_connection(crowded, size, chunked):
+    def pieces():
+        yield bytes(size // 2)
+        time.sleep(0.05)
+        yield bytes(size - size // 2)
+
+    connection, ports = HTTPConnection("127.0.0.1", crowded.base_url.port, timeout=60), set()
+    for _ in range(2):
+        connection.request("POST", "/detect", pieces(), {} if chunked else {"Content-Length": size})
+        ports.add(connection.sock.getsockname())
+        reply = connection.getresponse()
+        assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
+        assert b'"detail": "the server is busy' in reply.read()
+    assert len(ports) == 1
+
+
+def test_a_refusal_suits_deepstacks_clients_and_has_the_requests_id(crowded):
+    for content in (b"x", bytes(300_000)):
+        post = {"url": "/v1/vision/detection", "content": content}
+        reply = crowded.post(**post, headers={"X-Request-ID": "a, %[b] 'c"})
+        assert reply.headers["content-type"] == "application/json"
+        assert (reply.json()["success"], "busy" in reply.json()["error"]) == (False, True)
+        assert reply.headers["X-Request-ID"] == "a, %[b] 'c"
+        assert len(crowded.post(**post).headers["X-Request-ID"]) == 36
+
+
+def test_only_detection_is_refused_and_each_refusal_is_reported_once(crowded, replica):
+    paths = ["/detect?a=b", *["/v1/vision/detection"] * 2, *["/v1/vision/custom/a"] * 3]
+    assert {crowded.post(path).status_code for path in paths} == {429}
+    assert crowded.post("/v1/vision/custom/list").status_code == 200
+    assert crowded.get("/metrics", headers={"X-Refused": "7 7 7"}).status_code == 200
+
+    def totals():
+        reports = [map(int, refused.split()) for _, refused, _ in replica.seen]
+        return list(map(sum, zip(*reports, strict=True)))
+
+    wait_until(lambda: totals() == [1, 2, 3], 10)
+
+
+def test_clients_that_retry_at_once_are_made_to_wait(crowded):
+    connection = HTTPConnection("127.0.0.1", crowded.base_url.port, timeout=60)
+
+    def waited():
+        asked = time.monotonic()
+        connection.request("POST", "/detect", b"x")
+        with connection.getresponse() as reply:
+            assert (reply.status, b"busy" in reply.read()) == (429, True)
+        return time.monotonic() - asked > 0.45
+
+    assert any(waited() for _ in range(5000))
+
+
+def test_a_full_replica_is_spared_and_then_tried_again(proxy, replica):
+    with holding(proxy, replica, 3):
+        replies = [proxy.post("/detect?full") for _ in range(200)]
+        assert {(r.status_code, "x-full" in r.headers) for r in replies} == {(429, False)}
+        assert 0 < Counter(action for action, *_ in replica.seen)["full"] < 100
+        wait_until(lambda: proxy.post("/detect").status_code == 200)
+
+
+def test_an_idle_proxy_refuses_nothing(proxy):
+    for _ in range(20):
+        assert proxy.post("/detect?full").status_code == 429
+        assert proxy.post("/detect").status_code == 200
+
+
+def test_with_many_clients_it_reuses_connections_and_makes_way(crowded, replica):
+    with ExitStack() as stack:
+        assert "connection" not in crowded.post("/detect").headers
+        for _ in range(MAXCONN - 12):
+            stack.enter_context(socket.create_connection(("127.0.0.1", crowded.base_url.port)))
+        wait_until(lambda: crowded.post("/detect").headers.get("connection") == "close")
+        for _ in range(30):
+            crowded.get("/healthz?again")
+    assert len({address for action, _, address in replica.seen if action == "again"}) < 10
+
+
+def assert_absent(reply):
+    assert (reply.status_code, reply.headers["Retry-After"]) == (503, "5")
+    assert reply.headers["content-type"] == "application/json"
+    assert "no replica" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize("action", ["die", "text"])
+def test_a_replica_that_fails_gives_json(proxy, action):
+    assert_absent(proxy.post(f"/detect?{action}", content=b"x"))
+
+
+@pytest.mark.parametrize("backends", [{}, backend()], ids=["no application", "no replica"])
+def test_no_replica_gives_json(backends):
+    with proxy_before(backends) as proxy:
+        assert_absent(proxy.post("/detect", content=b"x"))
+        assert_absent(proxy.get("/readyz"))
