@@ -36,4 +36,4 @@ class Busy(RequestError):
 
 
 class Full(Busy):
-    """The cause is the load, and not this request's size, so others would be refused too."""
+    """The cause is the load, and not this request's size, so the proxy is to hold others back."""

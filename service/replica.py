@@ -16,6 +16,7 @@ from .results import Found
 from .settings import Settings
 
 UPLOADS_HELD = 4  # the bodies in memory add up to at most this many of the largest size
+NEARLY_FULL = 7 / 8
 
 
 class Replica:
@@ -59,7 +60,7 @@ class Replica:
     @contextmanager
     def admitted(self, images: int) -> Iterator[None]:
         if self._queued and self._queued + images > self._max_queue:
-            kind = Full if 2 * self._queued >= self._max_queue else Busy
+            kind = Full if self._queued >= NEARLY_FULL * self._max_queue else Busy
             raise kind("the server is busy; try again shortly")
         self._queued += images
         try:

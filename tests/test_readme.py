@@ -53,7 +53,7 @@ def test_the_first_two_commands_with_no_model_and_no_downloads(tmp_path):
         os.killpg(server.pid, signal.SIGINT)  # as Ctrl-C does
     assert server.wait(60) == 0
     assert not any(process.is_running() for process in processes)
-    assert "Traceback" not in log.read_text()
+    assert not re.search("Traceback|yoloserve-haproxy", log.read_text())
     shutil.rmtree(clone)
 
 

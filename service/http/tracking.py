@@ -1,4 +1,4 @@
-"""Counts each request, and with JSON logs writes its line."""
+"""Counts each request, with JSON logs writes its line, and trades headers with the proxy."""
 
 import logging
 import re
@@ -19,6 +19,7 @@ REFUSED = re.compile(rb"(\d{1,9}) (\d{1,9}) (\d{1,9})")
 class Tracking:
     def __init__(self, app: ASGIApp, replica: Replica) -> None:
         self._app, self._replica = app, replica
+        self._warned = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -26,10 +27,7 @@ class Tracking:
             return
         started, status = time.perf_counter(), HUNG_UP
         headers = dict(scope["headers"])
-        if refused := REFUSED.fullmatch(headers.get(b"x-refused", b"")):
-            for route, count in zip(REFUSED_ROUTES, map(int, refused.groups()), strict=True):
-                if count:
-                    self._replica.metrics.refused(route, count)
+        self._count_refused(headers.get(b"x-refused", b""))
 
         async def reply(message: Message) -> None:
             nonlocal status
@@ -51,3 +49,15 @@ class Tracking:
                 fields = {"request_id": request_id.decode("latin-1"), "method": scope["method"]}
                 fields |= {"route": route, "status": status, "ms": round(1e3 * seconds, 2)}
                 log.info("request", extra={"fields": fields})
+
+    def _count_refused(self, header: bytes) -> None:
+        if counts := REFUSED.fullmatch(header):
+            for route, count in zip(REFUSED_ROUTES, map(int, counts.groups()), strict=True):
+                if count:
+                    self._replica.metrics.refused(route, count)
+        elif not self._warned:
+            self._warned = True
+            log.warning(
+                "requests do not pass through yoloserve-haproxy, so overload will slow the "
+                "server; see Overload in docs/deployment.md"
+            )

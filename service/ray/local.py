@@ -1,7 +1,6 @@
 """A Ray of our own: on loopback, with ports and files that no other server on the host shares."""
 
 import ctypes
-import logging
 import os
 import secrets
 import shutil
@@ -19,8 +18,6 @@ import psutil
 from yoloserve.engines.storage import cache_dir
 
 from . import proxy
-
-log = logging.getLogger(__name__)
 
 # What Serve needs to be fast. The Helm chart sets the same.
 FAST = {
@@ -100,8 +97,6 @@ def _use_our_proxy() -> None:
     folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), *os.get_exec_path()]
     if program := shutil.which(proxy.PROGRAM, path=os.pathsep.join(filter(None, folders))):
         os.environ.setdefault(proxy.VARIABLE, os.path.abspath(program))
-    else:
-        log.warning("%s is not on PATH, so overload will slow the server", proxy.PROGRAM)
 
 
 def _adopt_orphans() -> None:

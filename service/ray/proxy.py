@@ -29,7 +29,8 @@ def amended(config: str) -> str:
         "crowded": connections * 7 // 8,
         "small": int(numbers["tune.bufsize"]) - HEADER_ROOM,
         "busy": _problem("the server is busy; try again shortly"),
-        "absent": f"content-type application/json string {absent} hdr retry-after 5",
+        "absent": absent,
+        "absent_reply": f"content-type application/json string {absent} hdr retry-after 5",
     }
     _, *parts = re.split(r"^@ (.*)\n", RULES.read_text(), flags=re.M)
     blocks = {

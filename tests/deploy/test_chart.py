@@ -31,7 +31,6 @@ def test_the_default_is_yolov4_on_gpus_and_needs_only_kuberay():
     assert args == {"model": ["yolov4"], "backend": "tensorrt"}
 
 
-@pytest.mark.filterwarnings("ignore::pydantic.PydanticDeprecatedSince20")  # in Ray itself
 def test_serve_and_the_replica_accept_the_config(objects):
     from ray.serve.schema import ServeDeploySchema
 

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -17,6 +18,10 @@ import pytest
 
 from tests.support.models import blob_picture, encode
 from tests.support.server import Server, run, wait_until
+from yoloserve.service.errors import Busy, Full
+from yoloserve.service.metrics import Metrics
+from yoloserve.service.replica import Replica
+from yoloserve.service.settings import Settings
 
 SLOW = encode(blob_picture((0, 1, 1), scale=24))  # 14 megapixels
 
@@ -116,23 +121,33 @@ def test_the_proxy_refuses_in_place_of_full_replicas(pair):
             stop.set()
         list(clients)
     assert unseen() - before > 50
+    assert "yoloserve-haproxy" not in pair.log
 
 
 def test_slow_uploads_take_no_room_in_the_queue(pair):
     picture = encode(blob_picture())
     head = f"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: {len(picture)}\r\n\r\n".encode()
+    time.sleep(3)  # the proxy forgets the last test's overload
     with ExitStack() as stack:
         uploads = []
-        for _ in range(24):  # the two queues hold 16
+        for _ in range(40):  # the two queues hold 16
             uploads.append(stack.enter_context(socket.create_connection(("127.0.0.1", pair.port))))
-            wait_until(lambda: pair.detect(picture).status_code == 200)
             uploads[-1].sendall(head + picture[:10])
-        wait_until(lambda: pair.detect(picture).status_code == 200)
         assert {pair.detect(picture).status_code for _ in range(10)} == {200}
         for upload in uploads:
             upload.settimeout(60)
             upload.sendall(picture[10:])
             assert upload.recv(4096).startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.parametrize(("held", "more", "kind"), [(32, 40, Busy), (60, 10, Full), (64, 1, Full)])
+def test_a_request_that_is_only_too_big_holds_no_others_back(blobs, held, more, kind):
+    settings = Settings.given(model=[str(blobs)], backend="cpu", max_queue=64)
+    replica = Replica(settings, Metrics(), None)
+    with replica.admitted(held), pytest.raises(Busy) as refusal, replica.admitted(more):
+        pass
+    assert refusal.type is kind
+    replica.pipeline(None).close()
 
 
 def test_a_killed_replica_loses_only_its_requests_and_is_replaced(pair):

@@ -5,12 +5,13 @@ import subprocess
 import sys
 
 from tests.support.models import blob_picture, encode
-from tests.support.server import Server
+from tests.support.server import Server, wait_until
 
 CLUSTER = """
 import json, os, sys
 from yoloserve.service.ray.local import private_environment
 with private_environment() as folder:
+    del os.environ["RAY_SERVE_HAPROXY_BINARY_PATH"]
     import ray
     options = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 80 << 20}
     options |= {"_temp_dir": str(folder), "_node_ip_address": "127.0.0.1"}
@@ -29,6 +30,7 @@ def test_it_serves_on_the_cluster_and_leaves_it_running(blobs):
         with Server("--model", blobs, "--ray-address", address, env=environment) as server:
             (image,) = server.detect(encode(blob_picture((2, 1, 1)))).json()["images"]
             assert not server.replicas()  # they are the cluster's processes
+            wait_until(lambda: "do not pass through yoloserve-haproxy" in server.log)
         assert [found["label"] for found in image["detections"]] == ["blue"]
         assert server.process.returncode == 0
         assert cluster.communicate(timeout=60)[0] == "1\n"

@@ -26,7 +26,7 @@ applications:
       {{- include "yoloserve.args" . | nindent 6 }}
     deployments:
       - name: Detector
-        # The replica itself refuses what is over its max_queue, in JSON.
+        # Our proxy rules and the replica refuse what is over its max_queue, in JSON.
         max_ongoing_requests: 4096
         autoscaling_config:
           {{- toYaml .Values.autoscaling | nindent 10 }}
