@@ -2,7 +2,8 @@
 
     python -m tools.overload MODEL.cfg PHOTO.jpg CONNECTIONS
 
-Needs wrk. CONNECTIONS is the number of clients that just keep the server busy.
+Needs wrk. CONNECTIONS is a number of clients that keeps the server busy with none refused. Options
+of `serve` come from its variables.
 """
 
 import time
@@ -15,12 +16,11 @@ from .flood import flood
 from .peers.servers import OURS, Running, serving
 from .peers.wrk import wrk
 
-DRAIN_SECONDS = 1  # for what the last load left in flight
+TIMES = 10
+DRAIN_SECONDS = 2  # for what the last load left in flight, and for the proxy to forget it
 
 
-def measure(
-    server: Running, photo: Path, connections: int, seconds: int, rounds: int, times: int = 10
-) -> None:
+def measure(server: Running, photo: Path, connections: int, seconds: int, rounds: int) -> None:
     """The loads take turns, so that a host whose speed drifts treats them alike."""
     rates: dict[str, list[float]] = {"capacity": [], "rate": [], "clients": []}
 
@@ -33,14 +33,14 @@ def measure(
     for _ in range(rounds):
         load = wrk(server.url, photo, connections, seconds)
         record("capacity", load.per_second, load)
-        result = flood(server.url, photo, times * load.per_second, seconds)
+        result = flood(server.url, photo, TIMES * load.per_second, seconds)
         record("rate", result.outcomes.get("200 json", 0), result)
-        load = wrk(server.url, photo, times * connections, seconds)
+        load = wrk(server.url, photo, TIMES * connections, seconds)
         record("clients", load.per_second, load)
     capacity = mean(rates.pop("capacity"))
     print(f"capacity: {capacity:.1f} a second")
     for name, kept in rates.items():
-        print(f"{times} times the {name}: {mean(kept):.1f}, or {mean(kept) / capacity:.1%}")
+        print(f"{TIMES} times the {name}: {mean(kept):.1f}, or {mean(kept) / capacity:.1%}")
 
 
 def main(cfg: Path, photo: Path, connections: int, seconds: int = 20, rounds: int = 3) -> None:

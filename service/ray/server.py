@@ -71,6 +71,9 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
     decided = {"model": list(map(str, files)), "backend": backend.name, "preprocess": preprocess}
     preload = [f"{__package__}.deployment"] if available_cores() > 4 else []
     with private_environment(frugal=not gpus and available_cores() <= 4) as folder:
+        # The more the replicas can take, the more the proxy has to refuse in an overload.
+        threads = max(4, min(replicas, available_cores(), 32))
+        os.environ.setdefault("RAY_SERVE_HAPROXY_NBTHREAD", str(threads))
         try:
             _init(
                 address="local",
