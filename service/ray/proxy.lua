@@ -1,15 +1,18 @@
--- Answers once the request's body has come, which is dropped: a client hears no reply in mid-upload.
+-- Replies after which HAProxy reads and drops the rest of the body. After one of its own it would
+-- close the connection, and many clients hear no reply in mid-upload.
 
 local busy, absent = ...
-local PIECE, MOST_PIECES = 64 * 1024, 2048 -- past 128 MiB it answers anyway
+local PIECE, MOST_PIECES = 64 * 1024, 2048 -- 128 MiB
 
 local function service(status, retry_after, body)
   return function(applet)
-    for _ = 1, MOST_PIECES do
-      if #applet:receive(PIECE) < PIECE then break end
-    end
     local pause = applet:get_var("txn.pause")
-    if pause then core.msleep(pause) end
+    if pause then
+      for _ = 1, MOST_PIECES do -- or the body would fill buffers while it waits
+        if #applet:receive(PIECE) < PIECE then break end
+      end
+      core.msleep(pause)
+    end
     applet:set_status(status)
     applet:add_header("content-type", "application/json")
     applet:add_header("content-length", #body)

@@ -1,6 +1,7 @@
 """The real HAProxy, with Ray's configuration and our rules, before a replica that a test steers."""
 
 import re
+import select
 import socket
 import subprocess
 import tempfile
@@ -27,7 +28,7 @@ MAXCONN = 128
 
 
 class Handler(BaseHTTPRequestHandler):
-    """`?hold` waits until released, `?die` hangs up, and `?full` and `?text` fail."""
+    """`?hold` waits until released, `?listen` for a hang-up. `?die`, `?full` and `?text` fail."""
 
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
@@ -38,7 +39,9 @@ class Handler(BaseHTTPRequestHandler):
             replica.seen.append((action, self.headers["x-refused"], self.client_address))
         if action == "hold":
             replica.released.wait(60)
-        if action == "die":
+        if action == "listen" and select.select([self.connection], [], [], 60)[0]:
+            replica.released.set()
+        if action in ("die", "listen"):
             self.close_connection = True
             return
         self.send_response_only({"full": 429, "text": 503}.get(action, 200))
@@ -161,7 +164,7 @@ def test_a_few_slow_clients_are_no_overload(replica):
 
 @pytest.mark.parametrize("size", [0, 1000, 245_760, 245_761, 5_000_000])
 @pytest.mark.parametrize("chunked", [False, True])
-def test_a_refusal_waits_for_the_body_and_keeps_the_connection(crowded, size, chunked):
+def test_a_refusal_lets_the_upload_end_and_keeps_the_connection(crowded, size, chunked):
     def pieces():
         yield bytes(size // 2)
         time.sleep(0.05)
@@ -233,6 +236,17 @@ def test_with_many_clients_it_reuses_connections_and_makes_way(crowded, replica)
     assert len({address for action, _, address in replica.seen if action == "again"}) < 10
 
 
+@pytest.mark.parametrize("size", [10_000, 60_000, 150_000])
+def test_a_replica_hears_of_a_hang_up_after_a_body_that_came_in_pieces(proxy, replica, size):
+    head = f"POST /detect?listen HTTP/1.1\r\nHost: x\r\nContent-Length: {size}\r\n\r\n".encode()
+    with socket.create_connection(("127.0.0.1", proxy.base_url.port)) as client:
+        client.sendall(head + bytes(1000))
+        time.sleep(0.05)
+        client.sendall(bytes(size - 1000))
+        wait_until(lambda: replica.seen)
+    assert replica.released.wait(10)
+
+
 def assert_absent(reply):
     assert (reply.status_code, reply.headers["Retry-After"]) == (503, "5")
     assert reply.headers["content-type"] == "application/json"
@@ -250,5 +264,6 @@ def test_no_replica_gives_json(backends):
         assert_absent(proxy.post("/detect", content=b"x"))
         assert_absent(proxy.get("/readyz"))
         connection = HTTPConnection("127.0.0.1", proxy.base_url.port, timeout=60)
-        connection.request("POST", "/detect", bytes(20_000_000))  # it would raise if cut off
+        # This would raise if the upload were cut off.
+        connection.request("POST", "/detect", bytes(20_000_000), {"Connection": "close"})
         assert connection.getresponse().status == 503
