@@ -1,5 +1,5 @@
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 
@@ -88,7 +88,7 @@ def create_app(replica: Replica, scrape: Callable[[], Awaitable[bytes]]) -> ASGI
 
 
 async def _problem(request: Request, error: Exception) -> Response:
-    headers = None
+    headers: Mapping[str, str] | None = None
     if isinstance(error, Full):  # the proxy then refuses in our place: see ray/proxy.cfg
         headers = HEADERS[error.status] | {"X-Full": "1"}
     if isinstance(error, HTTPException):
