@@ -35,6 +35,7 @@ def tally(statuses: Iterable[object]) -> dict:
 
 def main(cfg: Path, photo: Path) -> None:
     with serving(OURS, cfg, photo) as server:
+        time.sleep(2)  # the first answer can come before the proxy knows of the replica
 
         def post(data: object) -> int | str:
             try:

@@ -21,6 +21,8 @@ HEADER_ROOM = 16384  # of a buffer
 def amended(config: str) -> str:
     numbers = dict(re.findall(r"^\s*(maxconn|tune\.bufsize) (\d+)$", config, re.M))
     connections = int(numbers["maxconn"])
+    ours = re.findall(r"^backend http-yoloserve\n((?:[ \t].*\n|\n)*)", config, re.M)
+    replicas = re.findall(r"^\s*server (\S+) (?!.* backup$)", "".join(ours), re.M)
     absent = _problem("no replica answered; try again shortly")
     values = {
         "lua": shlex.quote(str(RULES.with_suffix(".lua"))),
@@ -28,6 +30,7 @@ def amended(config: str) -> str:
         "most": connections * 3 // 4,
         "crowded": connections * 7 // 8,
         "small": int(numbers["tune.bufsize"]) - HEADER_ROOM,
+        "replica_checks": "\n".join(f"    acl has_replica srv_is_up({name})" for name in replicas),
         "busy": _problem("the server is busy; try again shortly"),
         "absent": absent,
         "absent_reply": f"content-type application/json string {absent} hdr retry-after 5",

@@ -44,18 +44,8 @@ def resident_mib(server):
     return sum(replica.memory_info().rss for replica in server.replicas()) >> 20
 
 
-def test_metrics_cover_both_replicas(pair):
-    wait_until(lambda: series(pair, "replicas") == 2)
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(pair.detect, [encode(blob_picture())] * 40 + [b"text"] * 3))
-    for _ in range(4):
-        assert series(pair, 'requests_total{route="/detect",status="200"}') == 40
-    assert series(pair, 'requests_total{route="/detect",status="415"}') == 3
-    assert series(pair, 'batch_size_sum{model="blobs"}') == 40
-    assert series(pair, 'stage_duration_seconds_count{model="blobs",stage="network"}') == 40
-
-
 def test_a_chunked_upload_is_stopped_at_the_limit(pair):
+    """It comes first, as this must hold from the moment that the server says it is ready."""
     sent, piece = 0, b"100000\r\n" + bytes(1 << 20) + b"\r\n"
     with socket.create_connection(("127.0.0.1", pair.port), timeout=60) as connection:
         connection.sendall(
@@ -67,6 +57,17 @@ def test_a_chunked_upload_is_stopped_at_the_limit(pair):
                 sent += 1
         assert connection.recv(4096).startswith(b"HTTP/1.1 413")
     assert 128 <= sent < 512
+
+
+def test_metrics_cover_both_replicas(pair):
+    wait_until(lambda: series(pair, "replicas") == 2)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(pair.detect, [encode(blob_picture())] * 40 + [b"text"] * 3))
+    for _ in range(4):
+        assert series(pair, 'requests_total{route="/detect",status="200"}') == 40
+    assert series(pair, 'requests_total{route="/detect",status="415"}') == 3
+    assert series(pair, 'batch_size_sum{model="blobs"}') == 40
+    assert series(pair, 'stage_duration_seconds_count{model="blobs",stage="network"}') == 40
 
 
 def test_memory_levels_off(pair):

@@ -101,9 +101,9 @@ def proxy_before(backends, at_any_rate=True):
                 process.kill()
 
 
-def backend(*ports):
+def backend(*ports, **options):
     servers = [ServerConfig(f"r{n}", "127.0.0.1", port) for n, port in enumerate(ports)]
-    return {"http-yoloserve": BackendConfig("http-yoloserve", "/", servers=servers)}
+    return {"http-yoloserve": BackendConfig("http-yoloserve", "/", servers=servers, **options)}
 
 
 @pytest.fixture
@@ -245,6 +245,22 @@ def test_a_replica_hears_of_a_hang_up_after_a_body_that_came_in_pieces(proxy, re
         client.sendall(bytes(size - 1000))
         wait_until(lambda: replica.seen)
     assert replica.released.wait(10)
+
+
+def test_only_a_few_small_bodies_wait_in_rays_fallback(replica):
+    fallback = ServerConfig("fallback", "127.0.0.1", replica.server_port)
+    with proxy_before(backend(fallback_server=fallback)) as proxy:
+        assert proxy.post("/detect", content=bytes(16 << 20)).status_code == 200
+        assert_absent(proxy.post("/detect", content=bytes((16 << 20) + 1)))
+        assert_absent(proxy.post("/detect", content=iter([b"of no stated length"])))
+        assert_absent(proxy.get("/readyz"))
+        with holding(proxy, replica, 63), ThreadPoolExecutor(1) as pool:
+            pool.submit(proxy.post, "/detect?hold")
+            wait_until(lambda: sum(action == "hold" for action, *_ in replica.seen) == 64)
+            try:
+                assert_absent(proxy.post("/detect"))
+            finally:
+                replica.released.set()
 
 
 def assert_absent(reply):

@@ -27,7 +27,11 @@ class Running:
     ready_seconds: float
 
     def host_mib(self) -> int:
-        return sum(p.memory_full_info().pss for p in self.process.children(recursive=True)) >> 20
+        total = 0
+        for process in self.process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):  # Ray ends its idle workers
+                total += process.memory_full_info().pss
+        return total >> 20
 
 
 @contextmanager
