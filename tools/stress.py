@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
+from urllib.parse import urljoin
 
 import cv2
 import requests
@@ -35,7 +36,10 @@ def tally(statuses: Iterable[object]) -> dict:
 
 def main(cfg: Path, photo: Path) -> None:
     with serving(OURS, cfg, photo) as server:
-        time.sleep(2)  # the first answer can come before the proxy knows of the replica
+        for _ in range(100):  # the first answer can come before the proxy knows of the replica
+            if requests.get(urljoin(server.url, "readyz"), timeout=60).ok:
+                break
+            time.sleep(0.1)
 
         def post(data: object) -> int | str:
             try:

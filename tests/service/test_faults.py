@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from tests.support.models import blob_picture, encode
-from tests.support.server import Server, run, wait_until
+from tests.support.server import Server, post_head, run, wait_until
 from yoloserve.service.errors import Busy, Full
 from yoloserve.service.metrics import Metrics
 from yoloserve.service.replica import Replica
@@ -127,7 +127,7 @@ def test_the_proxy_refuses_in_place_of_full_replicas(pair):
 
 def test_slow_uploads_take_no_room_in_the_queue(pair):
     picture = encode(blob_picture())
-    head = f"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: {len(picture)}\r\n\r\n".encode()
+    head = post_head(len(picture))
     time.sleep(3)  # the proxy forgets the last test's overload
     with ExitStack() as stack:
         uploads = []
@@ -163,10 +163,8 @@ def test_a_killed_replica_loses_only_its_requests_and_is_replaced(pair):
                 (found,) = pair.detect(picture).raise_for_status().json()["images"][0]["detections"]
                 outcomes["right" if found["box"]["x1"] == 32 * column else "wrong"] += 1
             except httpx.HTTPStatusError as error:
-                assert (error.response.status_code, error.response.json()["success"]) == (
-                    503,
-                    False,
-                )
+                assert error.response.status_code == 503
+                assert error.response.json()["success"] is False
                 outcomes["failed"] += 1
             except httpx.TransportError:  # HAProxy closes a kept-alive connection instead
                 outcomes["failed"] += 1
@@ -192,7 +190,7 @@ def test_a_busy_port_is_refused_while_its_server_goes_on(pair, blobs):
 
 
 def test_sigterm_finishes_accepted_requests_and_leaves_no_process(pair):
-    head = f"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: {len(SLOW)}\r\n\r\n".encode()
+    head = post_head(len(SLOW))
     with socket.create_connection(("127.0.0.1", pair.port), timeout=60) as uploading:
         uploading.sendall(head + SLOW[:1000])
         with ThreadPoolExecutor(6) as pool:

@@ -17,7 +17,7 @@ from hypothesis.errors import Unsatisfiable
 
 from tests.conftest import ODD_LABELS
 from tests.support.models import blob_picture, encode, png_header
-from tests.support.server import wait_until
+from tests.support.server import post_head, wait_until
 
 PICTURE = encode(blob_picture((0, 1, 2), (1, 3, 0, 0.7), (2, 5, 3, 0.6)))
 KEYED = {"Authorization": "Bearer s3cret key"}
@@ -133,7 +133,7 @@ def test_requests_at_once_get_what_each_would_alone(server):
 
 
 def test_clients_that_hang_up_leave_nothing_behind(server):
-    request = f"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: {len(PICTURE)}\r\n\r\n".encode()
+    request = post_head(len(PICTURE))
     for number in range(200):
         with socket.create_connection(("127.0.0.1", server.port)) as connection:
             connection.sendall(request + PICTURE[: 100 if number % 2 else None])

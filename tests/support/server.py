@@ -28,6 +28,11 @@ def wait_until(condition, seconds=120):
     return result
 
 
+def post_head(size, path="/detect"):
+    """What a client on a bare socket sends before a body of `size` bytes."""
+    return f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {size}\r\n\r\n".encode()
+
+
 class Server:
     """A real `yoloserve serve`, for the length of a `with` block."""
 
