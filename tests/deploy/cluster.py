@@ -12,11 +12,11 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.server import wait_until
+from tests.support.server import answers, wait_until
 from yoloserve.service.ray.local import FILES, PRIVATE, free_ports
 from yoloserve.service.ray.proxy import VARIABLE
 
-from .support import answers, container, environment, groups, running, serve_config
+from .support import container, environment, groups, running, serve_config
 
 APPLICATIONS = "/api/serve/applications/"
 

@@ -4,7 +4,6 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx
 import psutil
 import pytest
 import yaml
@@ -64,12 +63,6 @@ def container(group):
 
 def environment(group):
     return {item["name"]: item.get("value") for item in container(group)["env"]}
-
-
-def answers(client, url):
-    with suppress(httpx.TransportError):
-        return client.get(url, timeout=5).is_success
-    return False
 
 
 @contextmanager

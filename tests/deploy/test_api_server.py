@@ -10,10 +10,10 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.support.server import wait_until
+from tests.support.server import answers, wait_until
 from yoloserve.service.ray.local import free_ports
 
-from .support import CPU, EVERYTHING, answers, container, groups, render, running, tool
+from .support import CPU, EVERYTHING, container, groups, render, running, tool
 
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 RAY_SERVICES = "/apis/ray.io/v1/namespaces/ray/rayservices"

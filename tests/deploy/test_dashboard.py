@@ -4,11 +4,11 @@ import re
 
 import httpx
 
-from tests.support.server import wait_until
+from tests.support.server import answers, wait_until
 from yoloserve.service.metrics import Metrics
 from yoloserve.service.ray.local import free_ports
 
-from .support import ROOT, answers, running, tool
+from .support import ROOT, running, tool
 
 DASHBOARD = (ROOT / "deploy/grafana/yoloserve.json").read_text()
 

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from tests.support.models import blob_picture, encode
-from tests.support.server import Server, post_head, run, wait_until
+from tests.support.server import Server, answers, post_head, run, wait_until
 from yoloserve.service.errors import Busy, Full
 from yoloserve.service.metrics import Metrics
 from yoloserve.service.replica import Replica
@@ -218,4 +218,4 @@ def test_a_hung_replica_is_replaced():
             return set(server.replicas()) - {first}
 
         wait_until(replaced, 180)
-        wait_until(lambda: server.client.get("/readyz").status_code == 200)
+        wait_until(lambda: answers(server.client, "/readyz"))

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -26,6 +27,12 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
         time.sleep(0.1)
     return result
+
+
+def answers(client, url):
+    with suppress(httpx.TransportError):
+        return client.get(url, timeout=5).is_success
+    return False
 
 
 def post_head(size, path="/detect"):
@@ -70,8 +77,12 @@ class Server:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def replicas(self):
-        titles = {p: " ".join(p.as_dict(["cmdline"])["cmdline"] or ()) for p in self.processes()}
-        return [process for process, title in titles.items() if "ServeReplica" in title]
+        found = []
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):  # it ended after it was listed
+                if "ServeReplica" in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
 
     def detect(self, image, **query):
         return self.client.post("/detect", content=image, params=query)
