@@ -11,7 +11,7 @@ from yoloserve.engines.backend import choose_backend
 from yoloserve.engines.building import takes_plugins
 from yoloserve.plugins.errors import PluginError
 from yoloserve.plugins.trt import is_rtx, tensorrt
-from yoloserve.service.ray.local import free_ports
+from yoloserve.service.ray.local import reserve_ports
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
@@ -28,7 +28,7 @@ def isolated(tmp_path_factory):
         for name in [n for n in os.environ if n.startswith("YOLOSERVE_") and "TEST" not in n]:
             patch.delenv(name)
         patch.setenv("YOLOSERVE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("YOLOSERVE_MIRROR", f"http://127.0.0.1:{free_ports(1)[0]}")
+        patch.setenv("YOLOSERVE_MIRROR", f"http://127.0.0.1:{reserve_ports(1)[0]}")
         yield
 
 

@@ -14,7 +14,7 @@ import psutil
 
 from tests.support.models import blob_picture, encode, write_blob_model
 from tests.support.server import wait_until
-from yoloserve.service.ray.local import free_ports
+from yoloserve.service.ray.local import reserve_ports
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,7 +25,7 @@ def blocks(page, language):
 
 def test_the_first_two_commands_with_no_model_and_no_downloads(tmp_path):
     """It installs into a new environment, so it needs a package index."""
-    clone, log, (port,) = tmp_path / "clone", tmp_path / "log", free_ports(1)
+    clone, log, (port,) = tmp_path / "clone", tmp_path / "log", reserve_ports(1)
     shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
     serve, post, *_ = blocks("README.md", "sh")
     install, _, start = serve.rpartition(" && ")

@@ -10,7 +10,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -58,7 +58,7 @@ def private_environment(frugal: bool = False) -> Iterator[Path]:
     """Set what Ray reads when it is imported. Afterwards, end every process that it left behind."""
     # Not under TMPDIR, whose length could push Ray's sockets past the limit on their paths.
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="ys-", ignore_cleanup_errors=True) as name:
-        folder, ports = Path(name), free_ports(5)
+        folder, ports = Path(name), reserve_ports(5)
         # This file keeps Ray from asking cloud metadata services where it runs.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         for key, value in (FAST | LOCAL | (FRUGAL if frugal else {})).items():
@@ -77,6 +77,7 @@ def private_environment(frugal: bool = False) -> Iterator[Path]:
             RAY_AUTH_TOKEN=secrets.token_hex(32),
             HOME=name,
         )
+        os.environ.pop("SERVE_SOCKET_REUSE_PORT_ENABLED", None)  # 0 would drop SO_REUSEADDR
         _use_our_proxy()
         _adopt_orphans()
         try:
@@ -85,12 +86,19 @@ def private_environment(frugal: bool = False) -> Iterator[Path]:
             _end_descendants()
 
 
-def free_ports(count: int) -> list[str]:
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [str(server.getsockname()[1]) for server in sockets]
+def reserve_ports(count: int) -> list[str]:
+    """Ports that a server with SO_REUSEADDR can listen on, and that Linux hands to nobody else.
+
+    Ray opens many random ports before it gets to ours. Each stays bound until this process ends.
+    """
+    ports = []
+    for _ in range(count):
+        holder = socket.socket()
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        ports.append(str(holder.getsockname()[1]))
+        holder.detach()
+    return ports
 
 
 def _use_our_proxy() -> None:

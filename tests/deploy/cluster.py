@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 
 from tests.support.server import answers, wait_until
-from yoloserve.service.ray.local import FILES, PRIVATE, free_ports
+from yoloserve.service.ray.local import FILES, PRIVATE, reserve_ports
 from yoloserve.service.ray.proxy import VARIABLE
 
 from .support import container, environment, groups, running, serve_config
@@ -64,7 +64,7 @@ class Cluster:
 @contextmanager
 def deployed(objects, slots):
     """The chart's Serve config, sent as KubeRay sends it. `slots` is each node's replicas."""
-    token, (port,) = secrets.token_hex(), free_ports(1)
+    token, (port,) = secrets.token_hex(), reserve_ports(1)
     with ExitStack() as stack:
         root = stack.enter_context(
             tempfile.TemporaryDirectory(dir="/tmp", prefix="ys-", ignore_cleanup_errors=True)
@@ -76,7 +76,7 @@ def deployed(objects, slots):
             trust_env=False,
         )
         stack.enter_context(client)
-        nodes = [Node(group, *free_ports(2)) for group in groups(objects)]
+        nodes = [Node(group, *reserve_ports(2)) for group in groups(objects)]
         options = [
             {
                 "env": environment(node.group) | _private(Path(root, str(number)), node),
@@ -105,7 +105,7 @@ def _private(folder, node):
     """Files and ports that a pod would have to itself, and no contact with the outside."""
     folder.mkdir()
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    ports = free_ports(5)
+    ports = reserve_ports(5)
     return PRIVATE | {
         **{f"RAY_SERVE_HAPROXY_{key}": str(folder / key.lower()) for key in FILES},
         "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": str(folder),

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.server import answers, wait_until
-from yoloserve.service.ray.local import free_ports
+from yoloserve.service.ray.local import reserve_ports
 
 from .support import CPU, EVERYTHING, container, groups, render, running, tool
 
@@ -24,7 +24,7 @@ PODS = "/api/v1/namespaces/ray/pods"
 @pytest.fixture(scope="module")
 def api(shared, tmp_path_factory):
     folder, token = tmp_path_factory.mktemp("kubernetes"), secrets.token_hex()
-    port, *others = free_ports(3)
+    port, *others = reserve_ports(3)
     store, peer = (f"http://127.0.0.1:{other}" for other in others)
     (folder / "tokens").write_text(f"{token},tester,1,system:masters\n")
     (folder / "key").write_bytes(

@@ -6,7 +6,7 @@ import httpx
 
 from tests.support.server import answers, wait_until
 from yoloserve.service.metrics import Metrics
-from yoloserve.service.ray.local import free_ports
+from yoloserve.service.ray.local import reserve_ports
 
 from .support import ROOT, running, tool
 
@@ -25,7 +25,7 @@ def test_the_dashboard_and_the_manual_cover_exactly_the_real_series():
 
 
 def test_prometheus_finds_a_number_for_every_query(request, tmp_path):
-    program, address = tool("prometheus"), f"127.0.0.1:{free_ports(1)[0]}"
+    program, address = tool("prometheus"), f"127.0.0.1:{reserve_ports(1)[0]}"
     server = request.getfixturevalue("server")
     job = {"job_name": "yoloserve", "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}
     config = {"global": {"scrape_interval": "2s"}, "scrape_configs": [job]}

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from yoloserve.service.ray.local import free_ports
+from yoloserve.service.ray.local import reserve_ports
 
 COMMAND = [sys.executable, "-m", "yoloserve.service.cli"]
 
@@ -44,7 +44,7 @@ class Server:
     """A real `yoloserve serve`, for the length of a `with` block."""
 
     def __init__(self, *arguments, key=None, env=None):
-        self.port = int(free_ports(1)[0])
+        self.port = int(reserve_ports(1)[0])
         self.url, self.key = f"http://127.0.0.1:{self.port}", key
         self._command = [*COMMAND, "serve", "--port", str(self.port), *map(str, arguments)]
         self._env = {**os.environ, **(env or {}), **({"YOLOSERVE_API_KEY": key} if key else {})}

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import requests
 
-from yoloserve.service.ray.local import free_ports
+from yoloserve.service.ray.local import reserve_ports
 
 from .wrk import wrk
 
@@ -37,7 +37,7 @@ class Running:
 @contextmanager
 def serving(command: Sequence[str], cfg: Path, photo: Path) -> Iterator[Running]:
     """It counts as ready once it has answered the photo."""
-    port, started = free_ports(1)[0], time.perf_counter()
+    port, started = reserve_ports(1)[0], time.perf_counter()
     url = f"http://127.0.0.1:{port}/detect"
     arguments = [sys.executable, "-m", *command, "--model", str(cfg), "--port", port]
     with psutil.Popen(arguments, stdout=subprocess.DEVNULL) as process:
