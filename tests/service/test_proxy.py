@@ -9,7 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPResponse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -24,15 +24,22 @@ from yoloserve.service.ray.local import FAST, reserve_ports
 from yoloserve.service.ray.proxy import amended
 
 MAXCONN = 128
+CAUSE = '{"detail": "caf\u00e9, 100%[a]"}'.encode()
 
 
 class Handler(BaseHTTPRequestHandler):
-    """`?hold` waits until released, `?listen` for a hang-up. `?die`, `?full` and `?text` fail."""
+    """`?hold` waits until released, `?listen` for a hang-up. `?die`, `?full` and `?text` fail.
+
+    `?413` answers with that status and closes, without reading the body.
+    """
 
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_POST(self):
         replica, action = self.server, self.path.partition("?")[2]
+        if action.isdigit():
+            self.cut_off(int(action))
+            return
         self.rfile.read(int(self.headers.get("content-length", 0)))
         if self.path != "/-/healthz":
             replica.seen.append((action, self.headers["x-refused"], self.client_address))
@@ -50,6 +57,14 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     do_GET = do_POST
+
+    def cut_off(self, status):
+        time.sleep(0.1)  # the buffers on the way fill
+        head = f"HTTP/1.1 {status} No\r\nConnection: close\r\nX-Room: 9\r\nX-Request-ID: a, b\r\n"
+        self.wfile.write(f"{head}Content-Length: {len(CAUSE)}\r\n\r\n".encode())
+        time.sleep(0.02)  # uvicorn too writes the two apart
+        self.wfile.write(CAUSE)
+        self.close_connection = True
 
 
 class Replica(ThreadingHTTPServer):
@@ -252,6 +267,19 @@ def test_a_replica_hears_of_a_hang_up_after_a_body_that_came_in_pieces(proxy, re
         client.sendall(bytes(size - 1000))
         wait_until(lambda: replica.seen)
     assert replica.released.wait(10)
+
+
+@pytest.mark.parametrize(("version", "status"), [(1.1, 413), (1.1, 408), (1.0, 413), (1.0, 401)])
+def test_an_upload_that_a_replica_cuts_off_is_answered_and_closed(proxy, version, status):
+    body = bytes(256 << 20)
+    for _ in range(5):
+        with socket.create_connection(("127.0.0.1", proxy.base_url.port), timeout=30) as client:
+            client.sendall(post_head(len(body), f"/detect?{status}", version))
+            with pytest.raises(ConnectionError):
+                client.sendall(body)
+            (reply := HTTPResponse(client)).begin()
+            assert (reply.status, reply.read()) == (status, CAUSE)
+            assert (reply.headers["X-Request-ID"], reply.headers["X-Room"]) == ("a, b", None)
 
 
 def test_only_a_few_small_bodies_wait_in_rays_fallback(replica):

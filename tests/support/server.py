@@ -35,9 +35,9 @@ def answers(client, url):
     return False
 
 
-def post_head(size, path="/detect"):
+def post_head(size, path="/detect", version=1.1):
     """What a client on a bare socket sends before a body of `size` bytes."""
-    return f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {size}\r\n\r\n".encode()
+    return f"POST {path} HTTP/{version}\r\nHost: x\r\nContent-Length: {size}\r\n\r\n".encode()
 
 
 class Server:
