@@ -11,6 +11,7 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -84,6 +85,16 @@ def private_environment(frugal: bool = False) -> Iterator[Path]:
             yield folder
         finally:
             _end_descendants()
+
+
+def shield_daemons() -> None:
+    """Keep Ray's daemons out of our process group, to which `kill %1` and `timeout` send SIGTERM.
+
+    They must outlive the requests under way. Ray has no setting for it, and they still die with us.
+    """
+    from ray._private import services
+
+    services.ConsolePopen = partial(services.ConsolePopen, process_group=0)  # type: ignore
 
 
 def reserve_ports(count: int) -> list[str]:

@@ -3,10 +3,12 @@
 Serve has no setting for rules of one's own, only one for the program.
 """
 
+import ctypes
 import json
 import os
 import re
 import shlex
+import signal
 import sys
 from pathlib import Path
 from string import Template
@@ -52,5 +54,8 @@ def main() -> None:
     config = Path(sys.argv[sys.argv.index("-f") + 1])  # Ray writes it anew before each start
     config.write_text(amended(config.read_text()))
     os.environ.pop(VARIABLE, None)
+    # Were Ray killed outright, HAProxy would live on and keep the port from the next start.
+    set_parent_death_signal = 1
+    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL, 0, 0, 0)
     haproxy = get_haproxy_binary()
     os.execv(haproxy, [haproxy, *sys.argv[1:]])

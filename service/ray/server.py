@@ -22,7 +22,7 @@ from yoloserve.engines.sources import find_models, load_models
 from ..errors import BadOption
 from ..pipeline import choose_preprocess
 from ..settings import Settings
-from .local import FAST, private_environment
+from .local import FAST, private_environment, shield_daemons
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +32,17 @@ LIGHT = 4e12  # parameters times input pixels; yolov4-tiny has 1e12, and yolov4 
 
 
 class Terminated(BaseException):
-    """SIGTERM, which unlike Ctrl-C waits for the requests under way."""
+    """SIGTERM or SIGHUP, which unlike Ctrl-C wait for the requests under way."""
 
 
 def run_server(settings: Settings, notice: str | None, on_ready: Callable[[str], None]) -> None:
     def terminate(*_: object) -> None:
+        _ignore(signal.SIGTERM, signal.SIGHUP)
         raise Terminated
 
     signal.signal(signal.SIGTERM, terminate)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would ignore it
     with suppress(KeyboardInterrupt, Terminated):
         run = _join if settings.ray_address else _start
@@ -75,6 +78,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
         threads = max(4, min(replicas, available_cores(), 32))
         os.environ.setdefault("RAY_SERVE_HAPROXY_NBTHREAD", str(threads))
         try:
+            shield_daemons()
             _init(
                 address="local",
                 num_gpus=gpus,
@@ -89,8 +93,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
             )
             _serve(settings.model_copy(update=decided), notice, replicas, gpus, on_ready)
         finally:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, signal.SIG_IGN)
+            _ignore(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
             import ray
 
             ray.shutdown()
@@ -166,10 +169,14 @@ def _serve(
             time.sleep(1)
     except Terminated:
         log.info("finishing the requests under way")
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         serve.delete(APPLICATION)
     else:
         raise EngineError("Ray has stopped; was the machine out of memory?")
+
+
+def _ignore(*signals: signal.Signals) -> None:
+    for number in signals:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _has_raylet() -> bool:

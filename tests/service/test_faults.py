@@ -1,5 +1,6 @@
 """Servers under overload, kills and signals."""
 
+import os
 import re
 import signal
 import socket
@@ -197,13 +198,23 @@ def test_sigterm_finishes_accepted_requests_and_leaves_no_process(pair):
             replies = pool.map(pair.detect, [SLOW] * 6)
             pair.client.get("/metrics")
             processes = pair.processes()
-            pair.process.send_signal(signal.SIGTERM)
+            os.killpg(pair.process.pid, signal.SIGTERM)  # as `kill %1` does
             assert [reply.status_code for reply in replies] == [200] * 6
         with pytest.raises(subprocess.TimeoutExpired):
             pair.process.wait(3)
         uploading.sendall(SLOW[1000:])
         assert uploading.recv(4096).startswith(b"HTTP/1.1 200")
     assert pair.process.wait(90) == 0
+    assert not any(map(psutil.Process.is_running, processes))
+
+
+def test_a_closed_terminal_leaves_no_process(blobs, request):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
+    with Server("--model", blobs, "--backend", "cpu") as server:
+        processes = server.processes()
+        os.killpg(server.process.pid, signal.SIGHUP)
+        assert server.process.wait(90) == 0
     assert not any(map(psutil.Process.is_running, processes))
 
 

@@ -53,7 +53,9 @@ class Server:
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, env=self._env)
+            self.process = subprocess.Popen(
+                self._command, stdout=log, stderr=log, env=self._env, process_group=0
+            )
         self.client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         try:
             wait_until(lambda: self.url in self.log or self.process.poll() is not None, 900)
