@@ -188,7 +188,7 @@ def _has_raylet() -> bool:
 
 
 def _require_free_port(settings: Settings) -> None:
-    """HAProxy shares a port without complaint, and two servers would then split its clients."""
+    """Ray would try the port only after the engines are built."""
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         socket.create_server((settings.host, settings.port), family=family).close()
