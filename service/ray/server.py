@@ -31,8 +31,11 @@ REPLICA_MEMORY = 4 << 30  # of a GPU, for each model
 LIGHT = 4e12  # parameters times input pixels; yolov4-tiny has 1e12, and yolov4 24e12
 
 
-class Terminated(BaseException):
-    """SIGTERM or SIGHUP, which unlike Ctrl-C wait for the requests under way."""
+class Terminated(KeyboardInterrupt):
+    """SIGTERM or SIGHUP, which unlike Ctrl-C wait for the requests under way.
+
+    Ray's blocking calls break off only for a KeyboardInterrupt or a SystemExit.
+    """
 
 
 def run_server(settings: Settings, notice: str | None, on_ready: Callable[[str], None]) -> None:
@@ -44,7 +47,7 @@ def run_server(settings: Settings, notice: str | None, on_ready: Callable[[str],
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would ignore it
-    with suppress(KeyboardInterrupt, Terminated):
+    with suppress(KeyboardInterrupt):
         run = _join if settings.ray_address else _start
         run(settings, notice, on_ready)
 

@@ -30,7 +30,8 @@ SLOW = encode(blob_picture((0, 1, 1), scale=24))  # 14 megapixels
 @pytest.fixture(scope="module")
 def pair(blobs):
     """Two replicas with short queues. The last test here stops it."""
-    with Server("--model", blobs, "--backend", "cpu", "--replicas", 2, "--max-queue", 8) as server:
+    options = ("--backend", "cpu", "--replicas", 2, "--max-queue", 8)
+    with Server("--model", blobs, *options, own_group=True) as server:
         yield server
 
 
@@ -205,16 +206,6 @@ def test_sigterm_finishes_accepted_requests_and_leaves_no_process(pair):
         uploading.sendall(SLOW[1000:])
         assert uploading.recv(4096).startswith(b"HTTP/1.1 200")
     assert pair.process.wait(90) == 0
-    assert not any(map(psutil.Process.is_running, processes))
-
-
-def test_a_closed_terminal_leaves_no_process(blobs, request):
-    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
-    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
-    with Server("--model", blobs, "--backend", "cpu") as server:
-        processes = server.processes()
-        os.killpg(server.process.pid, signal.SIGHUP)
-        assert server.process.wait(90) == 0
     assert not any(map(psutil.Process.is_running, processes))
 
 

@@ -35,6 +35,15 @@ def answers(client, url):
     return False
 
 
+def titled(title, processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # it ended after it was listed
+            if title in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
 def post_head(size, path="/detect", version=1.1):
     """What a client on a bare socket sends before a body of `size` bytes."""
     return f"POST {path} HTTP/{version}\r\nHost: x\r\nContent-Length: {size}\r\n\r\n".encode()
@@ -43,18 +52,19 @@ def post_head(size, path="/detect", version=1.1):
 class Server:
     """A real `yoloserve serve`, for the length of a `with` block."""
 
-    def __init__(self, *arguments, key=None, env=None):
+    def __init__(self, *arguments, key=None, env=None, own_group=False):
         self.port = int(reserve_ports(1)[0])
         self.url, self.key = f"http://127.0.0.1:{self.port}", key
         self._command = [*COMMAND, "serve", "--port", str(self.port), *map(str, arguments)]
         self._env = {**os.environ, **(env or {}), **({"YOLOSERVE_API_KEY": key} if key else {})}
+        self._group = 0 if own_group else None
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                self._command, stdout=log, stderr=log, env=self._env, process_group=0
+                self._command, stdout=log, stderr=log, env=self._env, process_group=self._group
             )
         self.client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         try:
@@ -79,12 +89,7 @@ class Server:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def replicas(self):
-        found = []
-        for process in self.processes():
-            with suppress(psutil.NoSuchProcess):  # it ended after it was listed
-                if "ServeReplica" in " ".join(process.cmdline()):
-                    found.append(process)
-        return found
+        return titled("ServeReplica", self.processes())
 
     def detect(self, image, **query):
         return self.client.post("/detect", content=image, params=query)
