@@ -133,8 +133,13 @@ def _init(**options: Any) -> None:
     import ray
 
     terminate = signal.getsignal(signal.SIGTERM)
-    ray.init(logging_level=logging.ERROR, namespace="serve", **options)
-    signal.signal(signal.SIGTERM, terminate)  # Ray has put in a handler of its own
+    try:
+        ray.init(logging_level=logging.ERROR, namespace="serve", **options)
+    except SystemExit as stop:  # Ray puts in a handler of its own, which exits
+        if stop.code == signal.SIGTERM:
+            raise Terminated from None
+        raise
+    signal.signal(signal.SIGTERM, terminate)
 
 
 def _serve(

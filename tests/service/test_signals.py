@@ -35,12 +35,13 @@ def test_a_closed_terminal_finishes_an_upload_and_leaves_no_process(blobs, reque
     assert not any(map(psutil.Process.is_running, processes))
 
 
-def test_sigterm_ends_a_start_that_waits_for_ray(blobs):
+@pytest.mark.parametrize("part", ["raylet/raylet", "ray::ServeController"])
+def test_sigterm_ends_a_start_that_waits_for_ray(blobs, part):
     options = ("--model", blobs, "--backend", "cpu", "--port", *reserve_ports(1))
     with running(*COMMAND, "serve", *options) as server:
-        found = wait_until(lambda: titled("ray::ServeController", server.children(recursive=True)))
+        found = wait_until(lambda: titled(part, server.children(recursive=True)))
         found[0].suspend()
-        time.sleep(1)  # the server is now in a call that cannot return
+        time.sleep(1)  # the server now waits for it
         processes = server.children(recursive=True)
         server.terminate()
         assert server.wait(60) == 0
