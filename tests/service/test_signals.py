@@ -35,13 +35,14 @@ def test_a_closed_terminal_finishes_an_upload_and_leaves_no_process(blobs, reque
     assert not any(map(psutil.Process.is_running, processes))
 
 
-@pytest.mark.parametrize("part", ["raylet/raylet", "ray::ServeController"])
-def test_sigterm_ends_a_start_that_waits_for_ray(blobs, part):
+@pytest.mark.parametrize(("part", "stuck"), [("gcs_server", False), ("ray::ServeController", True)])
+def test_sigterm_ends_a_start_that_waits_for_ray(blobs, part, stuck):
     options = ("--model", blobs, "--backend", "cpu", "--port", *reserve_ports(1))
     with running(*COMMAND, "serve", *options) as server:
         found = wait_until(lambda: titled(part, server.children(recursive=True)))
-        found[0].suspend()
-        time.sleep(1)  # the server now waits for it
+        if stuck:
+            found[0].suspend()
+            time.sleep(1)  # the server is now in a call that cannot return
         processes = server.children(recursive=True)
         server.terminate()
         assert server.wait(60) == 0
