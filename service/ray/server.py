@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import re
 import signal
 import socket
 import time
@@ -58,6 +59,12 @@ def replicas_per_gpu(models: Sequence[Model], backend: Backend) -> int:
     by_memory = min(gpu.memory for gpu in backend.gpus) // (REPLICA_MEMORY * len(models)) - 1
     by_cores = available_cores() * 3 // (8 * len(backend.gpus))
     return max(1, min(6 if light else 2, by_memory, by_cores))
+
+
+def cause(report: str) -> str:
+    """The last line of a traceback, or the first of HAProxy's alerts, whose last names no cause."""
+    alert = re.search(r"\[ALERT\] +\(\d+\) : (?:Binding \[.*?\] for \w+ \S+ )?(.*)", report)
+    return alert[1] if alert else report.strip().splitlines()[-1]
 
 
 def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], None]) -> None:
@@ -168,9 +175,7 @@ def _serve(
         options = settings.model_dump() | {"names": names}
         serve.run(deployment.bind(options, notice), name=APPLICATION, logging_config=quiet)
     except (RuntimeError, TimeoutError, RayError) as error:
-        raise EngineError(
-            f"Ray Serve did not start: {str(error).strip().splitlines()[-1]}"
-        ) from None
+        raise EngineError(f"Ray Serve did not start: {cause(str(error))}") from None
     on_ready(f"{settings.backend}, {replicas} replica{'s' * (replicas > 1)}")
     try:
         while _has_raylet() or settings.ray_address:

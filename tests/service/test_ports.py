@@ -1,4 +1,5 @@
 import socket
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from tests.deploy.support import running
 from tests.support.server import wait_until
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.ray.proxy import PROGRAM
+from yoloserve.service.ray.server import cause
 
 
 def test_a_reserved_port_is_kept_for_the_server_that_asks_for_it():
@@ -23,17 +25,30 @@ def test_a_reserved_port_is_kept_for_the_server_that_asks_for_it():
             server.accept()[0].close()
 
 
-def test_the_proxy_gives_up_its_port_when_its_parent_is_killed(tmp_path):
-    config, port = tmp_path / "config", int(reserve_ports(1)[0])
+def proxy_command(config, port):
     settings = "global\n maxconn 16\n tune.bufsize 32768\n"
     config.write_text(f"{settings}listen any\n bind 127.0.0.1:{port}\n")
+    return Path(sys.executable).with_name(PROGRAM), "-db", "-f", config
+
+
+def test_a_port_that_is_taken_while_ray_starts_is_named_as_the_cause(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        command = proxy_command(tmp_path / "config", port)
+        report = subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
+    assert cause(report) == f"cannot bind socket (Address already in use) for [127.0.0.1:{port}]"
+    assert cause("Traceback:\n  File x\nValueError: no weights\n") == "ValueError: no weights"
+
+
+def test_the_proxy_gives_up_its_port_when_its_parent_is_killed(tmp_path):
+    port = int(reserve_ports(1)[0])
 
     def listens():
         with socket.socket() as client:
             return client.connect_ex(("127.0.0.1", port)) == 0
 
-    program = Path(sys.executable).with_name(PROGRAM)
-    with running("sh", "-c", '"$@" & wait', "sh", program, "-db", "-f", config) as parent:
+    command = proxy_command(tmp_path / "config", port)
+    with running("sh", "-c", '"$@" & wait', "sh", *command) as parent:
         wait_until(listens)
         (proxy,) = parent.children()
         parent.kill()
