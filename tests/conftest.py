@@ -19,6 +19,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ODD_LABELS = ("<img src=x onerror=alert(1)>", "caf\u00e9 & <b>cr\u00e8me</b>", "sofa")
+SLOWEST = ("test_autoscaling", "test_faults", "test_joining", "test_readme", "test_signals")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, or one worker is left with them while the other has finished."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
 
 
 @pytest.fixture(scope="session", autouse=True)
