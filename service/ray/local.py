@@ -52,6 +52,7 @@ FRUGAL = {
 }
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 FILES = ("CONFIG_FILE_LOC", "SOCKET_PATH", "EXPORTER_SOCKET_PATH", "SERVER_STATE_FILE")
+FIXED_PORTS = {44217, 44227, 52365}  # any Ray on the host listens on these, even if we hold them
 
 
 @contextmanager
@@ -102,12 +103,13 @@ def reserve_ports(count: int) -> list[str]:
 
     Ray opens many random ports before it gets to ours. Each stays bound until this process ends.
     """
-    ports = []
-    for _ in range(count):
+    ports: list[str] = []
+    while len(ports) < count:
         holder = socket.socket()
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
-        ports.append(str(holder.getsockname()[1]))
+        if (port := holder.getsockname()[1]) not in FIXED_PORTS:
+            ports.append(str(port))
         holder.detach()
     return ports
 

@@ -5,9 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from ray._private.ray_constants import DEFAULT_DASHBOARD_AGENT_LISTEN_PORT
+from ray.autoscaler._private.constants import AUTOSCALER_METRIC_PORT
+from ray.dashboard.consts import DASHBOARD_METRIC_PORT
 
 from tests.deploy.support import running
 from tests.support.server import wait_until
+from yoloserve.service.ray import local
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.ray.proxy import PROGRAM
 from yoloserve.service.ray.server import cause
@@ -23,6 +27,15 @@ def test_a_reserved_port_is_kept_for_the_server_that_asks_for_it():
         with socket.create_server(("127.0.0.1", port)) as server:
             socket.create_connection(("127.0.0.1", port)).close()
             server.accept()[0].close()
+
+
+def test_a_port_that_ray_takes_without_asking_is_never_reserved(monkeypatch):
+    rays = {AUTOSCALER_METRIC_PORT, DASHBOARD_METRIC_PORT, DEFAULT_DASHBOARD_AGENT_LISTEN_PORT}
+    assert rays == local.FIXED_PORTS
+    monkeypatch.setattr(local, "FIXED_PORTS", range(0, 65536, 3))
+    ports = reserve_ports(50)
+    assert len(ports) == 50
+    assert all(int(port) % 3 for port in ports)
 
 
 def proxy_command(config, port):
