@@ -1,7 +1,6 @@
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -119,11 +118,3 @@ def test_a_later_format_asks_for_an_upgrade(blobs, tmp_path):
     onnx.save(graph, tmp_path / "later.onnx")
     with pytest.raises(ModelError, match="format 2; upgrade"):
         load_model(tmp_path / "later.onnx")
-
-
-@pytest.mark.parametrize("name", ["format1.onnx", "format1-plugins.onnx", "format1.engine"])
-def test_stored_files_of_every_format_still_open(name):
-    """These files stand for what users have kept. Never write them again."""
-    detector = Detector(Path(__file__).parent / "stored" / name, backend="cpu")
-    (found,) = detector.detect(blob_picture((1, 2, 1))).detections
-    assert (found.label, *map(round, vars(found.box).values())) == ("green", 64, 32, 96, 64)

@@ -1,0 +1,1 @@
+"""What releases have promised, written out. Add to these tests; never change or drop an entry."""

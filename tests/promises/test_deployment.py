@@ -1,0 +1,174 @@
+"""The chart's values, and compose.yaml's services and variables."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.deploy.support import CHART, CPU, ROOT, render, serve_config
+from tests.promises.support import assert_holds
+
+QUANTITY = (int, float, str)
+REQUESTS = {"cpu": QUANTITY, "memory": QUANTITY}
+POD = {
+    "resources": {"requests": REQUESTS, "limits": {"memory": QUANTITY}},
+    "nodeSelector": dict,
+    "affinity": dict,
+    "tolerations": list,
+}
+REPLICAS = {"min_replicas": int, "max_replicas": int, "target_ongoing_requests": int}
+VALUES = {
+    "values.yaml": {
+        "image": str,
+        "imagePullPolicy": str,
+        "imagePullSecrets": list,
+        "models": [str],
+        "settings": dict,
+        "env": dict,
+        "apiKey": {"secretName": str, "secretKey": "api-key"},
+        "autoscaling": {**REPLICAS, "upscale_delay_s": int, "downscale_delay_s": int},
+        "worker": {
+            **POD,
+            "gpu": True,
+            "replicasPerPod": int,
+            "idleSeconds": int,
+            "runtimeClassName": str,
+        },
+        "head": POD,
+        "volumes": {"models": dict, "cache": dict},
+        "service": {"type": "ClusterIP", "annotations": dict},
+        "ingress": {
+            "enabled": False,
+            "className": str,
+            "host": str,
+            "tlsSecretName": str,
+            "annotations": dict,
+        },
+        "podMonitor": {"enabled": False, "interval": str, "labels": dict},
+    },
+    "values-cpu.yaml": {
+        "image": str,
+        "models": [str],
+        "autoscaling": REPLICAS,
+        "worker": {
+            "gpu": False,
+            "replicasPerPod": int,
+            "resources": {"requests": REQUESTS, "limits": REQUESTS},
+            "tolerations": list,
+        },
+    },
+}
+
+# Every released key is set. Each text that starts with `own-` must reach the rendered objects.
+OWN_VALUES = """
+image: own-image
+imagePullPolicy: Always
+imagePullSecrets: [{name: own-registry}]
+models: [own-model.cfg, yolov4]
+settings: {precision: fp32, json_logs: true}
+env: {YOLOSERVE_MIRROR: own-mirror}
+apiKey: {secretName: own-secret, secretKey: own-key}
+autoscaling:
+  min_replicas: 3
+  max_replicas: 9
+  target_ongoing_requests: 7
+  upscale_delay_s: 11
+  downscale_delay_s: 111
+worker:
+  gpu: true
+  replicasPerPod: 3
+  idleSeconds: 77
+  resources: {requests: {cpu: 5, memory: 9Gi}, limits: {cpu: 7, memory: 10Gi}}
+  nodeSelector: {pool: own-worker-pool}
+  affinity:
+    podAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: own-worker-zone}]
+  tolerations: [{key: own-worker-taint, operator: Exists}]
+  runtimeClassName: own-runtime
+head:
+  resources: {requests: {cpu: 1, memory: 2Gi}, limits: {memory: 3Gi}}
+  nodeSelector: {pool: own-head-pool}
+  affinity:
+    podAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: own-head-zone}]
+  tolerations: [{key: own-head-taint, operator: Exists}]
+volumes:
+  models: {persistentVolumeClaim: {claimName: own-weights}}
+  cache: {persistentVolumeClaim: {claimName: own-cache}}
+service: {type: NodePort, annotations: {note: own-service-note}}
+ingress:
+  enabled: true
+  className: own-class
+  host: own-host.example
+  tlsSecretName: own-tls
+  annotations: {note: own-ingress-note}
+podMonitor: {enabled: true, interval: 33s, labels: {release: own-prometheus}}
+"""
+
+
+@pytest.mark.parametrize("file", VALUES)
+def test_the_charts_values_keep_their_keys_and_types(file):
+    assert_holds(yaml.safe_load((CHART / file).read_text()), VALUES[file], file)
+
+
+@pytest.mark.parametrize("files", [[], [CPU]], ids=["alone", "over the CPU's"])
+def test_a_released_values_file_still_takes_effect(files):
+    values = yaml.safe_load(OWN_VALUES)
+    objects = render(values, *files)
+    texts = set(re.findall(r"own-[\w.-]+", OWN_VALUES))
+    assert set(re.findall(r"own-[\w.-]+", json.dumps(objects))) >= texts
+
+    deployment = {"name": "Detector", "autoscaling_config": values["autoscaling"]}
+    application = {
+        "import_path": "yoloserve.service.ray.deployment:application",
+        "args": {"backend": "tensorrt", **values["settings"]},
+        "deployments": [deployment],
+    }
+    assert_holds(serve_config(objects), {"applications": [application]})
+
+    def group(name):
+        container = {"imagePullPolicy": "Always", "resources": values[name]["resources"]}
+        return {"template": {"spec": {"containers": [container]}}}
+
+    spec = {
+        "serveService": {"metadata": {"name": "yoloserve-serve-svc"}, "spec": {"type": "NodePort"}},
+        "rayClusterConfig": {
+            "autoscalerOptions": {"idleTimeoutSeconds": 77},
+            "headGroupSpec": group("head"),
+            "workerGroupSpecs": [{"minReplicas": 1, "maxReplicas": 3, **group("worker")}],
+        },
+    }
+    assert_holds(objects["RayService"]["spec"], spec)
+    assert_holds(objects["PodMonitor"]["spec"], {"podMetricsEndpoints": [{"interval": "33s"}]})
+
+
+@pytest.fixture
+def compose():
+    return yaml.safe_load((ROOT / "compose.yaml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "backend", "model"), [("gpu", "tensorrt", "yolov4"), ("cpu", "cpu", "yolov4-tiny")]
+)
+def test_a_compose_service_keeps_its_variables(compose, name, backend, model):
+    service = compose["services"][name]
+    environment = {
+        "YOLOSERVE_API_KEY": "${YOLOSERVE_API_KEY:-}",
+        "YOLOSERVE_BACKEND": backend,
+        "YOLOSERVE_CACHE_DIR": "/cache",
+        "YOLOSERVE_HOST": "0.0.0.0",
+        "YOLOSERVE_MODEL": f"${{YOLOSERVE_MODEL:-{model}}}",
+        "YOLOSERVE_PORT": "8000",
+    }
+    assert_holds(service, {"environment": environment, "build": {"target": name}})
+    assert "${YOLOSERVE_PUBLISH:-8000}:8000" in service["ports"]
+    assert {"path": ".env", "required": False} in service["env_file"]
+    assert set(service["volumes"]) >= {"./models:/models:ro", "cache:/cache"}
+
+
+def test_compose_keeps_its_cache_and_its_choice_of_service(compose):
+    assert compose["name"] == "yoloserve" and "cache" in compose["volumes"]
+    gpu, cpu = compose["services"]["gpu"], compose["services"]["cpu"]
+    assert "profiles" not in gpu and "cpu" in cpu["profiles"]
+    assert gpu["build"]["args"]["GPU_EXTRA"] == "${GPU_EXTRA:-tensorrt}"
