@@ -14,8 +14,8 @@ from pydantic import BaseModel
 from yoloserve.plugins import cuda, register
 from yoloserve.plugins.errors import Error
 from yoloserve.plugins.graphs import Writer
-from yoloserve.plugins.library import LAYERS
-from yoloserve.plugins.mish import Mish
+from yoloserve.plugins.layers.library import LAYERS
+from yoloserve.plugins.layers.mish import Mish
 from yoloserve.plugins.trt import is_rtx, tensorrt
 
 from .comparison import disagreement

@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from yoloserve.plugins.group_norm import GroupNorm
-from yoloserve.plugins.library import LAYERS, layer_of
+from yoloserve.plugins.layers.group_norm import GroupNorm
+from yoloserve.plugins.layers.library import LAYERS, layer_of
+from yoloserve.plugins.layers.yolo import YoloLayer
 from yoloserve.plugins.trt import is_rtx
-from yoloserve.plugins.yolo import YoloLayer
 
 from . import builder
 from .bundle import Manifest, Precision, Recipe

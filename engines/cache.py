@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from yoloserve.plugins import kernels
-from yoloserve.plugins.cuda import Gpu
+from yoloserve.plugins.cuda import Gpu, kernels
 from yoloserve.plugins.trt import is_rtx, tensorrt
 
 from .building import build
@@ -40,7 +39,7 @@ class Options:
 
 @cache
 def source_digest() -> str:
-    folders = (kernels.FOLDER, Path(__file__).parent)
+    folders = (kernels.FOLDER.parent, Path(__file__).parent)
     files = (path for folder in folders for path in sorted(folder.rglob("*")))
     texts = (path.read_bytes() for path in files if path.suffix in (".py", ".cu", ".cuh"))
     return hashlib.sha256(b"".join(texts)).hexdigest()

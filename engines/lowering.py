@@ -6,7 +6,7 @@ from dataclasses import replace
 from onnx import NodeProto, TensorProto, helper, shape_inference
 
 from yoloserve.plugins.graphs import Reader, Writer
-from yoloserve.plugins.library import layer_of
+from yoloserve.plugins.layers.library import layer_of
 
 from .model import Model
 from .network import HALF, Network

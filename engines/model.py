@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from yoloserve.plugins.yolo import YoloLayer
+from yoloserve.plugins.layers.yolo import YoloLayer
 
 from .network import Network
 

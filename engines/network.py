@@ -7,7 +7,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from yoloserve.plugins.graphs import OPSET, Writer
-from yoloserve.plugins.layer import NAMESPACE
+from yoloserve.plugins.layers.layer import NAMESPACE
 
 HALF = ".fp16"  # ends the name of every FP16 tensor
 

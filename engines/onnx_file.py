@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from yoloserve.plugins.errors import Error
 from yoloserve.plugins.graphs import Reader
-from yoloserve.plugins.layer import fits
-from yoloserve.plugins.library import LAYERS
+from yoloserve.plugins.layers.layer import fits
+from yoloserve.plugins.layers.library import LAYERS
 
 from .cpu import output_shapes
 from .errors import ModelError

@@ -9,8 +9,8 @@ from onnx.inliner import inline_local_functions
 from onnx.reference import ReferenceEvaluator
 
 from yoloserve.plugins.graphs import OPSET, Reader, Writer
-from yoloserve.plugins.layer import NAMESPACE
-from yoloserve.plugins.library import LAYERS, layer_of
+from yoloserve.plugins.layers.layer import NAMESPACE
+from yoloserve.plugins.layers.library import LAYERS, layer_of
 
 from .lowering import shapes_of
 from .network import Network

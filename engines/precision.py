@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from yoloserve.plugins.layer import FLOAT16
-from yoloserve.plugins.library import layer_of
+from yoloserve.plugins.layers.layer import FLOAT16
+from yoloserve.plugins.layers.library import layer_of
 
 from .network import HALF, Network, inputs_of
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from .cuda import Tensor
 from .errors import PluginError
-from .layer import FLOAT16, FLOAT32, INT32, INT64, NAMESPACE, VERSION, Layer
-from .library import LAYERS
+from .layers.layer import FLOAT16, FLOAT32, INT32, INT64, NAMESPACE, VERSION, Layer
+from .layers.library import LAYERS
 
 MODULES = ("tensorrt", "tensorrt_rtx_bindings")  # standard TensorRT wins where both are installed
 

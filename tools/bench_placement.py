@@ -19,10 +19,10 @@ from yoloserve.engines.network import Network
 from yoloserve.engines.precision import to_half
 from yoloserve.plugins import cuda
 from yoloserve.plugins.graphs import Writer
-from yoloserve.plugins.group_norm import GroupNorm
-from yoloserve.plugins.instance_norm import InstanceNorm
-from yoloserve.plugins.layer import Layer
-from yoloserve.plugins.mish import Mish
+from yoloserve.plugins.layers.group_norm import GroupNorm
+from yoloserve.plugins.layers.instance_norm import InstanceNorm
+from yoloserve.plugins.layers.layer import Layer
+from yoloserve.plugins.layers.mish import Mish
 
 SHAPE = (BATCH, CHANNELS, *_) = (8, 128, 76, 76)
 ONES = np.ones(CHANNELS, np.float32)

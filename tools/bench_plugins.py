@@ -15,12 +15,12 @@ import torch
 from torch.nn import functional
 
 from yoloserve.plugins import cuda
-from yoloserve.plugins.group_norm import GroupNorm
-from yoloserve.plugins.instance_norm import InstanceNorm
-from yoloserve.plugins.layer import Layer
-from yoloserve.plugins.mish import Mish
-from yoloserve.plugins.scatter_nd import ScatterND
-from yoloserve.plugins.yolo import YoloLayer
+from yoloserve.plugins.layers.group_norm import GroupNorm
+from yoloserve.plugins.layers.instance_norm import InstanceNorm
+from yoloserve.plugins.layers.layer import Layer
+from yoloserve.plugins.layers.mish import Mish
+from yoloserve.plugins.layers.scatter_nd import ScatterND
+from yoloserve.plugins.layers.yolo import YoloLayer
 
 MAPS = [(8, 64, 304, 304), (8, 128, 76, 76), (8, 512, 19, 19), (1, 64, 152, 152)]
 ROTATED_BYTES = 256 << 20  # each launch gets other tensors, so that they come from memory

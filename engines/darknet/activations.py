@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from yoloserve.plugins.graphs import Writer
-from yoloserve.plugins.mish import Mish
+from yoloserve.plugins.layers.mish import Mish
 
 
 def _gelu(g: Writer, x: str) -> str:

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from yoloserve.plugins.yolo import YoloLayer
+from yoloserve.plugins.layers.yolo import YoloLayer
 
 from ..model import MAX_HEADS, Head
 from .cfg import Section

@@ -5,10 +5,11 @@ from yoloserve.engines.backend import choose_backend
 from yoloserve.engines.building import takes_plugins
 from yoloserve.engines.cpu import available_cores
 from yoloserve.engines.storage import cache_dir
-from yoloserve.plugins import cuda, kernels
+from yoloserve.plugins import cuda
+from yoloserve.plugins.cuda import kernels
 from yoloserve.plugins.errors import CudaError, Error
-from yoloserve.plugins.layer import FLOAT16
-from yoloserve.plugins.mish import Mish
+from yoloserve.plugins.layers.layer import FLOAT16
+from yoloserve.plugins.layers.mish import Mish
 from yoloserve.plugins.trt import tensorrt
 
 from ..gpu.decoder import missing_decoder

@@ -12,8 +12,9 @@ import numpy as np
 
 from yoloserve.engines.gpu import Engine, GpuRunner
 from yoloserve.engines.model import Model
-from yoloserve.plugins import cuda, kernels
-from yoloserve.plugins.layer import FLOAT32
+from yoloserve.plugins import cuda
+from yoloserve.plugins.cuda import kernels
+from yoloserve.plugins.layers.layer import FLOAT32
 
 from ..batching import Job
 from ..nms import MAX_CANDIDATES, detections

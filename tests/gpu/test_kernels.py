@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from tests.support.layers import CASES
-from yoloserve.plugins import cuda, kernels
+from yoloserve.plugins import cuda
+from yoloserve.plugins.cuda import kernels
 from yoloserve.plugins.errors import CudaError
-from yoloserve.plugins.layer import FLOAT32
-from yoloserve.plugins.mish import Mish
-from yoloserve.plugins.scatter_nd import ScatterND
+from yoloserve.plugins.layers.layer import FLOAT32
+from yoloserve.plugins.layers.mish import Mish
+from yoloserve.plugins.layers.scatter_nd import ScatterND
 from yoloserve.plugins.trt import creators
 
 pytestmark = pytest.mark.usefixtures("gpu")

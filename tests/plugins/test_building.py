@@ -14,14 +14,18 @@ from yoloserve.engines import building
 from yoloserve.engines.bundle import Recipe
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.network import Network
-from yoloserve.plugins import kernels, register
+from yoloserve.plugins import register
+from yoloserve.plugins.cuda import kernels
 from yoloserve.plugins.errors import PluginError
 from yoloserve.plugins.graphs import Writer
-from yoloserve.plugins.layer import FLOAT16, FLOAT32
-from yoloserve.plugins.library import LAYERS
+from yoloserve.plugins.layers.layer import FLOAT16, FLOAT32
+from yoloserve.plugins.layers.library import LAYERS
 
 ARCHITECTURES = [(7, 5), (8, 0), (8, 6), (8, 7), (8, 9), (9, 0), (10, 0), (10, 3), (11, 0), (12, 0)]
-SOURCES = [*kernels.FOLDER.glob("*.cu"), *Path(yoloserve.service.__file__).parent.glob("gpu/*.cu")]
+SOURCES = [
+    *kernels.FOLDER.parent.rglob("*.cu"),
+    *Path(yoloserve.service.__file__).parent.glob("gpu/*.cu"),
+]
 BY_NAME = {case.name: case for case in CASES}
 
 

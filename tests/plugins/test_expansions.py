@@ -11,9 +11,9 @@ from tests.support.layers import CASES, mish, run, run_layer
 from yoloserve.engines.network import Network
 from yoloserve.engines.onnx_import import import_network
 from yoloserve.plugins.graphs import Writer
-from yoloserve.plugins.library import layer_of
-from yoloserve.plugins.mish import Mish
-from yoloserve.plugins.scatter_nd import ScatterND
+from yoloserve.plugins.layers.library import layer_of
+from yoloserve.plugins.layers.mish import Mish
+from yoloserve.plugins.layers.scatter_nd import ScatterND
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

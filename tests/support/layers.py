@@ -8,12 +8,12 @@ import onnxruntime
 from yoloserve.engines.lowering import expand, rational_mish
 from yoloserve.engines.network import Network
 from yoloserve.plugins.graphs import Writer
-from yoloserve.plugins.group_norm import GroupNorm
-from yoloserve.plugins.instance_norm import InstanceNorm
-from yoloserve.plugins.layer import Layer
-from yoloserve.plugins.mish import Mish
-from yoloserve.plugins.scatter_nd import ScatterND
-from yoloserve.plugins.yolo import YoloLayer
+from yoloserve.plugins.layers.group_norm import GroupNorm
+from yoloserve.plugins.layers.instance_norm import InstanceNorm
+from yoloserve.plugins.layers.layer import Layer
+from yoloserve.plugins.layers.mish import Mish
+from yoloserve.plugins.layers.scatter_nd import ScatterND
+from yoloserve.plugins.layers.yolo import YoloLayer
 
 
 def mish(layer, x):

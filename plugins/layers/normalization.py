@@ -3,8 +3,7 @@
 import math
 from pathlib import Path
 
-from . import kernels
-from .cuda import Tensor
+from ..cuda import Tensor, kernels
 from .layer import FLOAT32, Layer, Shapes
 
 FULL_GRID = 512  # blocks that keep the largest GPUs busy

@@ -6,9 +6,8 @@ import numpy as np
 from onnx import TensorProto
 from pydantic import Field, PositiveInt
 
-from . import kernels
-from .cuda import Tensor
-from .graphs import Writer
+from ..cuda import Tensor, kernels
+from ..graphs import Writer
 from .layer import FLOAT32, Layer, Shapes, fits
 
 THREADS, CELLS = 256, 32

@@ -4,8 +4,8 @@ import numpy as np
 from onnx import NodeProto
 from pydantic import Field, NonNegativeFloat
 
-from .cuda import Tensor
-from .graphs import Reader, Writer, attributes
+from ..cuda import Tensor
+from ..graphs import Reader, Writer, attributes
 from .layer import FLOAT32, Shapes
 from .normalization import Normalization
 

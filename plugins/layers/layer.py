@@ -10,9 +10,10 @@ import numpy as np
 from onnx import NodeProto
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from . import cuda, kernels
-from .errors import PluginError
-from .graphs import Operand, Reader, Writer, attributes
+from .. import cuda
+from ..cuda import kernels
+from ..errors import PluginError
+from ..graphs import Operand, Reader, Writer, attributes
 
 NAMESPACE = "yoloserve"
 VERSION = "1"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .errors import CudaError
+from ..errors import CudaError
 
 THREADS_OWN_STREAM = 2  # CU_STREAM_PER_THREAD
 

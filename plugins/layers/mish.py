@@ -3,9 +3,8 @@ from pathlib import Path
 
 from onnx import NodeProto
 
-from . import kernels
-from .cuda import Tensor
-from .graphs import Reader, Writer, either_order
+from ..cuda import Tensor, kernels
+from ..graphs import Reader, Writer, either_order
 from .layer import Layer
 
 THREADS, PACKS = 256, 2

@@ -4,8 +4,8 @@ import numpy as np
 from onnx import NodeProto
 from pydantic import NonNegativeFloat, PositiveInt
 
-from .cuda import Tensor
-from .graphs import Reader, Writer, attributes, either_order
+from ..cuda import Tensor
+from ..graphs import Reader, Writer, attributes, either_order
 from .layer import Shapes, fits
 from .normalization import Normalization
 

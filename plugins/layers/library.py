@@ -2,7 +2,7 @@
 
 from onnx import NodeProto
 
-from .errors import PluginError
+from ..errors import PluginError
 from .group_norm import GroupNorm
 from .instance_norm import InstanceNorm
 from .layer import NAMESPACE, Layer

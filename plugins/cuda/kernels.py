@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from . import cuda
-from .errors import CudaError
+from .. import cuda
+from ..errors import CudaError
 
 FOLDER = Path(__file__).parent
 C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float16): "half"}

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from . import cuda, kernels
-from .cuda import Tensor
-from .graphs import Reader, Writer, attributes
+from .. import cuda
+from ..cuda import Tensor, kernels
+from ..graphs import Reader, Writer, attributes
 from .layer import INT64, Layer, Shapes, fits
 
 THREADS = 256

@@ -1,0 +1,1 @@
+"""The five layers, each with its kernel beside it."""
