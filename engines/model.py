@@ -6,7 +6,7 @@ from pathlib import Path
 
 from yoloserve.plugins.layers.yolo import YoloLayer
 
-from .network import Network
+from .graph.network import Network
 
 MAX_HEADS = 8
 

@@ -2,7 +2,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from yoloserve.engines.cpu import CpuRunner
+from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.model import Model
 
 from .batching import Job

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from yoloserve.engines.backend import BackendName, choose_backend
-from yoloserve.engines.bundle import Precision
-from yoloserve.engines.cache import Options
-from yoloserve.engines.sources import load_model
+from yoloserve.engines.backends.choice import BackendName, choose_backend
+from yoloserve.engines.build.cache import Options
+from yoloserve.engines.loaders.engine_file import Precision
+from yoloserve.engines.loaders.sources import load_model
 
 from .errors import BadOption
 from .pipeline import Pipeline

@@ -12,11 +12,11 @@ from typing import Any, Literal
 import cv2
 import numpy as np
 
-from yoloserve.engines.backend import Backend
-from yoloserve.engines.cache import Options, obtain, recipe_for
-from yoloserve.engines.cpu import available_cores
+from yoloserve.engines.backends.choice import Backend
+from yoloserve.engines.backends.onnxruntime import available_cores
+from yoloserve.engines.backends.tensorrt.runner import Engine
+from yoloserve.engines.build.cache import Options, obtain, recipe_for
 from yoloserve.engines.errors import EngineError
-from yoloserve.engines.gpu import Engine
 from yoloserve.engines.model import Model
 
 from . import tiling

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from yoloserve.engines.backend import choose_backend
-from yoloserve.engines.cpu import available_cores
-from yoloserve.engines.sources import load_models
+from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.backends.onnxruntime import available_cores
+from yoloserve.engines.loaders.sources import load_models
 
 from .errors import Busy, Full, NotFound, RequestError
 from .metrics import Metrics

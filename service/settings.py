@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from yoloserve.engines.backend import BackendName
-from yoloserve.engines.bundle import Plugins, Precision
-from yoloserve.engines.cache import Options
+from yoloserve.engines.backends.choice import BackendName
+from yoloserve.engines.build.cache import Options
+from yoloserve.engines.loaders.engine_file import Plugins, Precision
 
 from .errors import BadOption
 from .images import MAX_PIXELS

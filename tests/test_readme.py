@@ -26,7 +26,8 @@ def blocks(page, language):
 def test_the_first_two_commands_with_no_model_and_no_downloads(tmp_path):
     """It installs into a new environment, so it needs a package index."""
     clone, log, (port,) = tmp_path / "clone", tmp_path / "log", reserve_ports(1)
-    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "*.egg-info", "__editable__*"))
+    shutil.rmtree(clone / "build", ignore_errors=True)
     serve, post, *_ = blocks("README.md", "sh")
     install, _, start = serve.rpartition(" && ")
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

@@ -12,11 +12,11 @@ from functools import partial
 
 import numpy as np
 
-from yoloserve.engines.builder import build_plan
-from yoloserve.engines.gpu import Engine, GpuRunner
-from yoloserve.engines.lowering import expand, rational_mish
-from yoloserve.engines.network import Network
-from yoloserve.engines.precision import to_half
+from yoloserve.engines.backends.tensorrt.runner import Engine, GpuRunner
+from yoloserve.engines.build.worker import build_plan
+from yoloserve.engines.graph.lowering import expand, rational_mish
+from yoloserve.engines.graph.network import Network
+from yoloserve.engines.graph.precision import to_half
 from yoloserve.plugins import cuda
 from yoloserve.plugins.graphs import Writer
 from yoloserve.plugins.layers.group_norm import GroupNorm

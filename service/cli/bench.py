@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from yoloserve.engines.cpu import available_cores
+from yoloserve.engines.backends.onnxruntime import available_cores
 
 from .. import web
 from ..benchmark import measure, over_http

@@ -15,12 +15,12 @@ from rich.table import Table
 from rich.text import Text
 from typer import Option
 
-from yoloserve.engines import downloads
-from yoloserve.engines.backend import BackendName, choose_backend
-from yoloserve.engines.bundle import Plugins, Precision
+from yoloserve.engines.backends.choice import BackendName, choose_backend
 from yoloserve.engines.errors import DownloadError
+from yoloserve.engines.loaders import downloads
+from yoloserve.engines.loaders.engine_file import Plugins, Precision
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Model
-from yoloserve.engines.sources import load_model
 
 from ..errors import RequestError, TooLarge
 from ..logs import printable

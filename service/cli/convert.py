@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
-from yoloserve.engines.backend import choose_backend
-from yoloserve.engines.bundle import GRAPH, write_bundle
-from yoloserve.engines.cache import obtain, recipe_for
+from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.build.cache import obtain, recipe_for
 from yoloserve.engines.errors import EngineError
-from yoloserve.engines.onnx_file import export_onnx
+from yoloserve.engines.loaders.engine_file import GRAPH, write_bundle
+from yoloserve.engines.loaders.onnx.file import export_onnx
 from yoloserve.engines.storage import replacing
 
 from ..errors import BadOption

@@ -1,9 +1,9 @@
 from collections.abc import Callable
 from importlib.metadata import version
 
-from yoloserve.engines.backend import choose_backend
-from yoloserve.engines.building import takes_plugins
-from yoloserve.engines.cpu import available_cores
+from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.backends.onnxruntime import available_cores
+from yoloserve.engines.build.attempts import takes_plugins
 from yoloserve.engines.storage import cache_dir
 from yoloserve.plugins import cuda
 from yoloserve.plugins.cuda import kernels

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from yoloserve.engines.sources import find_models
+from yoloserve.engines.loaders.sources import find_models
 
 from ..logs import printable, start_logging
 from ..ray.server import run_server

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from yoloserve.engines.gpu import Engine, GpuRunner
+from yoloserve.engines.backends.tensorrt.runner import Engine, GpuRunner
 from yoloserve.engines.model import Model
 from yoloserve.plugins import cuda
 from yoloserve.plugins.cuda import kernels

@@ -13,12 +13,12 @@ from typing import Any
 
 import psutil
 
-from yoloserve.engines.backend import Backend, choose_backend
-from yoloserve.engines.cache import obtain, recipe_for
-from yoloserve.engines.cpu import available_cores
+from yoloserve.engines.backends.choice import Backend, choose_backend
+from yoloserve.engines.backends.onnxruntime import available_cores
+from yoloserve.engines.build.cache import obtain, recipe_for
 from yoloserve.engines.errors import EngineError
+from yoloserve.engines.loaders.sources import find_models, load_models
 from yoloserve.engines.model import Model
-from yoloserve.engines.sources import find_models, load_models
 
 from ..errors import BadOption
 from ..pipeline import choose_preprocess

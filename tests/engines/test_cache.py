@@ -13,11 +13,11 @@ import pytest
 from tests.support.foreign import write_detector
 from tests.support.models import write_blob_model
 from tests.support.server import COMMAND, run
-from yoloserve.engines import building
-from yoloserve.engines.bundle import read_members
-from yoloserve.engines.cache import Options, obtain, recipe_for
+from yoloserve.engines.build import attempts as building
+from yoloserve.engines.build.cache import Options, obtain, recipe_for
 from yoloserve.engines.errors import EngineError
-from yoloserve.engines.sources import load_model
+from yoloserve.engines.loaders.engine_file import read_members
+from yoloserve.engines.loaders.sources import load_model
 
 pytestmark = pytest.mark.usefixtures("rtx")
 

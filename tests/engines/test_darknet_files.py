@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.models import BLOBS, write_blob_model, write_random_model, write_weights
 from yoloserve.engines.errors import ModelError
-from yoloserve.engines.sources import load_model, load_models
+from yoloserve.engines.loaders.sources import load_model, load_models
 
 
 @pytest.fixture

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from tests.support.models import write_weights
-from yoloserve.engines.cpu import Session
-from yoloserve.engines.darknet.activations import ACTIVATIONS
-from yoloserve.engines.darknet.cfg import read_cfg
-from yoloserve.engines.darknet.layers import BUILDERS
-from yoloserve.engines.darknet.stack import Maps, Stack
-from yoloserve.engines.darknet.weights import read_weights
-from yoloserve.engines.network import Network
+from yoloserve.engines.backends.onnxruntime import Session
+from yoloserve.engines.graph.network import Network
+from yoloserve.engines.loaders.darknet.activations import ACTIVATIONS
+from yoloserve.engines.loaders.darknet.cfg import read_cfg
+from yoloserve.engines.loaders.darknet.layers import BUILDERS
+from yoloserve.engines.loaders.darknet.stack import Maps, Stack
+from yoloserve.engines.loaders.darknet.weights import read_weights
 
 X = np.random.default_rng(0).normal(0, 3, (4, 6, 8)).astype(np.float32)
 

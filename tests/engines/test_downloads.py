@@ -10,8 +10,8 @@ import pooch
 import pytest
 
 from tests.support.server import run
-from yoloserve.engines import downloads
 from yoloserve.engines.errors import DownloadError
+from yoloserve.engines.loaders import downloads
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ from tests.support.foreign import HEIGHT, WIDTH, make_model, write_detector
 from tests.support.models import BLOBS, blob_picture, write_blob_model
 from tests.support.parity import rows_of, strict_misses
 from tests.support.server import run
-from yoloserve.engines.comparison import probe_pictures
-from yoloserve.engines.cpu import CpuRunner
+from yoloserve.engines.backends.onnxruntime import CpuRunner
+from yoloserve.engines.build.comparison import probe_pictures
 from yoloserve.engines.errors import ModelError
-from yoloserve.engines.onnx_file import export_onnx
-from yoloserve.engines.sources import load_model
+from yoloserve.engines.loaders.onnx.file import export_onnx
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.plugins.graphs import Writer
 from yoloserve.service import Detector
 

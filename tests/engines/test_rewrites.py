@@ -9,14 +9,14 @@ from onnx import helper
 
 from tests.support.foreign import write_detector
 from tests.support.models import write_random_model
-from yoloserve.engines.building import Attempt, lower
-from yoloserve.engines.comparison import LIMIT, disagreement, probe_pictures
-from yoloserve.engines.cpu import CpuRunner, available_cores
-from yoloserve.engines.lowering import expand
-from yoloserve.engines.network import Network
-from yoloserve.engines.sources import load_model
-from yoloserve.engines.tuning import keep_convolutions, tuned
-from yoloserve.engines.winograd import winograd
+from yoloserve.engines.backends.onnxruntime import CpuRunner, available_cores
+from yoloserve.engines.build.attempts import Attempt, lower
+from yoloserve.engines.build.comparison import LIMIT, disagreement, probe_pictures
+from yoloserve.engines.graph.lowering import expand
+from yoloserve.engines.graph.network import Network
+from yoloserve.engines.graph.tuning import keep_convolutions, tuned
+from yoloserve.engines.graph.winograd import winograd
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.plugins.graphs import Writer
 
 SPP = """[net] width=24 height=16 channels=3 [conv] filters=4 activation=mish

@@ -11,13 +11,13 @@ from tests.support.foreign import write_detector
 from tests.support.models import encode
 from tests.support.parity import partnered, rows_of
 from tests.support.server import Server
-from yoloserve.engines import building
-from yoloserve.engines.cache import Options, obtain, recipe_for
-from yoloserve.engines.comparison import LIMIT, probe_pictures
-from yoloserve.engines.cpu import CpuRunner
+from yoloserve.engines.backends.onnxruntime import CpuRunner
+from yoloserve.engines.backends.tensorrt.runner import Engine, GpuRunner
+from yoloserve.engines.build import attempts as building
+from yoloserve.engines.build.cache import Options, obtain, recipe_for
+from yoloserve.engines.build.comparison import LIMIT, probe_pictures
 from yoloserve.engines.errors import EngineError
-from yoloserve.engines.gpu import Engine, GpuRunner
-from yoloserve.engines.sources import load_model
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service import Detector
 
 

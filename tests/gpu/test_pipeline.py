@@ -8,10 +8,10 @@ import pytest
 
 from tests.support.models import blob_picture, encode
 from tests.support.parity import strict_misses
-from yoloserve.engines.backend import Backend
-from yoloserve.engines.cache import Options, obtain, recipe_for
-from yoloserve.engines.gpu import Engine
-from yoloserve.engines.sources import load_model
+from yoloserve.engines.backends.choice import Backend
+from yoloserve.engines.backends.tensorrt.runner import Engine
+from yoloserve.engines.build.cache import Options, obtain, recipe_for
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.batching import Job
 from yoloserve.service.errors import RequestError
 from yoloserve.service.gpu.decoder import GpuDecoder, open_jpeg

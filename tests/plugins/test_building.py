@@ -10,10 +10,10 @@ import pytest
 
 import yoloserve.service
 from tests.support.layers import CASES
-from yoloserve.engines import building
-from yoloserve.engines.bundle import Recipe
+from yoloserve.engines.build import attempts as building
 from yoloserve.engines.errors import EngineError
-from yoloserve.engines.network import Network
+from yoloserve.engines.graph.network import Network
+from yoloserve.engines.loaders.engine_file import Recipe
 from yoloserve.plugins import register
 from yoloserve.plugins.cuda import kernels
 from yoloserve.plugins.errors import PluginError

@@ -8,8 +8,8 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from tests.support.layers import CASES, mish, run, run_layer
-from yoloserve.engines.network import Network
-from yoloserve.engines.onnx_import import import_network
+from yoloserve.engines.graph.network import Network
+from yoloserve.engines.loaders.onnx.importer import import_network
 from yoloserve.plugins.graphs import Writer
 from yoloserve.plugins.layers.library import layer_of
 from yoloserve.plugins.layers.mish import Mish

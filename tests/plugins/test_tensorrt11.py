@@ -17,7 +17,8 @@ import numpy as np
 import pytest
 
 from tests.support.layers import CASES
-from yoloserve.engines import builder, gpu
+from yoloserve.engines.backends.tensorrt import runner as gpu
+from yoloserve.engines.build import worker as builder
 from yoloserve.plugins import trt as adapter
 
 # The type of each TensorRT object, by the expression that our code uses for it.

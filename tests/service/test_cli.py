@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.models import blob_picture, encode
 from tests.support.server import run
-from yoloserve.engines.backend import choose_backend
+from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.service.cli.bench import SAMPLE
 from yoloserve.service.cli.serve import serve
 from yoloserve.service.settings import Settings

@@ -12,9 +12,9 @@ import pytest
 
 from tests.support.models import BLOBS, blob_picture, encode, write_random_model
 from tests.support.parity import rows_of, strict_misses
-from yoloserve.engines.backend import Backend
-from yoloserve.engines.cache import Options
-from yoloserve.engines.sources import load_model
+from yoloserve.engines.backends.choice import Backend
+from yoloserve.engines.build.cache import Options
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service import Box, Detector, tiling
 from yoloserve.service.cli.bench import SAMPLE
 from yoloserve.service.images import open_image
@@ -83,8 +83,8 @@ def test_a_grey_model_and_another_size(tmp_path, blobs):
 
 def test_the_library_loads_no_server_and_no_gpu_code(blobs):
     code = f"""import sys, numpy; from yoloserve.engines.backend import Backend
-from yoloserve.engines.cache import Options
-from yoloserve.engines.sources import load_model
+from yoloserve.engines.build.cache import Options
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.images import open_image
 from yoloserve.service.pipeline import Pipeline, whole_picture_work
 from yoloserve.service import Detector

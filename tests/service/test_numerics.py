@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.layers import run_layer
 from tests.support.models import encode
-from yoloserve.engines.sources import load_model
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.plugins.layers.yolo import YoloLayer
 from yoloserve.service.images import from_opencv, open_image
 from yoloserve.service.nms import detections, overlap, suppress

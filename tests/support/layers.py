@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnxruntime
 
-from yoloserve.engines.lowering import expand, rational_mish
-from yoloserve.engines.network import Network
+from yoloserve.engines.graph.lowering import expand, rational_mish
+from yoloserve.engines.graph.network import Network
 from yoloserve.plugins.graphs import Writer
 from yoloserve.plugins.layers.group_norm import GroupNorm
 from yoloserve.plugins.layers.instance_norm import InstanceNorm

@@ -6,9 +6,9 @@ import zlib
 import cv2
 import numpy as np
 
-from yoloserve.engines.darknet.cfg import read_cfg
-from yoloserve.engines.darknet.layers import BUILDERS
-from yoloserve.engines.darknet.stack import Maps, Stack
+from yoloserve.engines.loaders.darknet.cfg import read_cfg
+from yoloserve.engines.loaders.darknet.layers import BUILDERS
+from yoloserve.engines.loaders.darknet.stack import Maps, Stack
 
 CELL, WIDTH, HEIGHT = 32, 192, 128
 BGR = [(0, 0, 255), (0, 255, 0), (255, 0, 0)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-BUILT_IN = Path(__file__).parents[2] / "engines" / "builtin"
+BUILT_IN = Path(__file__).parents[2] / "engines" / "loaders" / "builtin"
 
 
 def _option(default: object, description: str) -> Any:

@@ -11,14 +11,14 @@ from threading import Barrier, Lock
 
 import numpy as np
 
-from yoloserve.engines.builder import build_plan
-from yoloserve.engines.cache import Options, obtain, recipe_for
-from yoloserve.engines.gpu import Engine, GpuRunner
-from yoloserve.engines.lowering import expand
+from yoloserve.engines.backends.tensorrt.runner import Engine, GpuRunner
+from yoloserve.engines.build.cache import Options, obtain, recipe_for
+from yoloserve.engines.build.worker import build_plan
+from yoloserve.engines.graph.lowering import expand
+from yoloserve.engines.graph.network import Network
+from yoloserve.engines.graph.precision import to_half
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Model
-from yoloserve.engines.network import Network
-from yoloserve.engines.precision import to_half
-from yoloserve.engines.sources import load_model
 from yoloserve.plugins import cuda
 from yoloserve.service.images import open_image
 from yoloserve.service.resize import to_input

@@ -11,8 +11,8 @@ import numpy as np
 import uvicorn
 from fastapi import FastAPI, Request
 
-from yoloserve.engines.lowering import ROWS, with_boxes
-from yoloserve.engines.sources import load_model
+from yoloserve.engines.graph.lowering import ROWS, with_boxes
+from yoloserve.engines.loaders.sources import load_model
 
 from .networks import plain_runner
 

@@ -18,12 +18,12 @@ from yoloserve.plugins.layers.library import LAYERS
 from yoloserve.plugins.layers.mish import Mish
 from yoloserve.plugins.trt import is_rtx, tensorrt
 
+from ..backends.tensorrt.runner import Engine, GpuRunner, trt_logger
+from ..errors import EngineError
+from ..graph.network import Network
+from ..graph.tuning import keep_convolutions
+from ..model import Head
 from .comparison import disagreement
-from .errors import EngineError
-from .gpu import Engine, GpuRunner, trt_logger
-from .model import Head
-from .network import Network
-from .tuning import keep_convolutions
 
 GRAPH, PROBE = "graph.onnx", "probe.npz"
 RUNS = 3  # a race does not show every time

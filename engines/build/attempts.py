@@ -20,16 +20,16 @@ from yoloserve.plugins.layers.library import LAYERS, layer_of
 from yoloserve.plugins.layers.yolo import YoloLayer
 from yoloserve.plugins.trt import is_rtx
 
-from . import builder
-from .bundle import Manifest, Precision, Recipe
+from ..backends.onnxruntime import CpuRunner, available_cores
+from ..errors import EngineError
+from ..graph.lowering import expand, rational_mish, with_rows
+from ..graph.network import Network
+from ..graph.precision import to_half
+from ..graph.tuning import tuned
+from ..loaders.engine_file import Manifest, Precision, Recipe
+from ..model import Model
+from . import worker as builder
 from .comparison import LIMIT, probe_pictures
-from .cpu import CpuRunner, available_cores
-from .errors import EngineError
-from .lowering import expand, rational_mish, with_rows
-from .model import Model
-from .network import Network
-from .precision import to_half
-from .tuning import tuned
 
 log = logging.getLogger(__name__)
 

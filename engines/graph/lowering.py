@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, helper, shape_inference
 from yoloserve.plugins.graphs import Reader, Writer
 from yoloserve.plugins.layers.library import layer_of
 
-from .model import Model
+from ..model import Model
 from .network import HALF, Network
 
 ROWS = "yoloserve.rows"  # starts the name of each output of rows

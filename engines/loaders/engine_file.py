@@ -12,10 +12,10 @@ from typing import Literal
 import onnx
 from pydantic import BaseModel, ConfigDict
 
-from .errors import ModelError
-from .model import Model
-from .onnx_file import load_onnx
-from .storage import replacing
+from ..errors import ModelError
+from ..model import Model
+from ..storage import replacing
+from .onnx.file import load_onnx
 
 FORMAT = 1
 MANIFEST, GRAPH = "manifest.json", "model.onnx"

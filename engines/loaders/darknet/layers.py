@@ -8,7 +8,7 @@ import numpy as np
 
 from yoloserve.plugins.layers.yolo import YoloLayer
 
-from ..model import MAX_HEADS, Head
+from ...model import MAX_HEADS, Head
 from .cfg import Section
 from .stack import Maps, Stack
 from .windows import convolutional, pool

@@ -12,8 +12,8 @@ from yoloserve.plugins.graphs import OPSET, Reader, Writer
 from yoloserve.plugins.layers.layer import NAMESPACE
 from yoloserve.plugins.layers.library import LAYERS, layer_of
 
-from .lowering import shapes_of
-from .network import Network
+from ...graph.lowering import shapes_of
+from ...graph.network import Network
 
 # How exporters spell a constant. Patterns are easier to see once these are plain arrays.
 FOLDED = {"Constant", "Identity", "Unsqueeze", "Squeeze", "Reshape", "Cast", "Concat"}

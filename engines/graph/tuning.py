@@ -11,8 +11,8 @@ from onnx import GraphProto, NodeProto, helper
 
 from yoloserve.plugins.graphs import Reader, Writer, attributes
 
+from ..model import Head, Model
 from .lowering import shapes_of
-from .model import Head, Model
 from .network import Network
 
 CHANNELS_LAST = ".nhwc"  # is in the name of each head with that layout

@@ -7,7 +7,7 @@ from yoloserve.plugins import cuda
 from yoloserve.plugins.errors import CudaError, Error
 from yoloserve.plugins.trt import tensorrt
 
-from .errors import EngineError
+from ..errors import EngineError
 
 BackendName = Literal["auto", "tensorrt", "cpu"]
 

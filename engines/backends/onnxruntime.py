@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .lowering import ROWS, expand, rational_mish, with_rows
-from .model import Model
-from .network import Network
-from .winograd import winograd
+from ..graph.lowering import ROWS, expand, rational_mish, with_rows
+from ..graph.network import Network
+from ..graph.winograd import winograd
+from ..model import Model
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

@@ -10,8 +10,8 @@ import requests
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
-from .errors import DownloadError
-from .storage import cache_dir, sole_writer
+from ..errors import DownloadError
+from ..storage import cache_dir, sole_writer
 
 RELEASES = "https://github.com/AlexeyAB/darknet/releases/download/"
 CFGS = (

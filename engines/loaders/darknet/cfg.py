@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import ModelError
+from ...errors import ModelError
 
 log = logging.getLogger(__name__)
 

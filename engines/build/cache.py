@@ -12,11 +12,19 @@ from pathlib import Path
 from yoloserve.plugins.cuda import Gpu, kernels
 from yoloserve.plugins.trt import is_rtx, tensorrt
 
-from .building import build
-from .bundle import Manifest, Plugins, Precision, Recipe, read_manifest, read_members, write_bundle
-from .errors import EngineError, ModelError
-from .model import Model
-from .storage import cache_dir, sole_writer
+from ..errors import EngineError, ModelError
+from ..loaders.engine_file import (
+    Manifest,
+    Plugins,
+    Precision,
+    Recipe,
+    read_manifest,
+    read_members,
+    write_bundle,
+)
+from ..model import Model
+from ..storage import cache_dir, sole_writer
+from .attempts import build
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +47,7 @@ class Options:
 
 @cache
 def source_digest() -> str:
-    folders = (kernels.FOLDER.parent, Path(__file__).parent)
+    folders = (kernels.FOLDER.parent, Path(__file__).parents[1])
     files = (path for folder in folders for path in sorted(folder.rglob("*")))
     texts = (path.read_bytes() for path in files if path.suffix in (".py", ".cu", ".cuh"))
     return hashlib.sha256(b"".join(texts)).hexdigest()

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from .errors import ModelError
+from ..errors import ModelError
 
 MAX_BYTES = 4 << 20
 

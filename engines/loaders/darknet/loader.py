@@ -1,9 +1,9 @@
 import logging
 from pathlib import Path
 
-from ..errors import ModelError
-from ..model import Model
-from ..network import Network
+from ...errors import ModelError
+from ...graph.network import Network
+from ...model import Model
 from .cfg import Section, read_cfg
 from .layers import BUILDERS
 from .stack import Maps, Stack

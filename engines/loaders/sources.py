@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from ..errors import ModelError
+from ..model import Model
 from . import downloads
-from .bundle import load_bundle
 from .darknet.loader import load_darknet
-from .errors import ModelError
+from .engine_file import load_bundle
 from .labels import read_labels
-from .model import Model
-from .onnx_file import load_onnx
+from .onnx.file import load_onnx
 
 BUILT_IN = {"codes": Path(__file__).parent / "builtin" / "codes.cfg"}
 MODEL_SUFFIXES = (".cfg", ".engine", ".onnx")  # in order of preference

@@ -14,12 +14,12 @@ from yoloserve.plugins.graphs import Reader
 from yoloserve.plugins.layers.layer import fits
 from yoloserve.plugins.layers.library import LAYERS
 
-from .cpu import output_shapes
-from .errors import ModelError
-from .lowering import expand, with_boxes
-from .model import Head, Model
-from .network import Network
-from .onnx_import import import_network
+from ...backends.onnxruntime import output_shapes
+from ...errors import ModelError
+from ...graph.lowering import expand, with_boxes
+from ...graph.network import Network
+from ...model import Head, Model
+from .importer import import_network
 
 FORMAT = 1
 KEY = "yoloserve"

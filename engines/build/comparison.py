@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .model import Model
+from ..model import Model
 
 LIMIT = 0.1  # docs/engines.md has the measurements behind it
 

@@ -10,10 +10,10 @@ from yoloserve.plugins import cuda, register
 from yoloserve.plugins.cuda import Gpu
 from yoloserve.plugins.trt import tensorrt
 
-from .errors import EngineError
-from .lowering import ROWS
-from .model import Head
-from .tuning import CHANNELS_LAST
+from ...errors import EngineError
+from ...graph.lowering import ROWS
+from ...graph.tuning import CHANNELS_LAST
+from ...model import Head
 
 
 @cache

@@ -1,0 +1,1 @@
+"""What runs a network. Each backend has a `Runner`."""

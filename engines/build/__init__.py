@@ -1,0 +1,1 @@
+"""From a model to a checked engine in the cache."""

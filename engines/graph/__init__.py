@@ -1,0 +1,1 @@
+"""A model's one graph, and the rewrites that suit it to a backend or a file."""

@@ -1,0 +1,1 @@
+"""ONNX files, ours and other tools'."""
