@@ -13,7 +13,7 @@ from yoloserve.engines.loaders.engine_file import Precision
 from yoloserve.engines.loaders.sources import load_model
 
 from .errors import BadOption
-from .pipeline import Pipeline
+from .pipeline.pipeline import Pipeline
 from .query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_numbers
 from .results import Result
 

@@ -12,8 +12,8 @@ from yoloserve.engines.build.cache import Options
 from yoloserve.engines.loaders.engine_file import Plugins, Precision
 
 from .errors import BadOption
-from .images import MAX_PIXELS
-from .pipeline import Preprocess
+from .imaging.decode import MAX_PIXELS
+from .pipeline.pipeline import Preprocess
 
 
 def parse_size(text: str) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 
 from tests.conftest import ODD_LABELS
 from tests.support.models import blob_picture, encode
-from yoloserve.service.drawing import colour
+from yoloserve.service.imaging.drawing import colour
 
 pytest.importorskip("playwright")
 

@@ -8,8 +8,8 @@ from typer import Option
 from yoloserve.engines.backends.onnxruntime import available_cores
 
 from .. import web
-from ..benchmark import measure, over_http
 from ..errors import BadOption
+from ..evaluation.benchmark import measure, over_http
 from ..query import Query
 from ..settings import Settings
 from . import common

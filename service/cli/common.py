@@ -24,7 +24,7 @@ from yoloserve.engines.model import Model
 
 from ..errors import RequestError, TooLarge
 from ..logs import printable
-from ..pipeline import Pipeline, Preprocess
+from ..pipeline.pipeline import Pipeline, Preprocess
 from ..query import Query
 from ..results import Found
 from ..settings import Settings

@@ -7,10 +7,10 @@ import orjson
 import typer
 from typer import Argument, Option
 
-from ..annotations import coco_results, darknet_labels
-from ..drawing import draw_jpeg
 from ..errors import BadOption
-from ..images import open_image
+from ..evaluation.datasets import coco_results, darknet_labels
+from ..imaging.decode import open_image
+from ..imaging.drawing import draw_jpeg
 from ..logs import printable
 from ..query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_numbers
 from ..results import Found

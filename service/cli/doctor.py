@@ -12,7 +12,7 @@ from yoloserve.plugins.layers.layer import FLOAT16
 from yoloserve.plugins.layers.mish import Mish
 from yoloserve.plugins.trt import tensorrt
 
-from ..gpu.decoder import missing_decoder
+from ..pipeline.gpu.decoder import missing_decoder
 from . import common
 
 EXTRAS = "pip install '.[tensorrt]' for a data-centre GPU, or '.[rtx]' for an RTX GPU"

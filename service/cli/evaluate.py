@@ -7,9 +7,9 @@ import numpy as np
 import typer
 from typer import Option
 
-from .. import scoring
-from ..annotations import read_coco, read_darknet
 from ..errors import BadOption
+from ..evaluation import scoring
+from ..evaluation.datasets import read_coco, read_darknet
 from ..query import IOU, Query
 from ..results import Found
 from ..settings import Settings

@@ -15,7 +15,7 @@ from yoloserve.plugins.errors import Error
 
 from .. import web
 from ..errors import Full, RequestError
-from ..replica import Replica
+from ..server.replica import Replica
 from . import deepstack
 from .detect import add_detect
 from .replies import HEADERS, json_reply

@@ -6,11 +6,11 @@ import time
 from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.datastructures import QueryParams
 
-from ..annotations import COCO_SPELLINGS
 from ..errors import RequestError
+from ..evaluation.datasets import COCO_SPELLINGS
 from ..query import Query
-from ..replica import Replica
 from ..results import Found
+from ..server.replica import Replica
 from .replies import json_reply
 from .schema import KEYED
 from .uploads import Upload, check_key

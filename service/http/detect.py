@@ -8,13 +8,13 @@ from urllib.parse import parse_qs
 from fastapi import FastAPI, Request, Response
 from pydantic import ValidationError
 
-from ..drawing import draw_jpeg
 from ..errors import BadOption, RequestError
-from ..images import open_image
-from ..pipeline import Pipeline, whole_picture_work
+from ..imaging.decode import open_image
+from ..imaging.drawing import draw_jpeg
+from ..pipeline.pipeline import Pipeline, whole_picture_work
 from ..query import Query, class_numbers
-from ..replica import Replica
 from ..results import Found
+from ..server.replica import Replica
 from .replies import json_reply
 from .schema import DETECT_REPLIES, DETECT_REQUEST, MOST_DETECTIONS, DetectQuery
 from .uploads import Upload, check_key

@@ -6,7 +6,7 @@ import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..replica import Replica
+from ..server.replica import Replica
 
 log = logging.getLogger(__name__)
 

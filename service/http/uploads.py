@@ -12,7 +12,7 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from ..errors import Full, RequestError, TooLarge, TooSlow, Unauthorized
-from ..replica import Replica
+from ..server.replica import Replica
 
 UPLOAD_SECONDS = 120
 

@@ -12,8 +12,8 @@ from starlette.types import ASGIApp
 
 from ..http.app import create_app
 from ..logs import start_logging
-from ..metrics import Metrics
-from ..replica import Replica
+from ..server.metrics import Metrics
+from ..server.replica import Replica
 from ..settings import Settings
 from .hub import HubClient
 

@@ -11,7 +11,7 @@ import ray
 from prometheus_client import Metric
 from ray.exceptions import RayError
 
-from ..metrics import exposition, merged
+from ..server.metrics import exposition, merged
 
 IDLE_SECONDS = 5.0  # a replica reports this often unasked
 ANSWER_SECONDS = 1.0

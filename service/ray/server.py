@@ -21,7 +21,7 @@ from yoloserve.engines.loaders.sources import find_models, load_models
 from yoloserve.engines.model import Model
 
 from ..errors import BadOption
-from ..pipeline import choose_preprocess
+from ..pipeline.pipeline import choose_preprocess
 from ..settings import Settings
 from .local import FAST, private_environment, shield_daemons
 

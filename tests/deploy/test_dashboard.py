@@ -5,8 +5,8 @@ import re
 import httpx
 
 from tests.support.server import answers, wait_until
-from yoloserve.service.metrics import Metrics
 from yoloserve.service.ray.local import reserve_ports
+from yoloserve.service.server.metrics import Metrics
 
 from .support import ROOT, running, tool
 

@@ -12,15 +12,15 @@ from yoloserve.engines.backends.choice import Backend
 from yoloserve.engines.backends.tensorrt.runner import Engine
 from yoloserve.engines.build.cache import Options, obtain, recipe_for
 from yoloserve.engines.loaders.sources import load_model
-from yoloserve.service.batching import Job
 from yoloserve.service.errors import RequestError
-from yoloserve.service.gpu.decoder import GpuDecoder, open_jpeg
-from yoloserve.service.gpu.lane import GpuLane
-from yoloserve.service.images import open_image
-from yoloserve.service.nms import detections
-from yoloserve.service.pipeline import Pipeline
+from yoloserve.service.imaging.decode import open_image
+from yoloserve.service.imaging.nms import detections
+from yoloserve.service.imaging.resize import to_input
+from yoloserve.service.pipeline.gpu.decoder import GpuDecoder, open_jpeg
+from yoloserve.service.pipeline.gpu.lane import GpuLane
+from yoloserve.service.pipeline.pipeline import Pipeline
+from yoloserve.service.pipeline.scheduler import Job
 from yoloserve.service.query import Query
-from yoloserve.service.resize import to_input
 
 OPTIONS = Options(max_batch=4)
 

@@ -24,7 +24,7 @@ from yoloserve.plugins.layers.library import LAYERS
 ARCHITECTURES = [(7, 5), (8, 0), (8, 6), (8, 7), (8, 9), (9, 0), (10, 0), (10, 3), (11, 0), (12, 0)]
 SOURCES = [
     *kernels.FOLDER.parent.rglob("*.cu"),
-    *Path(yoloserve.service.__file__).parent.glob("gpu/*.cu"),
+    *Path(yoloserve.service.__file__).parent.rglob("*.cu"),
 ]
 BY_NAME = {case.name: case for case in CASES}
 

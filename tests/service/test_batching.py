@@ -5,7 +5,7 @@ import pytest
 from tests.support.server import wait_until
 from yoloserve.engines.errors import EngineError
 from yoloserve.plugins.errors import CudaError
-from yoloserve.service.batching import Batcher, Job
+from yoloserve.service.pipeline.scheduler import Batcher, Job
 from yoloserve.service.query import Query
 
 

@@ -15,11 +15,12 @@ from tests.support.parity import rows_of, strict_misses
 from yoloserve.engines.backends.choice import Backend
 from yoloserve.engines.build.cache import Options
 from yoloserve.engines.loaders.sources import load_model
-from yoloserve.service import Box, Detector, tiling
+from yoloserve.service import Box, Detector
 from yoloserve.service.cli.bench import SAMPLE
-from yoloserve.service.images import open_image
-from yoloserve.service.nms import overlap
-from yoloserve.service.pipeline import Pipeline, whole_picture_work
+from yoloserve.service.imaging import tiling
+from yoloserve.service.imaging.decode import open_image
+from yoloserve.service.imaging.nms import overlap
+from yoloserve.service.pipeline.pipeline import Pipeline, whole_picture_work
 from yoloserve.service.query import Query
 
 
@@ -85,8 +86,8 @@ def test_the_library_loads_no_server_and_no_gpu_code(blobs):
     code = f"""import sys, numpy; from yoloserve.engines.backend import Backend
 from yoloserve.engines.build.cache import Options
 from yoloserve.engines.loaders.sources import load_model
-from yoloserve.service.images import open_image
-from yoloserve.service.pipeline import Pipeline, whole_picture_work
+from yoloserve.service.imaging.decode import open_image
+from yoloserve.service.pipeline.pipeline import Pipeline, whole_picture_work
 from yoloserve.service import Detector
 Detector({str(blobs)!r}, backend="cpu").detect(numpy.zeros((9, 9), "u1"))
 print([m for m in sys.modules if m.startswith(("ray", "fastapi", "tensorrt", "cuda", "nvidia"))])"""

@@ -20,8 +20,8 @@ import pytest
 from tests.support.models import blob_picture, encode
 from tests.support.server import Server, answers, post_head, run, wait_until
 from yoloserve.service.errors import Busy, Full
-from yoloserve.service.metrics import Metrics
-from yoloserve.service.replica import Replica
+from yoloserve.service.server.metrics import Metrics
+from yoloserve.service.server.replica import Replica
 from yoloserve.service.settings import Settings
 
 SLOW = encode(blob_picture((0, 1, 1), scale=24))  # 14 megapixels

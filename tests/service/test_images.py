@@ -8,7 +8,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from tests.support.models import encode, png_header
 from yoloserve.service.errors import RequestError, TooLarge, Unsupported
-from yoloserve.service.images import open_image
+from yoloserve.service.imaging.decode import open_image
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from tests.support.layers import run_layer
 from tests.support.models import encode
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.plugins.layers.yolo import YoloLayer
-from yoloserve.service.images import from_opencv, open_image
-from yoloserve.service.nms import detections, overlap, suppress
+from yoloserve.service.imaging.decode import from_opencv, open_image
+from yoloserve.service.imaging.nms import detections, overlap, suppress
+from yoloserve.service.imaging.resize import to_input
 from yoloserve.service.query import Query
-from yoloserve.service.resize import to_input
 from yoloserve.service.results import Found
 
 

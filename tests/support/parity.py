@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from yoloserve.service.nms import overlap
+from yoloserve.service.imaging.nms import overlap
 
 
 def rows_of(result):

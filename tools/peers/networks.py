@@ -20,8 +20,8 @@ from yoloserve.engines.graph.precision import to_half
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Model
 from yoloserve.plugins import cuda
-from yoloserve.service.images import open_image
-from yoloserve.service.resize import to_input
+from yoloserve.service.imaging.decode import open_image
+from yoloserve.service.imaging.resize import to_input
 
 PREPARE_SECONDS = 3600
 

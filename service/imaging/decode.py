@@ -8,7 +8,7 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from .errors import RequestError, TooLarge, Unsupported
+from ..errors import RequestError, TooLarge, Unsupported
 
 MAX_PIXELS = 250_000_000
 OPENCV_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "JPEG2000", "PPM", "WEBP")

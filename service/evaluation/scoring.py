@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .annotations import Truth
-from .errors import RequestError
+from ..errors import RequestError
+from .datasets import Truth
 
 PLOTTED_CLASSES = 10
 

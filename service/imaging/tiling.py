@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .errors import BadOption
+from ..errors import BadOption
+from ..query import Query
 from .nms import area, intersection, overlap, suppress
-from .query import Query
 
 MAX_TILES = 100
 SEAM = 0.01  # a box that ends this near to a tile's inner edge, as a share of its side, is cut

@@ -8,12 +8,12 @@ from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.backends.onnxruntime import available_cores
 from yoloserve.engines.loaders.sources import load_models
 
-from .errors import Busy, Full, NotFound, RequestError
+from ..errors import Busy, Full, NotFound, RequestError
+from ..pipeline.pipeline import Pipeline
+from ..query import Query
+from ..results import Found
+from ..settings import Settings
 from .metrics import Metrics
-from .pipeline import Pipeline
-from .query import Query
-from .results import Found
-from .settings import Settings
 
 UPLOADS_HELD = 4  # the bodies in memory add up to at most this many of the largest size
 NEARLY_FULL = 7 / 8

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.model import Model
 
-from .batching import Job
-from .nms import detections
-from .results import Found
+from ..imaging.nms import detections
+from ..results import Found
+from .scheduler import Job
 
 CROWDED_SECONDS = 0.2  # a gap between two pictures of a stream is not yet solitude
 

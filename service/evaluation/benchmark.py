@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from .errors import BadOption, Busy, RequestError
+from ..errors import BadOption, Busy, RequestError
 
 STAGES = ("queue", "decode", "resize", "network", "nms")
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from .errors import RequestError
-from .logs import printable
-from .results import Found
+from ..errors import RequestError
+from ..logs import printable
+from ..results import Found
 
 # Darknet's names for six COCO classes, and COCO's own.
 COCO_SPELLINGS = {

@@ -11,8 +11,8 @@ import numpy as np
 
 from yoloserve.plugins.cuda import Gpu, Stream
 
-from ..errors import RequestError
-from ..images import open_image
+from ...errors import RequestError
+from ...imaging.decode import open_image
 
 END_OF_IMAGE = b"\xff\xd9"
 

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 from yoloserve.engines.errors import EngineError
 from yoloserve.plugins.errors import CudaError
 
-from .query import Query
-from .results import Found
+from ..query import Query
+from ..results import Found
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from .results import Detection
+from ..results import Detection
 
 MAX_SIDE = 8192  # a larger picture is scaled down
 

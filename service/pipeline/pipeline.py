@@ -19,16 +19,16 @@ from yoloserve.engines.build.cache import Options, obtain, recipe_for
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.model import Model
 
-from . import tiling
-from .batching import Batcher, Job, Lane
+from ..errors import RequestError
+from ..imaging import tiling
+from ..imaging.decode import MAX_PIXELS, Encoded, from_opencv, open_image
+from ..imaging.resize import to_input
+from ..query import Query
+from ..results import Found
 from .cpu_lane import CpuLane
-from .errors import RequestError
 from .gpu.decoder import GpuDecoder, missing_decoder, open_jpeg
 from .gpu.lane import GpuLane
-from .images import MAX_PIXELS, Encoded, from_opencv, open_image
-from .query import Query
-from .resize import to_input
-from .results import Found
+from .scheduler import Batcher, Job, Lane
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from yoloserve.engines.model import Model
 
-from .query import Query
+from ..query import Query
 from .resize import inner_size
 
 MAX_CANDIDATES = 1 << 18  # pairs of box and class; beyond that the lowest scores are left out

@@ -16,10 +16,10 @@ from yoloserve.plugins import cuda
 from yoloserve.plugins.cuda import kernels
 from yoloserve.plugins.layers.layer import FLOAT32
 
-from ..batching import Job
-from ..nms import MAX_CANDIDATES, detections
-from ..resize import inner_size
-from ..results import Found
+from ...imaging.nms import MAX_CANDIDATES, detections
+from ...imaging.resize import inner_size
+from ...results import Found
+from ..scheduler import Job
 from .decoder import GpuDecoder, Jpeg
 
 RESIZE, NMS = Path(__file__).with_name("resize.cu"), Path(__file__).with_name("nms.cu")

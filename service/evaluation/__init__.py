@@ -1,0 +1,1 @@
+"""Measures a model's accuracy and a server's speed."""

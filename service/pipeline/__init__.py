@@ -1,0 +1,1 @@
+"""One model's way from an image to its detections."""

@@ -1,0 +1,1 @@
+"""What one server process holds, whatever protocol reaches it."""
