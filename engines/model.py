@@ -31,7 +31,7 @@ class Model:
     height: int
     channels: int
     labels: tuple[str, ...]
-    rows: int  # boxes that the network proposes for a picture
+    predictions: int  # boxes that the network proposes for a picture
     parameters: int
     heads: tuple[Head, ...] = ()
     letterbox: bool = False

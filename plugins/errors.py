@@ -8,3 +8,7 @@ class PluginError(Error):
 
 class CudaError(Error):
     """The CUDA driver or compiler reported a failure."""
+
+
+class OutOfGpuMemory(CudaError):
+    """Unlike other failures of CUDA, this one leaves the GPU fit for further work."""

@@ -12,7 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from yoloserve.engines.backends.tensorrt.runner import Engine, GpuRunner
+from yoloserve.engines.backends.tensorrt.engine import Engine
+from yoloserve.engines.backends.tensorrt.runner import TensorRtRunner
 from yoloserve.engines.build.worker import build_plan
 from yoloserve.engines.graph.lowering import expand, rational_mish
 from yoloserve.engines.graph.network import Network
@@ -29,7 +30,7 @@ ONES = np.ones(CHANNELS, np.float32)
 REPEATS = 200
 
 
-def runner(gpu: cuda.Gpu, layer: Layer | None) -> GpuRunner:
+def runner(gpu: cuda.Gpu, layer: Layer | None) -> TensorRtRunner:
     """A convolution; with a layer, that layer and a second convolution too."""
     graph, random = Writer(["x"]), np.random.default_rng(0)
     kernel = random.normal(0, 0.03, (CHANNELS, CHANNELS, 3, 3)).astype(np.float32)
@@ -39,7 +40,7 @@ def runner(gpu: cuda.Gpu, layer: Layer | None) -> GpuRunner:
         x = graph.op("Conv", x, kernel, ONES, pads=[1] * 4)
     network = to_half(Network(graph.nodes, graph.constants, "x", SHAPE, [x]), [])
     plan, _ = build_plan(rational_mish(expand(network)).to_onnx(), "")
-    return GpuRunner(Engine(gpu, {f"{BATCH}.plan": plan}, holds_plugins=False), [])
+    return TensorRtRunner(Engine(gpu, {f"{BATCH}.plan": plan}, holds_plugins=False), [])
 
 
 def microseconds(stream: cuda.Stream, work: Callable[[], None]) -> float:

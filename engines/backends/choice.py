@@ -8,8 +8,7 @@ from yoloserve.plugins.errors import CudaError, Error
 from yoloserve.plugins.trt import tensorrt
 
 from ..errors import EngineError
-
-BackendName = Literal["auto", "tensorrt", "cpu"]
+from ..options import BackendName
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,16 @@
 """The CPU backend: ONNX Runtime."""
 
-import math
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from ..graph.lowering import ROWS, expand, rational_mish, with_rows
+from ..cores import available_cores
+from ..graph.lowering import PREDICTIONS, expand, rational_mish, with_predictions
 from ..graph.network import Network
 from ..graph.winograd import winograd
 from ..model import Model
-
-
-def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use. A container's quota can be fewer than it sees."""
-    cores = len(os.sched_getaffinity(0))
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # no such cgroup version, or a quota of "max"
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
-    return cores
+from .runner import Runner
 
 
 class Session:
@@ -40,6 +28,10 @@ class Session:
         graph = winograd(rational_mish(expand(network))).to_onnx().SerializeToString()
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
+    def close(self) -> None:
+        """ONNX Runtime frees a session's threads and memory with its last reference."""
+        self._session = None
+
     def run_batch(self, batch: np.ndarray, outputs: Sequence[str]) -> list[np.ndarray]:
         return self._session.run(outputs, {self._input: np.ascontiguousarray(batch)})
 
@@ -52,20 +44,21 @@ class Session:
         return [np.stack([array[0] for array in arrays]) for arrays in zip(*results, strict=True)]
 
 
-class CpuRunner:
+class CpuRunner(Runner):
     def __init__(self, model: Model, threads: int) -> None:
-        network = with_rows(model)
+        network = with_predictions(model)
         self._session, self._entries = Session(network, threads), 5 + len(model.labels)
         self._names = list(network.outputs)
 
     def run(self, images: np.ndarray) -> np.ndarray:
-        """N x channels x height x width in 0..1 to N x rows x (5 + classes)."""
-        parts = self._session.run(images, [name for name in self._names if ROWS in name])
+        parts = self._session.run(images, [name for name in self._names if PREDICTIONS in name])
         return np.concatenate([p.reshape(len(images), -1, self._entries) for p in parts], axis=1)
 
-    def raw(self, images: np.ndarray) -> list[np.ndarray]:
-        """The model's own outputs, before they are turned into rows."""
-        return self._session.run(images, [name for name in self._names if ROWS not in name])
+    def close(self) -> None:
+        self._session.close()
+
+    def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
+        return self._session.run(images, [name for name in self._names if PREDICTIONS not in name])
 
 
 def output_shapes(network: Network, batch: int) -> dict[str, tuple[int, ...]]:

@@ -20,15 +20,17 @@ from yoloserve.plugins.layers.library import LAYERS, layer_of
 from yoloserve.plugins.layers.yolo import YoloLayer
 from yoloserve.plugins.trt import is_rtx
 
-from ..backends.onnxruntime import CpuRunner, available_cores
+from ..backends.onnxruntime import CpuRunner
+from ..cores import available_cores
 from ..errors import EngineError
-from ..graph.lowering import expand, rational_mish, with_rows
+from ..graph.lowering import expand, rational_mish, with_predictions
 from ..graph.network import Network
 from ..graph.precision import to_half
 from ..graph.tuning import tuned
-from ..loaders.engine_file import Manifest, Precision, Recipe
+from ..loaders.engine_file import Manifest, Recipe
 from ..model import Model
-from . import worker as builder
+from ..options import Precision
+from . import worker
 from .comparison import LIMIT, probe_pictures
 
 log = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ FASTER_AS_PLUGINS = frozenset([YoloLayer.name, GroupNorm.name])
 class Attempt:
     precision: Precision
     keep: frozenset[str] = frozenset()  # the plugins that stay in the engine
-    behind: bool = False  # the engine ends at the raw heads, and our kernel follows it
+    decode_outside_engine: bool = False  # our YoloLayer kernel follows the engine
     tune: bool = True
 
     def __str__(self) -> str:
@@ -52,19 +54,21 @@ class Attempt:
 
 @cache
 def takes_plugins() -> bool:
-    code = f"import {builder.__name__} as builder; builder.try_a_plugin()"
+    code = f"import {worker.__name__} as worker; worker.try_a_plugin()"
     with tempfile.TemporaryDirectory() as folder:
         command, environment = [sys.executable, "-P", "-c", code], _environment(Path(folder))
         return not subprocess.run(command, env=environment, capture_output=True).returncode
 
 
 def attempts(model: Model, recipe: Recipe) -> list[Attempt]:
-    behind = recipe.plugins == "auto" and bool(model.heads)
+    outside = recipe.plugins == "auto" and bool(model.heads)
     # In FP32, TensorRT-RTX 1.6 gives a tuned graph a race, with other answers in each run.
     tune = recipe.precision == "fp16"
     # TensorRT can miscompile a rewritten graph, so the last two keep to the model's own.
-    plain = [Attempt(recipe.precision, behind=behind, tune=tune)]
-    plain += [Attempt(p, behind=behind, tune=False) for p in (recipe.precision, "fp32")]
+    plain = [Attempt(recipe.precision, decode_outside_engine=outside, tune=tune)]
+    plain += [
+        Attempt(p, decode_outside_engine=outside, tune=False) for p in (recipe.precision, "fp32")
+    ]
     if recipe.plugins == "all":
         if not takes_plugins():
             raise EngineError(
@@ -79,8 +83,10 @@ def attempts(model: Model, recipe: Recipe) -> list[Attempt]:
 
 def lower(model: Model, attempt: Attempt) -> Network:
     if attempt.tune:
-        model = tuned(model, channels_last=attempt.behind or YoloLayer.name in attempt.keep)
-    network = model.network() if attempt.behind else with_rows(model)
+        model = tuned(
+            model, channels_last=attempt.decode_outside_engine or YoloLayer.name in attempt.keep
+        )
+    network = model.network() if attempt.decode_outside_engine else with_predictions(model)
     if attempt.precision == "fp16":
         network = to_half(network, [head.output for head in model.heads])
     return rational_mish(expand(network, attempt.keep))
@@ -94,7 +100,7 @@ def build(
         folder = Path(name)
         if recipe.gpu:
             pictures, cpu = probe_pictures(model), CpuRunner(model, available_cores())
-            np.savez(folder / builder.PROBE, pictures, *cpu.raw(pictures), cpu.run(pictures))
+            np.savez(folder / worker.PROBE, pictures, *cpu.raw_outputs(pictures), cpu.run(pictures))
         if ready:
             for member, data in ready[1].items():
                 if member in (f"{batch}.plan" for batch in recipe.batches):
@@ -109,7 +115,7 @@ def build(
             for stale in folder.glob("*.plan"):
                 stale.unlink()
             network = lower(model, attempt)
-            onnx.save(network.to_onnx(), folder / builder.GRAPH)
+            onnx.save(network.to_onnx(), folder / worker.GRAPH)
             plugins = tuple({node.op_type for node in network.nodes if layer_of(node)})
             try:
                 return run_children(folder, model, recipe, attempt.precision, plugins, attempt.tune)
@@ -134,8 +140,8 @@ def run_children(
 ) -> tuple[Manifest, dict[str, bytes]]:
     environment = _environment(folder)
 
-    def child(batch: int) -> builder.Report:
-        job = builder.Job(
+    def child(batch: int) -> worker.Report:
+        job = worker.Job(
             folder=folder,
             batch=batch,
             heads=model.heads,
@@ -143,7 +149,7 @@ def run_children(
             tune=tune,
             capability="" if recipe.gpu else recipe.capability,
         )
-        command = [sys.executable, "-P", "-m", builder.__name__]
+        command = [sys.executable, "-P", "-m", worker.__name__]
         try:
             done = subprocess.run(
                 command,
@@ -159,7 +165,7 @@ def run_children(
             # Indented lines are the frames of a traceback.
             lines = [line[:400] for line in done.stderr.splitlines() if line[:1].strip()]
             raise EngineError(" | ".join(lines[-8:]) or f"the builder ended with {done.returncode}")
-        return builder.Report.model_validate_json((folder / f"{batch}.json").read_text())
+        return worker.Report.model_validate_json((folder / f"{batch}.json").read_text())
 
     # Standard TensorRT times its kernels while it builds, so it needs the GPU to itself.
     workers = available_cores() if is_rtx() else 1

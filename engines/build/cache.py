@@ -5,49 +5,26 @@ import logging
 import shutil
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from yoloserve.plugins.cuda import Gpu, kernels
+from yoloserve import plugins
+from yoloserve.plugins.cuda import Gpu
 from yoloserve.plugins.trt import is_rtx, tensorrt
 
 from ..errors import EngineError, ModelError
-from ..loaders.engine_file import (
-    Manifest,
-    Plugins,
-    Precision,
-    Recipe,
-    read_manifest,
-    read_members,
-    write_bundle,
-)
+from ..loaders.engine_file import Manifest, Recipe, read_manifest, read_members, write_bundle
 from ..model import Model
+from ..options import Options
 from ..storage import cache_dir, sole_writer
 from .attempts import build
 
 log = logging.getLogger(__name__)
 
-BATCH_PIXELS = 16 * 640 * 640  # keeps a replica of yolov4 under 4 GiB
-
-
-@dataclass(frozen=True)
-class Options:
-    precision: Precision = "fp16"
-    plugins: Plugins = "auto"
-    max_batch: int | None = None
-
-    def batches(self, model: Model) -> tuple[int, ...]:
-        """A static shape runs faster than a dynamic one, so each size gets a plan of its own."""
-        if model.fixed_batch:
-            return (model.fixed_batch,)
-        largest = self.max_batch or max(1, min(16, BATCH_PIXELS // (model.width * model.height)))
-        return (*(size for size in (1, 4, 8, 16, 32) if size < largest), largest)
-
 
 @cache
 def source_digest() -> str:
-    folders = (kernels.FOLDER.parent, Path(__file__).parents[1])
+    folders = (Path(plugins.__file__).parent, Path(__file__).parents[1])
     files = (path for folder in folders for path in sorted(folder.rglob("*")))
     texts = (path.read_bytes() for path in files if path.suffix in (".py", ".cu", ".cuh"))
     return hashlib.sha256(b"".join(texts)).hexdigest()
@@ -81,7 +58,7 @@ def recipe_for(model: Model, options: Options, target: Gpu | str) -> Recipe:
     )
 
 
-def obtain(model: Model, recipe: Recipe) -> tuple[Manifest, dict[str, bytes]]:
+def load_or_build(model: Model, recipe: Recipe) -> tuple[Manifest, dict[str, bytes]]:
     key = hashlib.sha256(recipe.model_dump_json().encode()).hexdigest()[:24]
     path = cache_dir() / "engines" / key / "model.engine"
     with suppress(ModelError, OSError):  # needs no lock, so a read-only cache serves too

@@ -18,7 +18,8 @@ from yoloserve.plugins.layers.library import LAYERS
 from yoloserve.plugins.layers.mish import Mish
 from yoloserve.plugins.trt import is_rtx, tensorrt
 
-from ..backends.tensorrt.runner import Engine, GpuRunner, trt_logger
+from ..backends.tensorrt.engine import Engine, trt_logger
+from ..backends.tensorrt.runner import TensorRtRunner
 from ..errors import EngineError
 from ..graph.network import Network
 from ..graph.tuning import keep_convolutions
@@ -104,15 +105,15 @@ def work(job: Job) -> Report:
         return Report(plugins=plugins, error=None)
 
     engine = Engine(gpu, {path.name: path.read_bytes()}, bool(plugins))
-    runner = GpuRunner(engine, job.heads)
     pictures, *expected = np.load(job.folder / PROBE).values()
+    runner = TensorRtRunner(engine, job.heads, classes=expected[-1].shape[-1] - 5)
     pictures = pictures[np.arange(job.batch) % len(pictures)]
     error = 0.0
     for _ in range(RUNS):
-        rows = runner.run(pictures).reshape(job.batch, *expected[-1].shape[1:])
-        error = max(error, disagreement([*runner.raw(pictures), rows], expected))
-    for kernels in engine.kernels.values():
-        path.with_suffix(".kernels").write_bytes(bytes(kernels.serialize()))
+        rows = runner.run(pictures)
+        error = max(error, disagreement([*runner.raw_outputs(pictures), rows], expected))
+    if (compiled := engine.plans[job.batch].compiled) is not None:
+        path.with_suffix(".kernels").write_bytes(bytes(compiled.serialize()))
     return Report(plugins=plugins, error=min(error, 1e9))
 
 

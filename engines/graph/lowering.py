@@ -11,20 +11,22 @@ from yoloserve.plugins.layers.library import layer_of
 from ..model import Model
 from .network import HALF, Network
 
-ROWS = "yoloserve.rows"  # starts the name of each output of rows
+PREDICTIONS = "yoloserve.predictions"  # starts the name of each output of predictions
 
 
-def with_rows(model: Model) -> Network:
+def with_predictions(model: Model) -> Network:
     """Adds outputs whose rows are left, top, width, height, objectness and each class's share."""
     network = model.network()
     graph = network.writer()
-    rows = [h.layer.write(graph, h.output, out=f"{ROWS}{i}") for i, h in enumerate(model.heads)]
+    rows = [
+        h.layer.write(graph, h.output, out=f"{PREDICTIONS}{i}") for i, h in enumerate(model.heads)
+    ]
     if not model.heads:
         boxes = graph.op("Reshape", "boxes", [0, 0, 4])
         corner = graph.slice(boxes, 2, 0, 2)
         size = graph.op("Sub", graph.slice(boxes, 2, 2, 4), corner)
         certain = graph.op("Pad", size, [0, 0, 0, 0, 0, 1], 1.0)
-        rows = [graph.op("Concat", corner, certain, "confs", axis=2, out=f"{ROWS}0")]
+        rows = [graph.op("Concat", corner, certain, "confs", axis=2, out=f"{PREDICTIONS}0")]
     return network.extended(graph, [*network.outputs, *rows])
 
 
@@ -32,9 +34,9 @@ def with_boxes(model: Model) -> Network:
     """The outputs are `boxes` and `confs`, as other tools expect."""
     if not model.heads:
         return model.network()
-    network, entries = with_rows(model), 5 + len(model.labels)
+    network, entries = with_predictions(model), 5 + len(model.labels)
     graph = network.writer()
-    parts = [graph.op("Reshape", n, [0, -1, entries]) for n in network.outputs if ROWS in n]
+    parts = [graph.op("Reshape", n, [0, -1, entries]) for n in network.outputs if PREDICTIONS in n]
     rows = graph.op("Concat", *parts, axis=1)
     corner = graph.slice(rows, 2, 0, 2)
     far_corner = graph.op("Add", corner, graph.slice(rows, 2, 2, 4))

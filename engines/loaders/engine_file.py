@@ -7,21 +7,18 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
 import onnx
 from pydantic import BaseModel, ConfigDict
 
 from ..errors import ModelError
 from ..model import Model
+from ..options import Plugins, Precision
 from ..storage import replacing
 from .onnx.file import load_onnx
 
 FORMAT = 1
 MANIFEST, GRAPH = "manifest.json", "model.onnx"
-
-Precision = Literal["fp16", "fp32"]
-Plugins = Literal["auto", "all", "none"]
 
 
 class Recipe(BaseModel):

@@ -1,72 +1,62 @@
-"""Compiles `.cu` files with NVRTC for the GPU at hand, and launches their kernels."""
+"""Loads the kernels of a `.cu` file for the GPU at hand, and launches them."""
 
 import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .. import cuda
-from ..errors import CudaError
+from .compiler import compile_cubin
+from .device import current_index
+from .driver import call, core, cuda_errors
+from .memory import Tensor
 
-FOLDER = Path(__file__).parent
-C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float16): "half"}
 MAX_RANK = 8
 
-Argument = cuda.Tensor | int | float | tuple[int, ...]
+# In the kernel, a tensor is a pointer, an int an `i64`, a float a `float`, and a tuple a `Shape`.
+Argument = Tensor | int | float | tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Module:
+    """The kernels of one file."""
+
+    _code: Any
+
+    @cuda_errors()
+    def launch(
+        self,
+        name: str,
+        arguments: Sequence[Argument],
+        *,
+        grid: tuple[int, ...],
+        threads: int,
+        stream: int,
+    ) -> None:
+        # `cuda.core.launch` takes neither TensorRT's bare stream handles nor a struct by value.
+        if 0 in grid:
+            return
+        kernel = self._code.get_kernel(name).handle
+        values = [_to_c(argument) for argument in arguments]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        x, y, z = (*grid, 1, 1)[:3]
+        address = ctypes.addressof(pointers)
+        call("cuLaunchKernel", int(kernel), x, y, z, threads, 1, 1, 0, stream, address, 0)
+
+
+def load(source: Path, dtype: np.dtype) -> Module:
+    """For the calling thread's GPU, with the type `T` set to `dtype`. It compiles once."""
+    return _load(source, dtype, current_index())
 
 
 @cache
-def compile_cubin(source: Path, dtype: np.dtype, capability: tuple[int, int]) -> bytes:
-    """Machine code for one architecture, with the type `T` set to `dtype`. Needs no GPU."""
-    from cuda.bindings import nvrtc
-
-    _, program = nvrtc.nvrtcCreateProgram(source.read_bytes(), source.name.encode(), 0, [], [])
-    architecture = "sm_{}{}".format(*capability)
-    options = [f"-arch={architecture}", f"-DELEMENT={C_TYPES[dtype]}", "-std=c++17"]
-    options += [f"--include-path={folder}" for folder in (FOLDER, source.parent)]
-    try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-        if status:
-            log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
-            nvrtc.nvrtcGetProgramLog(program, log)
-            reason = log.rstrip(b"\0\n").decode()
-            raise CudaError(f"{source.name} does not compile for {architecture}: {reason}")
-        cubin = bytes(nvrtc.nvrtcGetCUBINSize(program)[1])
-        nvrtc.nvrtcGetCUBIN(program, cubin)
-        return cubin
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-
-
-@cache
-def _module(source: Path, dtype: np.dtype, context: int) -> object:
-    capability = cuda.capability(cuda.call("cuCtxGetDevice"))
-    return cuda.call("cuModuleLoadData", compile_cubin(source, dtype, capability))
-
-
-def load(source: Path, dtype: np.dtype) -> object:
-    """The file's kernels in the current context. Only the first call does any work."""
-    return _module(source, dtype, int(cuda.call("cuCtxGetCurrent")))
-
-
-def launch(
-    source: Path,
-    name: str,
-    dtype: np.dtype,
-    grid: tuple[int, ...],
-    threads: int,
-    stream: int,
-    *arguments: Argument,
-) -> None:
-    """A tensor arrives as a pointer, an int as `i64`, a float as `float`, a tuple as `Shape`."""
-    if 0 in grid:
-        return
-    function = cuda.call("cuModuleGetFunction", load(source, dtype), name.encode())
-    values = [_to_c(argument) for argument in arguments]
-    pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-    geometry = (*(*grid, 1, 1)[:3], threads, 1, 1)
-    cuda.call("cuLaunchKernel", function, *geometry, 0, stream, ctypes.addressof(pointers), 0)
+@cuda_errors()
+def _load(source: Path, dtype: np.dtype, gpu_index: int) -> Module:
+    capability = tuple(core().Device(gpu_index).compute_capability)
+    return Module(core().ObjectCode.from_cubin(compile_cubin(source, dtype, capability)))
 
 
 def _to_c(argument: Argument) -> ctypes.c_float | ctypes.c_int64 | ctypes.Array:
@@ -74,8 +64,9 @@ def _to_c(argument: Argument) -> ctypes.c_float | ctypes.c_int64 | ctypes.Array:
         return ctypes.c_float(argument)
     if isinstance(argument, tuple):
         return (ctypes.c_int64 * MAX_RANK)(*argument)
-    return ctypes.c_int64(argument.address if isinstance(argument, cuda.Tensor) else argument)
+    return ctypes.c_int64(argument.address if isinstance(argument, Tensor) else argument)
 
 
 def blocks(items: int, per_block: int) -> int:
+    """How many blocks hold that many items."""
     return -(-items // per_block)

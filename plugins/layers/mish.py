@@ -25,7 +25,8 @@ class Mish(Layer):
         (x,) = inputs
         grid = (kernels.blocks(x.nbytes, THREADS * PACKS * 16),)
         arguments = (x, output, x.size, self.threshold)
-        kernels.launch(self.source, "mish", x.dtype, grid, THREADS, stream, *arguments)
+        module = kernels.load(self.source, x.dtype)
+        module.launch("mish", arguments, grid=grid, threads=THREADS, stream=stream)
 
     def expand(self, graph: Writer, *inputs: str) -> None:
         (x,) = inputs

@@ -1,6 +1,7 @@
 """The kernel launch that instance and group normalization share."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 from ..cuda import Tensor, kernels
@@ -40,8 +41,9 @@ class Normalization(Layer):
         size = length * x.dtype.itemsize
         parts = max(1, min(FULL_GRID // count, size // MIN_PART)) if count < FULL_GRID // 4 else 1
         threads = min(1024, 32 * kernels.blocks(size // parts, 32 * 16 * 6))
-        shared = (x.dtype, (count, parts), threads, stream, x, y, length, workspace)
+        module = kernels.load(self.source, x.dtype)
+        launch = partial(module.launch, grid=(count, parts), threads=threads, stream=stream)
         if parts > 1:
-            kernels.launch(self.source, "measure_parts", *shared)
-        affine = (scale, bias, scale.dtype == FLOAT32, groups, plane, epsilon)
-        kernels.launch(self.source, "normalize", *shared, *affine)
+            launch("measure_parts", (x, y, length, workspace))
+        is_fp32 = scale.dtype == FLOAT32
+        launch("normalize", (x, y, length, workspace, scale, bias, is_fp32, groups, plane, epsilon))

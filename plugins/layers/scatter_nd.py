@@ -61,15 +61,16 @@ class ScatterND(Layer):
 
         def launch(name: str, items: int, *arguments: kernels.Argument) -> None:
             grid = (kernels.blocks(items, THREADS),)
-            kernels.launch(self.source, name, data.dtype, grid, THREADS, stream, items, *arguments)
+            module = kernels.load(self.source, data.dtype)
+            module.launch(name, (items, *arguments), grid=grid, threads=THREADS, stream=stream)
 
         if self.output_shape:
-            cuda.call("cuMemsetD8Async", output.address, 0, output.nbytes, stream)
+            cuda.zero(output, stream)
             claims = (indices, wide, indices.shape[1], data.shape[1], workspace)
             launch("claim_rows", count, *claims)
             launch("fill_rows", count * steps, *claims, updates, output, steps, packed)
         else:
-            cuda.call("cuMemcpyAsync", output.address, data.address, data.nbytes, stream)
+            cuda.copy(output.address, data.address, data.nbytes, stream)
             where = (indices, wide, data.shape, depth)
             launch("scatter", count * steps, *where, updates, output, steps, packed)
 

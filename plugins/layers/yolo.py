@@ -80,10 +80,20 @@ class YoloLayer(Layer):
         tiles = kernels.blocks(self.yoloWidth * self.yoloHeight, CELLS)
         name, threads = ("yolo_all", THREADS) if self.allClasses else ("yolo_best", CELLS)
         grid = (x.shape[0] * self.numAnchors * tiles,)
-        sizes = (self.yoloWidth, self.yoloHeight, self.numAnchors, self.numClasses)
-        decoding = (self.scaleXY, self.newCoords, self.pitch * self.channelsLast)
-        arguments = (x, output, self.on_device, *sizes, *decoding)
-        kernels.launch(self.source, name, x.dtype, grid, threads, stream, *arguments)
+        arguments = (
+            x,
+            output,
+            self.on_device,
+            self.yoloWidth,
+            self.yoloHeight,
+            self.numAnchors,
+            self.numClasses,
+            self.scaleXY,
+            self.newCoords,
+            self.pitch if self.channelsLast else 0,
+        )
+        module = kernels.load(self.source, x.dtype)
+        module.launch(name, arguments, grid=grid, threads=threads, stream=stream)
 
     def expand(self, graph: Writer, *inputs: str) -> None:
         entries, grid = 5 + self.numClasses, np.array([self.yoloWidth, self.yoloHeight])

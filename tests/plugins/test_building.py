@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
+import yoloserve.plugins
 import yoloserve.service
 from tests.support.layers import CASES
 from yoloserve.engines.build import attempts as building
@@ -15,7 +16,7 @@ from yoloserve.engines.errors import EngineError
 from yoloserve.engines.graph.network import Network
 from yoloserve.engines.loaders.engine_file import Recipe
 from yoloserve.plugins import register
-from yoloserve.plugins.cuda import kernels
+from yoloserve.plugins.cuda.compiler import compile_cubin
 from yoloserve.plugins.errors import PluginError
 from yoloserve.plugins.graphs import Writer
 from yoloserve.plugins.layers.layer import FLOAT16, FLOAT32
@@ -23,7 +24,7 @@ from yoloserve.plugins.layers.library import LAYERS
 
 ARCHITECTURES = [(7, 5), (8, 0), (8, 6), (8, 7), (8, 9), (9, 0), (10, 0), (10, 3), (11, 0), (12, 0)]
 SOURCES = [
-    *kernels.FOLDER.parent.rglob("*.cu"),
+    *Path(yoloserve.plugins.__file__).parent.rglob("*.cu"),
     *Path(yoloserve.service.__file__).parent.rglob("*.cu"),
 ]
 BY_NAME = {case.name: case for case in CASES}
@@ -31,10 +32,10 @@ BY_NAME = {case.name: case for case in CASES}
 
 @pytest.mark.parametrize("source", sorted(SOURCES), ids=lambda path: path.name)
 def test_kernels_compile_for_every_architecture(source):
-    pytest.importorskip("cuda.bindings", reason="needs the extra `rtx` or `tensorrt`")
+    pytest.importorskip("cuda.core", reason="needs the extra `rtx` or `tensorrt`")
     targets = [(dtype, capability) for dtype in (FLOAT16, FLOAT32) for capability in ARCHITECTURES]
     with ThreadPoolExecutor(2) as pool:
-        cubins = list(pool.map(lambda target: kernels.compile_cubin(source, *target), targets))
+        cubins = list(pool.map(lambda target: compile_cubin(source, *target), targets))
     assert all(cubin.startswith(b"\x7fELF") for cubin in cubins)
 
 

@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 from yoloserve.plugins.graphs import Writer
 
 HEIGHT, WIDTH, CLASSES = 64, 96, 4
-ROWS = HEIGHT * WIDTH // 64
+PREDICTIONS = HEIGHT * WIDTH // 64
 
 
 def make_model(graph, inputs, outputs, opset=18):
@@ -57,6 +57,6 @@ def write_detector(path, batch="n", opset=13):
     x = g.op("Transpose", g.op("ScatterND", x, np.array([[2], [-5]]), far), perm=[1, 2, 0])
     g.op("Reshape", g.slice(x, 2, 0, 4), [0, -1, 1, 4], out="boxes")
     g.op("Identity", g.slice(x, 2, 4, 4 + CLASSES), out="confs")
-    outputs = {"boxes": [batch, ROWS, 1, 4], "confs": [batch, ROWS, CLASSES]}
+    outputs = {"boxes": [batch, PREDICTIONS, 1, 4], "confs": [batch, PREDICTIONS, CLASSES]}
     onnx.save(make_model(g, {"input": [batch, 3, HEIGHT, WIDTH]}, outputs, opset), path)
     return path

@@ -8,7 +8,7 @@ import numpy as np
 
 from yoloserve.engines.loaders.darknet.cfg import read_cfg
 from yoloserve.engines.loaders.darknet.layers import BUILDERS
-from yoloserve.engines.loaders.darknet.stack import Maps, Stack
+from yoloserve.engines.loaders.darknet.stack import FeatureMap, Stack
 
 CELL, WIDTH, HEIGHT = 32, 192, 128
 BGR = [(0, 0, 255), (0, 255, 0), (255, 0, 0)]
@@ -90,7 +90,7 @@ def write_random_model(folder, text, name="random", seed=0):
     cfg = folder / f"{name}.cfg"
     cfg.write_text(text)
     net, *sections = read_cfg(cfg)
-    stack = Stack(Maps("x", *(net.integer(key) for key in ("channels", "height", "width"))))
+    stack = Stack(FeatureMap("x", *(net.integer(key) for key in ("channels", "height", "width"))))
     for section in sections:
         stack.layers.append(BUILDERS[section.kind](section, stack))
     count = sum(claim.count for claim in stack.claims)

@@ -11,14 +11,16 @@ from threading import Barrier, Lock
 
 import numpy as np
 
-from yoloserve.engines.backends.tensorrt.runner import Engine, GpuRunner
-from yoloserve.engines.build.cache import Options, obtain, recipe_for
+from yoloserve.engines.backends.tensorrt.engine import Engine
+from yoloserve.engines.backends.tensorrt.runner import TensorRtRunner
+from yoloserve.engines.build.cache import load_or_build, recipe_for
 from yoloserve.engines.build.worker import build_plan
 from yoloserve.engines.graph.lowering import expand
 from yoloserve.engines.graph.network import Network
 from yoloserve.engines.graph.precision import to_half
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Model
+from yoloserve.engines.options import Options
 from yoloserve.plugins import cuda
 from yoloserve.service.imaging.decode import open_image
 from yoloserve.service.imaging.resize import to_input
@@ -51,16 +53,16 @@ def pytorch(model: Model, images: np.ndarray, compiled: bool) -> list[Replay]:
     return [Replay(lambda held=(run, x, outputs): graph.replay(), torch.cuda.synchronize)]
 
 
-def plain_runner(network: Network, heads: list[str], batch: int) -> GpuRunner:
+def plain_runner(network: Network, heads: list[str], batch: int) -> TensorRtRunner:
     """TensorRT on the standard ONNX graph, with none of our tuning."""
     gpu = cuda.gpus()[0]
     gpu.activate()
     graph = expand(to_half(network, heads)).to_onnx()
     graph.graph.input[0].type.tensor_type.shape.dim[0].dim_value = batch
-    return GpuRunner(Engine(gpu, {f"{batch}.plan": build_plan(graph, "")[0]}, False), [])
+    return TensorRtRunner(Engine(gpu, {f"{batch}.plan": build_plan(graph, "")[0]}, False), [])
 
 
-def _replay(runner: GpuRunner, images: np.ndarray) -> Replay:
+def _replay(runner: TensorRtRunner, images: np.ndarray) -> Replay:
     halves = images.astype(np.float16)
     runner.stream.copy(runner.input.address, halves.ctypes.data, halves.nbytes)
     graph = runner.graph(len(images))
@@ -74,10 +76,10 @@ def plain_tensorrt(model: Model, images: np.ndarray) -> list[Replay]:
 def ours(model: Model, images: np.ndarray, streams: int = 1, decode: bool = False) -> list[Replay]:
     """Up to the raw heads, where the peers end, or with YoloLayer to `decode` them too."""
     gpu = cuda.gpus()[0]
-    manifest, members = obtain(model, recipe_for(model, Options(), gpu))
+    manifest, members = load_or_build(model, recipe_for(model, Options(), gpu))
     wanted = {name: data for name, data in members.items() if name.startswith(f"{len(images)}.")}
     engine = Engine(gpu, wanted, bool(manifest.plugins))
-    return [_replay(GpuRunner(engine, model.heads * decode), images) for _ in range(streams)]
+    return [_replay(TensorRtRunner(engine, model.heads * decode), images) for _ in range(streams)]
 
 
 PEERS = [

@@ -11,7 +11,7 @@ import numpy as np
 import uvicorn
 from fastapi import FastAPI, Request
 
-from yoloserve.engines.graph.lowering import ROWS, with_boxes
+from yoloserve.engines.graph.lowering import PREDICTIONS, with_boxes
 from yoloserve.engines.loaders.sources import load_model
 
 from .networks import plain_runner
@@ -24,7 +24,7 @@ def create_app(cfg: Path) -> FastAPI:
     graph = network.writer()
     best = graph.op("Cast", graph.op("ArgMax", "confs", axis=2), to=1)
     columns = graph.op("Reshape", "boxes", [0, 0, 4]), graph.op("ReduceMax", "confs", [2]), best
-    rows = graph.op("Concat", *columns, axis=2, out=ROWS)
+    rows = graph.op("Concat", *columns, axis=2, out=PREDICTIONS)
     runner = plain_runner(network.extended(graph, [rows]), model.outputs, 1)
 
     @app.post("/detect")

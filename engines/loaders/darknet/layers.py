@@ -10,13 +10,13 @@ from yoloserve.plugins.layers.yolo import YoloLayer
 
 from ...model import MAX_HEADS, Head
 from .cfg import Section
-from .stack import Maps, Stack
+from .stack import FeatureMap, Stack
 from .windows import convolutional, pool
 
 log = logging.getLogger(__name__)
 
 
-def _require_one_size(section: Section, inputs: Sequence[Maps]) -> None:
+def _require_one_size(section: Section, inputs: Sequence[FeatureMap]) -> None:
     if len({(x.height, x.width) for x in inputs}) > 1:
         raise section.error(
             f"[{section.kind}] joins maps of different sizes: {' and '.join(map(str, inputs))}. "
@@ -24,7 +24,7 @@ def _require_one_size(section: Section, inputs: Sequence[Maps]) -> None:
         )
 
 
-def route(section: Section, stack: Stack) -> Maps:
+def route(section: Section, stack: Stack) -> FeatureMap:
     inputs = stack.sources(section, "layers")
     _require_one_size(section, inputs)
     groups, chosen = section.integer("groups", 1, 1), section.integer("group_id", 0)
@@ -36,10 +36,12 @@ def route(section: Section, stack: Stack) -> Maps:
         span = (chosen * share, (chosen + 1) * share)
         names.append(x.name if groups == 1 else stack.graph.slice(x.name, 1, *span))
     name = stack.graph.op("Concat", *names, axis=1) if names[1:] else names[0]
-    return Maps(name, sum(x.channels for x in inputs) // groups, inputs[0].height, inputs[0].width)
+    return FeatureMap(
+        name, sum(x.channels for x in inputs) // groups, inputs[0].height, inputs[0].width
+    )
 
 
-def shortcut(section: Section, stack: Stack) -> Maps:
+def shortcut(section: Section, stack: Stack) -> FeatureMap:
     x, graph = stack.previous, stack.graph
     inputs = [x, *stack.sources(section, "from")]
     _require_one_size(section, inputs)
@@ -68,7 +70,7 @@ def shortcut(section: Section, stack: Stack) -> Maps:
     return x.named(stack.activate(section, reduce(lambda a, b: graph.op("Add", a, b), terms)))
 
 
-def upsample(section: Section, stack: Stack) -> Maps:
+def upsample(section: Section, stack: Stack) -> FeatureMap:
     x, graph = stack.previous, stack.graph
     stride, scale = int(section.number("stride", 2)), section.number("scale", 1)
     if stride > 0:
@@ -81,10 +83,12 @@ def upsample(section: Section, stack: Stack) -> Maps:
         size, scale = (x.height // -stride, x.width // -stride), scale * stride**2
     else:
         raise section.error(f"stride={stride} does not fit {x}", "stride")
-    return Maps(name if scale == 1 else graph.op("Mul", name, float(scale)), x.channels, *size)
+    return FeatureMap(
+        name if scale == 1 else graph.op("Mul", name, float(scale)), x.channels, *size
+    )
 
 
-def multiply(section: Section, stack: Stack) -> Maps:
+def multiply(section: Section, stack: Stack) -> FeatureMap:
     gate, x = stack.previous, stack.sources(section, "from")[0]
     if section.kind == "sam":
         wanted = (x.channels, x.height, x.width)
@@ -95,12 +99,12 @@ def multiply(section: Section, stack: Stack) -> Maps:
     return x.named(stack.activate(section, stack.graph.op("Mul", x.name, gate.name)))
 
 
-def avgpool(section: Section, stack: Stack) -> Maps:
+def avgpool(section: Section, stack: Stack) -> FeatureMap:
     x = stack.previous
-    return Maps(stack.graph.op("GlobalAveragePool", x.name), x.channels, 1, 1)
+    return FeatureMap(stack.graph.op("GlobalAveragePool", x.name), x.channels, 1, 1)
 
 
-def reorg(section: Section, stack: Stack) -> Maps:
+def reorg(section: Section, stack: Stack) -> FeatureMap:
     x, graph, step = stack.previous, stack.graph, section.integer("stride", 1, 1)
     old = section.kind == "reorg"
     if section.flag("reverse"):
@@ -110,12 +114,12 @@ def reorg(section: Section, stack: Stack) -> Maps:
     shape = [x.channels * step**2, x.height // step, x.width // step]
     name = graph.op("Reshape", x.name, [0, -1, x.height * step, x.width * step]) if old else x.name
     name = graph.op("SpaceToDepth", name, blocksize=step)
-    return Maps(
+    return FeatureMap(
         graph.op("Reshape", name, [0, *shape]) if old else name, shape[0], shape[1], shape[2]
     )
 
 
-def yolo(section: Section, stack: Stack) -> Maps:
+def yolo(section: Section, stack: Stack) -> FeatureMap:
     x, image = stack.previous, stack.image
     classes, total = section.integer("classes", 20, 1), section.integer("num", 1, 1)
     masked = "mask" in section.values
@@ -156,7 +160,7 @@ def yolo(section: Section, stack: Stack) -> Maps:
     return x
 
 
-BUILDERS: dict[str, Callable[[Section, Stack], Maps]] = {
+BUILDERS: dict[str, Callable[[Section, Stack], FeatureMap]] = {
     "convolutional": convolutional,
     "maxpool": pool,
     "local_avgpool": pool,

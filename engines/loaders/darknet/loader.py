@@ -6,7 +6,7 @@ from ...graph.network import Network
 from ...model import Model
 from .cfg import Section, read_cfg
 from .layers import BUILDERS
-from .stack import Maps, Stack
+from .stack import FeatureMap, Stack
 from .weights import check_size, read_weights
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def load_darknet(cfg: Path, weights: Path, size: tuple[int, int] | None = None) 
     if (channels := net.integer("channels")) not in (1, 3):
         raise net.error(f"channels={channels}; pictures have 1 or 3", "channels")
 
-    stack = Stack(Maps("images", channels, height, width))
+    stack = Stack(FeatureMap("images", channels, height, width))
     for section in sections:
         if section.kind not in BUILDERS:
             known = ", ".join(sorted(BUILDERS))
@@ -50,7 +50,7 @@ def load_darknet(cfg: Path, weights: Path, size: tuple[int, int] | None = None) 
         height=height,
         channels=channels,
         labels=tuple(map(str, range(classes))),
-        rows=sum(head.layer.rows for head in stack.heads),
+        predictions=sum(head.layer.rows for head in stack.heads),
         parameters=sum(claim.count for claim in stack.claims),
         heads=tuple(stack.heads),
         letterbox=net.flag("letter_box"),

@@ -14,7 +14,7 @@ from .weights import Claim
 
 
 @dataclass(frozen=True)
-class Maps:
+class FeatureMap:
     """A layer's output."""
 
     name: str
@@ -24,7 +24,7 @@ class Maps:
     parameters: Sequence[str] = ()  # a convolution's kernel and bias
     kernel: tuple[int, ...] = ()
 
-    def named(self, name: str) -> "Maps":
+    def named(self, name: str) -> "FeatureMap":
         return replace(self, name=name)
 
     def __str__(self) -> str:
@@ -32,19 +32,19 @@ class Maps:
 
 
 class Stack:
-    def __init__(self, image: Maps) -> None:
+    def __init__(self, image: FeatureMap) -> None:
         self.image = image
         self.graph = Writer([image.name])
-        self.layers: list[Maps] = []
+        self.layers: list[FeatureMap] = []
         self.claims: list[Claim] = []
         self.heads: list[Head] = []
         self.bytes_per_class = 0
 
     @property
-    def previous(self) -> Maps:
+    def previous(self) -> FeatureMap:
         return self.layers[-1] if self.layers else self.image
 
-    def sources(self, section: Section, key: str) -> list[Maps]:
+    def sources(self, section: Section, key: str) -> list[FeatureMap]:
         found = []
         for index in map(int, section.numbers(key)):
             if not -len(self.layers) <= index < len(self.layers):

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from .cfg import Section
-from .stack import Maps, Stack
+from .stack import FeatureMap, Stack
 
 UNSUPPORTED = ("xnor", "binary", "coordconv", "flipped", "dontload", "dontloadscales")
 EPSILON = 1e-5
 
 
-def convolutional(section: Section, stack: Stack) -> Maps:
+def convolutional(section: Section, stack: Stack) -> FeatureMap:
     x = stack.previous
     for key in UNSUPPORTED:
         if section.flag(key):
@@ -47,7 +47,9 @@ def convolutional(section: Section, stack: Stack) -> Maps:
         group=groups,
     )
     name = stack.activate(section, name, "logistic")
-    y = Maps(name, filters, *_slide(section, x, size, 2 * padding, strides), parameters, kernel)
+    y = FeatureMap(
+        name, filters, *_slide(section, x, size, 2 * padding, strides), parameters, kernel
+    )
     return _antialias(section, stack, y)
 
 
@@ -61,14 +63,16 @@ def _fold(values: np.ndarray, shape: tuple[int, ...], normalized: bool) -> list[
     return [kernel * gain[:, None, None, None], beta - gain * mean]
 
 
-def pool(section: Section, stack: Stack) -> Maps:
+def pool(section: Section, stack: Stack) -> FeatureMap:
     x, graph = stack.previous, stack.graph
     if section.flag("maxpool_depth"):
         channels = section.integer("out_channels", 1, 1)
         if x.channels % channels:
             raise section.error(f"`out_channels` must divide {x.channels}", "out_channels")
         blocks = graph.op("Reshape", x.name, [0, -1, channels, x.height, x.width])
-        return Maps(graph.op("ReduceMax", blocks, [1], keepdims=0), channels, x.height, x.width)
+        return FeatureMap(
+            graph.op("ReduceMax", blocks, [1], keepdims=0), channels, x.height, x.width
+        )
     size = section.integer("size", section.integer("stride", 1, 1), 1)
     padding, strides = section.integer("padding", size - 1), _strides(section)
     if padding > 2 * size - 2:
@@ -80,7 +84,7 @@ def pool(section: Section, stack: Stack) -> Maps:
         strides=strides,
         pads=[padding // 2] * 2 + [padding - padding // 2] * 2,
     )
-    y = Maps(name, x.channels, *_slide(section, x, size, padding, strides))
+    y = FeatureMap(name, x.channels, *_slide(section, x, size, padding, strides))
     return _antialias(section, stack, y)
 
 
@@ -93,13 +97,15 @@ def _strides(section: Section) -> list[int]:
     return [1, 1] if section.flag("antialiasing") else _stated_strides(section)
 
 
-def _slide(section: Section, x: Maps, size: int, pad: int, strides: list[int]) -> tuple[int, int]:
+def _slide(
+    section: Section, x: FeatureMap, size: int, pad: int, strides: list[int]
+) -> tuple[int, int]:
     if min(x.height, x.width) + pad < size:
         raise section.error(f"a window of {size} does not fit {x}. Is the input too small?")
     return (x.height + pad - size) // strides[0] + 1, (x.width + pad - size) // strides[1] + 1
 
 
-def _antialias(section: Section, stack: Stack, x: Maps) -> Maps:
+def _antialias(section: Section, stack: Stack, x: FeatureMap) -> FeatureMap:
     """With `antialiasing`, a fixed blur takes the layer's stride."""
     if not section.flag("antialiasing"):
         return x

@@ -38,7 +38,7 @@ class Stored(BaseModel):
 
 def export_onnx(model: Model, keep_plugins: bool) -> ModelProto:
     network = expand(with_boxes(model), LAYERS if keep_plugins else ())
-    start = (model.fixed_batch or -1, model.rows)
+    start = (model.fixed_batch or -1, model.predictions)
     proto = network.to_onnx({"boxes": (*start, 1, 4), "confs": (*start, len(model.labels))})
     stored = Stored(
         format=FORMAT,
@@ -104,7 +104,7 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
         height=shape[2],
         channels=shape[1],
         labels=stored.labels or tuple(map(str, range(classes))),
-        rows=rows,
+        predictions=rows,
         parameters=sum(math.prod(tensor.dims) for tensor in graph.initializer),
         heads=stored.heads,
         letterbox=stored.letterbox,

@@ -14,10 +14,11 @@ from tests.support.foreign import write_detector
 from tests.support.models import write_blob_model
 from tests.support.server import COMMAND, run
 from yoloserve.engines.build import attempts as building
-from yoloserve.engines.build.cache import Options, obtain, recipe_for
+from yoloserve.engines.build.cache import load_or_build, recipe_for
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.loaders.engine_file import read_members
 from yoloserve.engines.loaders.sources import load_model
+from yoloserve.engines.options import Options
 
 pytestmark = pytest.mark.usefixtures("rtx")
 
@@ -71,9 +72,9 @@ def test_builds_file_serves_alone_and_is_rebuilt_on_a_mismatch(blobs, tmp_path, 
     shutil.rmtree(cache)
     model = load_model(file)
     assert model.labels == ("red", "green", "blue")
-    manifest, members = obtain(model, recipe_for(model, Options(), "8.9"))
+    manifest, members = load_or_build(model, recipe_for(model, Options(), "8.9"))
     assert (manifest.plugins, members) == (("Mish_TRT", "YoloLayer_TRT"), read_members(file))
-    manifest, other = obtain(model, recipe_for(model, Options(), "8.6"))
+    manifest, other = load_or_build(model, recipe_for(model, Options(), "8.6"))
     assert "capability was 8.9 and is 8.6" in caplog.text
     assert manifest.plugins == ("Mish_TRT", "YoloLayer_TRT")
     assert other != members
@@ -81,10 +82,10 @@ def test_builds_file_serves_alone_and_is_rebuilt_on_a_mismatch(blobs, tmp_path, 
 
 def test_a_changed_recipe_is_rebuilt_with_one_line_saying_why(blob_recipe, caplog):
     model, recipe = blob_recipe
-    assert obtain(model, recipe) == obtain(model, recipe)
+    assert load_or_build(model, recipe) == load_or_build(model, recipe)
     assert caplog.text.count("building the engine") == 1
     changes = {"tensorrt": "12", "source": "x", "precision": "fp32", "batches": (2,)}
-    obtain(model, recipe.model_copy(update=changes | {"capability": "12.0"}))
+    load_or_build(model, recipe.model_copy(update=changes | {"capability": "12.0"}))
     (line,) = (message for message in caplog.messages if " was " in message)
     for reason in ("and is 12;", "plugin build", "precision was fp16", "batches", "capability"):
         assert reason in line
@@ -105,11 +106,11 @@ def test_the_key_follows_the_files_content_and_the_size(tmp_path):
     [lambda data: data[: len(data) // 2], lambda data: data[:2000] + b"!" * 8 + data[2008:]],
 )
 def test_a_damaged_cache_heals(blob_recipe, cache, caplog, damage):
-    manifest, _ = obtain(*blob_recipe)
+    manifest, _ = load_or_build(*blob_recipe)
     (path,) = cache.rglob("*.engine")
     path.write_bytes(damage(path.read_bytes()))
     (killed := path.with_name(".partial-killed")).mkdir()
-    assert obtain(*blob_recipe) == (manifest, read_members(path))
+    assert load_or_build(*blob_recipe) == (manifest, read_members(path))
     assert "the cached one is damaged" in caplog.text
     assert not killed.exists()
 
@@ -138,11 +139,11 @@ def test_auto_says_that_plugins_failed_and_all_is_an_error(blobs, monkeypatch, c
     monkeypatch.setattr(building, "_environment", lambda _: dict(os.environ))  # TensorRT aborts
     monkeypatch.setattr(building, "takes_plugins", lambda: True)
     model = load_model(blobs)
-    manifest, _ = obtain(model, recipe_for(model, Options(max_batch=1), "8.9"))
+    manifest, _ = load_or_build(model, recipe_for(model, Options(max_batch=1), "8.9"))
     assert manifest.plugins == ()
     assert "Trying FP16 without plugins" in caplog.text
     with pytest.raises(EngineError, match="FP16 with plugins"):
-        obtain(model, recipe_for(model, Options(plugins="all", max_batch=1), "8.9"))
+        load_or_build(model, recipe_for(model, Options(plugins="all", max_batch=1), "8.9"))
 
 
 def test_an_unknown_capability_lists_the_known(blobs):

@@ -9,9 +9,10 @@ from onnx import helper
 
 from tests.support.foreign import write_detector
 from tests.support.models import write_random_model
-from yoloserve.engines.backends.onnxruntime import CpuRunner, available_cores
+from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.build.attempts import Attempt, lower
 from yoloserve.engines.build.comparison import LIMIT, disagreement, probe_pictures
+from yoloserve.engines.cores import available_cores
 from yoloserve.engines.graph.lowering import expand
 from yoloserve.engines.graph.network import Network
 from yoloserve.engines.graph.tuning import keep_convolutions, tuned
@@ -71,7 +72,7 @@ def test_winograd_is_a_convolution(height, width):
 
 def outputs_of(model):
     pictures, runner = probe_pictures(model), CpuRunner(model, 2)
-    return [*runner.raw(pictures), runner.run(pictures)]
+    return [*runner.raw_outputs(pictures), runner.run(pictures)]
 
 
 def test_a_trained_mish_model_in_fp16_passes_the_comparison():

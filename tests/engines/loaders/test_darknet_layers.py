@@ -9,7 +9,7 @@ from yoloserve.engines.graph.network import Network
 from yoloserve.engines.loaders.darknet.activations import ACTIVATIONS
 from yoloserve.engines.loaders.darknet.cfg import read_cfg
 from yoloserve.engines.loaders.darknet.layers import BUILDERS
-from yoloserve.engines.loaders.darknet.stack import Maps, Stack
+from yoloserve.engines.loaders.darknet.stack import FeatureMap, Stack
 from yoloserve.engines.loaders.darknet.weights import read_weights
 
 X = np.random.default_rng(0).normal(0, 3, (4, 6, 8)).astype(np.float32)
@@ -21,7 +21,7 @@ def run(tmp_path):
         """Layer 0 is X itself."""
         (tmp_path / "cfg").write_text("[net]\n[empty]\n" + text.replace(" ", "\n"))
         write_weights(tmp_path / "weights", *weights)
-        stack = Stack(Maps("x", *X.shape))
+        stack = Stack(FeatureMap("x", *X.shape))
         for section in read_cfg(tmp_path / "cfg")[1:]:
             stack.layers.append(BUILDERS[section.kind](section, stack))
         assert sum(claim.count for claim in stack.claims) == sum(map(np.size, weights))

@@ -1,0 +1,57 @@
+"""What every backend offers."""
+
+from collections.abc import Sequence
+from typing import Protocol, Self
+
+import numpy as np
+
+from yoloserve.plugins import cuda
+
+
+class Runner(Protocol):
+    """Runs one model's network. Images are N x channels x height x width, in 0..1.
+
+    A *prediction* is one box that the network proposes: left, top, width and height as fractions
+    of the input, then its objectness, then each class's probability.
+    """
+
+    def run(self, images: np.ndarray) -> np.ndarray:
+        """N x predictions x (5 + classes)."""
+
+    def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
+        """The model's own outputs, before they are decoded into predictions."""
+
+    def close(self) -> None:
+        """Free its threads, streams, graphs and memory."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class GpuRunner(Runner, Protocol):
+    """A runner whose input and output can stay on the GPU. It takes one batch at a time."""
+
+    gpu: cuda.Gpu
+    stream: cuda.Stream
+    batch_sizes: Sequence[int]  # ascending; the tensors below hold the largest
+    input: cuda.Tensor
+    predictions: Sequence[cuda.Tensor]  # one for each head, N x predictions x (5 + classes)
+
+    def enqueue(self, batch: int) -> None:
+        """Put the work from the first `batch` images of `input` to their `predictions` on `stream`.
+
+        It only launches, so it can be recorded in a CUDA graph.
+        """
+
+    def run(self, images: np.ndarray) -> np.ndarray:
+        self.gpu.activate()
+        self.stream.upload(self.input, images)
+        self.enqueue(next(size for size in self.batch_sizes if size >= len(images)))
+        return np.stack([self.download_predictions(index) for index in range(len(images))])
+
+    def download_predictions(self, index: int) -> np.ndarray:
+        """Those of one image of the last batch."""
+        return np.concatenate([self.stream.download(head[index]) for head in self.predictions])

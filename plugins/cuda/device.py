@@ -1,0 +1,71 @@
+"""Finds the GPUs, and selects one for a thread."""
+
+import ctypes
+from dataclasses import dataclass
+from functools import cache
+
+from ..errors import CudaError
+from .driver import bindings, call, core, cuda_errors
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    capability: tuple[int, int]
+    memory: int  # in bytes, used or not
+
+    @cuda_errors()
+    def activate(self) -> None:
+        """Make this the calling thread's GPU."""
+        _sleep_while_waiting(self.index)
+        core().Device(self.index).set_current()
+
+    def free_memory(self) -> int:
+        """The bytes that no process is using. Asking activates the GPU, which takes some."""
+        self.activate()
+        free, _total = call("cuMemGetInfo")
+        return free
+
+
+@cache
+def _sleep_while_waiting(index: int) -> None:
+    """By default a thread spins while it waits, which would take a core from decoding and HTTP."""
+    blocking = bindings().CUctx_flags.CU_CTX_SCHED_BLOCKING_SYNC
+    call("cuDevicePrimaryCtxSetFlags", call("cuDeviceGet", index), blocking)
+
+
+def driver_version() -> int:
+    """Such as 13000 for CUDA 13.0. It needs no Python package; with no driver it raises OSError."""
+    version = ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def gpus() -> list[Gpu]:
+    """The GPUs that this process may use. Raises if the driver cannot start."""
+    try:
+        version = driver_version()
+    except OSError as error:
+        raise CudaError("no NVIDIA driver (libcuda.so.1) was found") from error
+    if version < 13000:
+        raise CudaError(f"the driver is for CUDA {version // 1000}; install driver 580 or later")
+    try:
+        core()
+    except ImportError as error:
+        raise CudaError("cuda-core is not installed; install your GPU's extra again") from error
+    with cuda_errors():
+        return [
+            Gpu(
+                index=device.device_id,
+                name=device.name,
+                capability=tuple(device.compute_capability),
+                memory=call("cuDeviceTotalMem", device.device_id),
+            )
+            for device in core().Device.get_all_devices()
+        ]
+
+
+def current_index() -> int:
+    """The GPU of the calling thread, which TensorRT or a user's program may have selected."""
+    return int(call("cuCtxGetDevice"))

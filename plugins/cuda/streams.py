@@ -1,0 +1,119 @@
+"""Streams, and the graphs that are recorded on them."""
+
+import ctypes
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .device import current_index
+from .driver import call, core, cuda_errors
+from .memory import Pool, Tensor
+
+
+def copy(target: int, source: int, size: int, stream: int) -> None:
+    """Between any two addresses, on the host or the device."""
+    call("cuMemcpyAsync", target, source, size, stream)
+
+
+def zero(tensor: Tensor, stream: int) -> None:
+    call("cuMemsetD8Async", tensor.address, 0, tensor.nbytes, stream)
+
+
+class Stream:
+    """A queue of work on the calling thread's GPU.
+
+    It owns the memory and the graphs that are made through it, and closing it frees them all.
+    """
+
+    @cuda_errors()
+    def __init__(self, urgent: bool = False) -> None:
+        """The GPU starts the kernels of an `urgent` stream before those that wait in others."""
+        options = core().StreamOptions(priority=-1 if urgent else None)
+        self._stream = core().Device(current_index()).create_stream(options=options)
+        self.handle = int(self._stream.handle)
+        self._pool = Pool()
+        self._owned = ExitStack()  # closed in reverse order
+        self._owned.callback(self._stream.close)
+        self._owned.callback(self._pool.close)
+        self._owned.callback(self.wait)  # memory is freed in the stream's order
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
+        tensor = self._pool.empty(shape, dtype, self._stream)
+        self._owned.callback(tensor.buffer.close)
+        return tensor
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
+        tensor = self.empty(shape, dtype)
+        zero(tensor, self.handle)
+        return tensor
+
+    def borrow(self, pool: Pool, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
+        """A short-lived tensor, which returns to `pool` when it is no longer held."""
+        return pool.empty(shape, dtype, self._stream)
+
+    @cuda_errors()
+    def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """Zeroed host memory that the GPU can copy, read and write without the CPU's help."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        buffer = core().LegacyPinnedMemoryResource().allocate(size, stream=self._stream)
+        self._owned.callback(buffer.close)
+        memory = (ctypes.c_byte * size).from_address(int(buffer.handle))
+        ctypes.memset(memory, 0, size)
+        return np.ctypeslib.as_array(memory).view(dtype).reshape(shape)
+
+    def upload(self, target: Tensor, array: np.ndarray) -> None:
+        """Fill the start of `target`. The array may be changed again once this returns."""
+        array = np.ascontiguousarray(array, target.dtype)
+        copy(target.address, array.ctypes.data, array.nbytes, self.handle)
+
+    def download(self, tensor: Tensor) -> np.ndarray:
+        array = np.empty(tensor.shape, tensor.dtype)
+        copy(array.ctypes.data, tensor.address, tensor.nbytes, self.handle)
+        self.wait()
+        return array
+
+    @cuda_errors()
+    def wait(self) -> None:
+        self._stream.sync()
+
+    @cuda_errors()
+    def capture(self, work: Callable[[], None]) -> "Graph":
+        """Record what `work` puts on this stream. It runs once first, to load its kernels."""
+        work()
+        self.wait()
+        recording = self._stream.create_graph_builder().begin_building()
+        try:
+            work()
+        finally:
+            recording.end_building()
+        graph = recording.complete()
+        recording.close()
+        self._owned.callback(graph.close)
+        return Graph(graph, self._stream)
+
+    @cuda_errors()
+    def close(self) -> None:
+        if not self._stream.is_closed:
+            with self._owned:
+                self.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@dataclass(frozen=True)
+class Graph:
+    _graph: Any
+    _stream: Any
+
+    @cuda_errors()
+    def launch(self) -> None:
+        self._graph.launch(self._stream)
