@@ -7,10 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from yoloserve.engines.backends.choice import BackendName, choose_backend
-from yoloserve.engines.build.cache import Options
-from yoloserve.engines.loaders.engine_file import Precision
+from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.loaders.sources import load_model
+from yoloserve.engines.options import BackendName, Options, Precision
 
 from .errors import BadOption
 from .pipeline.pipeline import Pipeline
@@ -71,10 +70,14 @@ class Detector:
         elif not isinstance(image, bytes | bytearray | memoryview | np.ndarray):
             raise BadOption(f"the image is a {type(image).__name__}, not a path, bytes or an array")
         data = image if isinstance(image, np.ndarray) else bytes(image)
-        return self._pipeline.submit(data, query).result().to_result(self.labels)
+        future = self._pipeline.submit(data, query)
+        try:
+            return future.result().to_result(self.labels)
+        finally:
+            future.cancel()  # after Ctrl-C, its remaining tiles need not run
 
     def close(self) -> None:
-        """End the detector's threads. Its memory is freed with the object."""
+        """End the detector's threads, and free its memory on the CPU and the GPU."""
         self._finalizer()
 
     def __enter__(self) -> Self:

@@ -1,10 +1,10 @@
+"""What is found in a picture: the public types, and the arrays that they are made from."""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-
-DECIMALS = np.array([1, 1e4, 1e2, 1e2, 1e2, 1e2])  # what JSON keeps of each column
 
 
 @dataclass(frozen=True)
@@ -35,30 +35,70 @@ class Result:
 
 
 @dataclass(slots=True)
-class Found:
-    """A result as the pipeline makes it: rows of class, score, x1, y1, x2, y2."""
+class Detections:
+    """Arrays with an entry for each detection. Index it as you would one of them."""
+
+    class_ids: np.ndarray  # integers
+    scores: np.ndarray
+    boxes: np.ndarray  # N x 4: x1, y1, x2, y2
+
+    @classmethod
+    def empty(cls) -> "Detections":
+        return cls(np.empty(0, np.intp), np.empty(0, np.float32), np.empty((0, 4), np.float32))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Detections"]) -> "Detections":
+        return cls(
+            class_ids=np.concatenate([part.class_ids for part in parts]),
+            scores=np.concatenate([part.scores for part in parts]),
+            boxes=np.concatenate([part.boxes for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Detections":
+        return Detections(self.class_ids[index], self.scores[index], self.boxes[index])
+
+    def best_first(self) -> np.ndarray:
+        """The indices that sort them by score. Equal scores keep their order."""
+        return np.argsort(-self.scores, kind="stable")
+
+    def to_list(self) -> list[tuple[int, float, list[float]]]:
+        """Each one's class, score and corners, as Python's own numbers."""
+        columns = (self.class_ids.tolist(), self.scores.tolist(), self.boxes.tolist())
+        return list(zip(*columns, strict=True))
+
+    def rounded(self, score_decimals: int, box_decimals: int) -> "Detections":
+        scores = self.scores.astype(float).round(score_decimals)
+        return Detections(self.class_ids, scores, self.boxes.astype(float).round(box_decimals))
+
+
+@dataclass(slots=True)
+class ImageResult:
+    """What the pipeline gives for one image."""
 
     width: int
     height: int
-    rows: np.ndarray
-    seconds: Mapping[str, float]  # by stage; on a GPU those of the picture's whole batch
+    detections: Detections
+    seconds: Mapping[str, float]  # by stage; on a GPU those of the image's whole batch
 
     def to_result(self, labels: Sequence[str]) -> Result:
         detections = [
-            Detection(labels[int(kind)], int(kind), score, Box(*corners))
-            for kind, score, *corners in self.rows.tolist()
+            Detection(labels[class_id], class_id, score, Box(*corners))
+            for class_id, score, corners in self.detections.to_list()
         ]
         return Result(self.width, self.height, detections)
 
     def to_json(self, name: str, labels: Sequence[str]) -> dict[str, Any]:
-        kinds, *columns = (np.rint(self.rows * DECIMALS) / DECIMALS).T.tolist()
+        rounded = self.detections.rounded(score_decimals=4, box_decimals=2)
         detections = [
             {
-                "label": labels[kind],
-                "class_id": kind,
+                "label": labels[class_id],
+                "class_id": class_id,
                 "confidence": score,
                 "box": {"x1": x1, "y1": y1, "x2": x2, "y2": y2},
             }
-            for kind, score, x1, y1, x2, y2 in zip(map(int, kinds), *columns, strict=True)
+            for class_id, score, (x1, y1, x2, y2) in rounded.to_list()
         ]
         return {"name": name, "width": self.width, "height": self.height, "detections": detections}

@@ -2,18 +2,17 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from yoloserve.engines.backends.choice import BackendName
-from yoloserve.engines.build.cache import Options
-from yoloserve.engines.loaders.engine_file import Plugins, Precision
+from yoloserve.engines.options import BackendName, Options, Plugins, Precision
 
 from .errors import BadOption
 from .imaging.decode import MAX_PIXELS
-from .pipeline.pipeline import Preprocess
+
+Preprocess = Literal["auto", "opencv", "gpu"]
 
 
 def parse_size(text: str) -> tuple[int, int]:

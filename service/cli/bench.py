@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from yoloserve.engines.backends.onnxruntime import available_cores
+from yoloserve.engines.cores import available_cores
 
 from .. import web
 from ..errors import BadOption
@@ -54,7 +54,9 @@ def bench(
         pipeline, query = common.pipeline_of(settings), Query()
         call = lambda: pipeline.submit(data, query).result().seconds  # noqa: E731
         subject = {"model": pipeline.model.name, "backend": pipeline.backend.name}
-        enough = 4 * pipeline.batches[-1] if pipeline.backend.gpus else 2 * available_cores()
+        enough = (
+            4 * pipeline.device.batch_sizes[-1] if pipeline.backend.gpus else 2 * available_cores()
+        )
     with common.errors.status("Measuring"):
         alone, loaded = (measure(call, count, seconds) for count in (1, clients or enough))
     if json:

@@ -15,19 +15,19 @@ from rich.table import Table
 from rich.text import Text
 from typer import Option
 
-from yoloserve.engines.backends.choice import BackendName, choose_backend
+from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.errors import DownloadError
 from yoloserve.engines.loaders import downloads
-from yoloserve.engines.loaders.engine_file import Plugins, Precision
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Model
+from yoloserve.engines.options import BackendName, Plugins, Precision
 
 from ..errors import RequestError, TooLarge
 from ..logs import printable
-from ..pipeline.pipeline import Pipeline, Preprocess
+from ..pipeline.pipeline import Pipeline
 from ..query import Query
-from ..results import Found
-from ..settings import Settings
+from ..results import ImageResult
+from ..settings import Preprocess, Settings
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,9 @@ def pipeline_of(settings: Settings) -> Pipeline:
     log.info("backend %s: %s", backend.name, backend.reason)
     model, pixels = model_of(settings), round(settings.max_megapixels * 1e6)
     with errors.status("Preparing the model"):
-        return Pipeline(model, backend, settings.options, settings.preprocess, pixels)
+        return Pipeline(
+            model, backend, settings.options, preprocess=settings.preprocess, max_pixels=pixels
+        )
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -96,11 +98,11 @@ def images_in(folder: Path) -> list[Path]:
 
 def detect_files(
     pipeline: Pipeline, files: Sequence[Path], query: Query
-) -> Iterable[tuple[Path, bytes, Found | RequestError]]:
+) -> Iterable[tuple[Path, bytes, ImageResult | RequestError]]:
     """Each file, its bytes and its result, in order. Enough are under way to fill the batches."""
 
-    def start(path: Path) -> tuple[Path, bytes, Future[Found]]:
-        failed: Future[Found] = Future()
+    def start(path: Path) -> tuple[Path, bytes, Future[ImageResult]]:
+        failed: Future[ImageResult] = Future()
         try:
             if path.stat().st_size <= MAX_FILE_BYTES:
                 data = path.read_bytes()
@@ -110,8 +112,8 @@ def detect_files(
             failed.set_exception(RequestError(error.strerror))
         return path, b"", failed
 
-    def results() -> Iterator[tuple[Path, bytes, Found | RequestError]]:
-        waiting, started = deque(files), deque[tuple[Path, bytes, Future[Found]]]()
+    def results() -> Iterator[tuple[Path, bytes, ImageResult | RequestError]]:
+        waiting, started = deque(files), deque[tuple[Path, bytes, Future[ImageResult]]]()
         while waiting or started:
             while (
                 waiting and len(started) < WINDOW and sum(len(s[1]) for s in started) < WINDOW_BYTES

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from yoloserve.engines.backends.choice import choose_backend
-from yoloserve.engines.build.cache import obtain, recipe_for
+from yoloserve.engines.build.cache import load_or_build, recipe_for
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.loaders.engine_file import GRAPH, write_bundle
 from yoloserve.engines.loaders.onnx.file import export_onnx
@@ -73,7 +73,7 @@ def build(
             f"{backend.reason}. With the extra `rtx`, --compute-capability needs no GPU."
         )
     with common.errors.status("Building"):
-        manifest, members = obtain(loaded, recipe)
+        manifest, members = load_or_build(loaded, recipe)
     if output:
         graph = export_onnx(loaded, keep_plugins=True).SerializeToString()
         write_bundle(output, manifest, {**members, GRAPH: graph})

@@ -9,11 +9,9 @@ from typer import Argument, Option
 
 from ..errors import BadOption
 from ..evaluation.datasets import coco_results, darknet_labels
-from ..imaging.decode import open_image
-from ..imaging.drawing import draw_jpeg
 from ..logs import printable
 from ..query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_numbers
-from ..results import Found
+from ..results import ImageResult
 from ..settings import Settings
 from . import common
 
@@ -63,18 +61,18 @@ def detect(
     query = Query(confidence, iou, max_detections, class_numbers(classes, labels), tile, overlap)
 
     replies: list[dict[str, Any]] = []
-    results: dict[Path, Found] = {}
+    results: dict[Path, ImageResult] = {}
     for index, (path, data, found) in enumerate(common.detect_files(pipeline, paths, query)):
         name = printable(str(files[index][1]))
-        if not isinstance(found, Found):
+        if not isinstance(found, ImageResult):
             log.error("%s: %s", path, found)
             replies.append({"name": name, "error": str(found)})
             continue
         replies.append(found.to_json(name, labels))
         results[path] = found
         if pictures:
-            picture = open_image(data, pipeline.max_pixels).decode()
-            _write(pictures[index], draw_jpeg(picture, found.to_result(labels).detections))
+            drawn = pipeline.draw(data, found.to_result(labels).detections)
+            _write(pictures[index], drawn.result())
         if label_files and label_files[index].exists():
             log.warning("keeping %s, which exists already", label_files[index])
         elif label_files:

@@ -2,17 +2,17 @@ from collections.abc import Callable
 from importlib.metadata import version
 
 from yoloserve.engines.backends.choice import choose_backend
-from yoloserve.engines.backends.onnxruntime import available_cores
 from yoloserve.engines.build.attempts import takes_plugins
+from yoloserve.engines.cores import available_cores
 from yoloserve.engines.storage import cache_dir
 from yoloserve.plugins import cuda
-from yoloserve.plugins.cuda import kernels
+from yoloserve.plugins.cuda.compiler import compile_cubin
 from yoloserve.plugins.errors import CudaError, Error
 from yoloserve.plugins.layers.layer import FLOAT16
 from yoloserve.plugins.layers.mish import Mish
 from yoloserve.plugins.trt import tensorrt
 
-from ..pipeline.gpu.decoder import missing_decoder
+from ..pipeline.gpu.nvjpeg import NoJpegHardware, NvJpeg, require_library
 from . import common
 
 EXTRAS = "pip install '.[tensorrt]' for a data-centre GPU, or '.[rtx]' for an RTX GPU"
@@ -39,14 +39,21 @@ def _tensorrt() -> str:
 
 
 def _compiler() -> str:
-    kernels.compile_cubin(Mish.source, FLOAT16, (7, 5))
+    compile_cubin(Mish.source, FLOAT16, (7, 5))
     return "NVRTC compiles our kernels"
 
 
 def _decoder() -> str:
-    if obstacle := missing_decoder():
-        raise Error(obstacle)
-    return "nvImageCodec"
+    require_library()
+    gpus = choose_backend("auto").gpus
+    if not gpus:
+        return "nvJPEG"
+    gpus[0].activate()
+    try:
+        NvJpeg().close()
+    except NoJpegHardware:
+        return "the CPU's, as this GPU has no JPEG hardware"
+    return "nvJPEG, with this GPU's JPEG hardware"
 
 
 CHECKS: dict[str, tuple[Callable[[], str], str]] = {

@@ -11,7 +11,7 @@ from ..errors import BadOption
 from ..evaluation import scoring
 from ..evaluation.datasets import read_coco, read_darknet
 from ..query import IOU, Query
-from ..results import Found
+from ..results import Detections, ImageResult
 from ..settings import Settings
 from . import common
 
@@ -65,16 +65,16 @@ def evaluate(
             f"none of the images is there, such as {next(iter(truths))}; check --images"
         )
 
-    rows, unreadable = [], 0
+    detections, unreadable = [], 0
     for path, _, found in common.detect_files(pipeline, list(truths), query):
-        if not isinstance(found, Found):
+        if not isinstance(found, ImageResult):
             log.error("%s: %s", path, found)
-            found, unreadable = Found(1, 1, np.empty((0, 6)), {}), unreadable + 1
+            found, unreadable = ImageResult(1, 1, Detections.empty(), {}), unreadable + 1
         if not annotations:
             scale = np.array([found.width, found.height] * 2)
             truths[path] = [replace(t, box=(scale * t.box).tolist()) for t in truths[path]]
-        rows.append(found.rows)
-    scores = scoring.score(list(truths.values()), rows, labels)
+        detections.append(found.detections)
+    scores = scoring.score(list(truths.values()), detections, labels)
 
     if plot:
         scoring.plot(scores, pipeline.model.name, plot)
@@ -83,7 +83,7 @@ def evaluate(
         for s in scores
     ]
     if json:
-        counts = {"model": pipeline.model.name, "images": len(rows), "unreadable": unreadable}
+        counts = {"model": pipeline.model.name, "images": len(detections), "unreadable": unreadable}
         overall = {key: value for key, value in table[0].items() if key != "label"}
         common.print_json({**counts, **overall, "classes": table[1:]})
     else:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from ..errors import RequestError
 from ..logs import printable
-from ..results import Found
+from ..results import ImageResult
 
 # Darknet's names for six COCO classes, and COCO's own.
 COCO_SPELLINGS = {
@@ -137,17 +137,17 @@ def _darknet_row(line: str, classes: int, where: str) -> Truth:
     return Truth(int(kind), (x - width / 2, y - height / 2, width, height))
 
 
-def darknet_labels(found: Found) -> str:
+def darknet_labels(found: ImageResult) -> str:
     return "".join(
-        f"{kind:.0f} {(x1 + x2) / 2 / found.width:.6f} {(y1 + y2) / 2 / found.height:.6f} "
+        f"{class_id} {(x1 + x2) / 2 / found.width:.6f} {(y1 + y2) / 2 / found.height:.6f} "
         f"{(x2 - x1) / found.width:.6f} {(y2 - y1) / found.height:.6f}\n"
-        for kind, _, x1, y1, x2, y2 in found.rows.tolist()
+        for class_id, _, (x1, y1, x2, y2) in found.detections.to_list()
         if x2 > x1 and y2 > y1
     )
 
 
 def coco_results(
-    files: Sequence[Path], results: Mapping[Path, Found], labels: Sequence[str]
+    files: Sequence[Path], results: Mapping[Path, ImageResult], labels: Sequence[str]
 ) -> list[dict[str, Any]]:
     """Image ids are the numbers that the file names end in, or else positions from 1.
 
@@ -160,11 +160,11 @@ def coco_results(
         {
             "image_id": image,
             "file_name": printable(file.name),
-            "category_id": COCO_IDS[int(kind)] if is_coco else int(kind) + 1,
+            "category_id": COCO_IDS[class_id] if is_coco else class_id + 1,
             "bbox": [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)],
             "score": round(score, 5),
         }
         for image, file in zip(ids, files, strict=True)
         if file in results
-        for kind, score, x1, y1, x2, y2 in results[file].rows.tolist()
+        for class_id, score, (x1, y1, x2, y2) in results[file].detections.to_list()
     ]

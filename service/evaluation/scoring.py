@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import RequestError
+from ..results import Detections
 from .datasets import Truth
 
 PLOTTED_CLASSES = 10
@@ -34,7 +35,7 @@ def require_scorer() -> None:
 
 
 def score(
-    truths: Sequence[Sequence[Truth]], found: Sequence[np.ndarray], labels: Sequence[str]
+    truths: Sequence[Sequence[Truth]], found: Sequence[Detections], labels: Sequence[str]
 ) -> list[Score]:
     """All classes together, then each class that has labelled objects. Boxes are in pixels."""
     from faster_coco_eval import COCO, COCOeval_faster
@@ -53,9 +54,9 @@ def score(
         (i, t.class_id, t.box, {"iscrowd": int(t.crowd)}) for i, s in enumerate(truths) for t in s
     ]
     given = [
-        (image, int(kind), (x1, y1, x2 - x1, y2 - y1), {"score": confidence})
-        for image, rows in enumerate(found)
-        for kind, confidence, x1, y1, x2, y2 in rows.tolist()
+        (image, class_id, (x1, y1, x2 - x1, y2 - y1), {"score": confidence})
+        for image, detections in enumerate(found)
+        for class_id, confidence, (x1, y1, x2, y2) in detections.to_list()
     ]
     scorer = COCOeval_faster(
         dataset(wanted), dataset(given), "bbox", print_function=lambda *_: None

@@ -9,7 +9,7 @@ from starlette.datastructures import QueryParams
 from ..errors import RequestError
 from ..evaluation.datasets import COCO_SPELLINGS
 from ..query import Query
-from ..results import Found
+from ..results import ImageResult
 from ..server.replica import Replica
 from .replies import json_reply
 from .schema import KEYED
@@ -48,16 +48,16 @@ def add_deepstack(app: FastAPI, replica: Replica) -> None:
             query = Query(confidence, max_detections=replica.settings.deepstack_max_detections)
             with replica.admitted(1):
                 (found,) = await replica.detect(pipeline, upload.images[:1], query)
-        assert isinstance(found, Found)
+        assert isinstance(found, ImageResult)
         # Frigate stops reading at a label that it does not know, and it knows COCO's spellings.
         labels = [COCO_SPELLINGS.get(label, label) for label in pipeline.model.labels]
         predictions = [
             {
-                "label": labels[int(kind)],
+                "label": labels[class_id],
                 "confidence": round(score, 4),
                 **dict(zip(("x_min", "y_min", "x_max", "y_max"), map(round, corners), strict=True)),
             }
-            for kind, score, *corners in found.rows.tolist()
+            for class_id, score, corners in found.detections.to_list()
         ]
         took = round(1e3 * (time.perf_counter() - started))
         extras = {"count": len(predictions), "duration": took, "processMs": took}

@@ -9,11 +9,9 @@ from fastapi import FastAPI, Request, Response
 from pydantic import ValidationError
 
 from ..errors import BadOption, RequestError
-from ..imaging.decode import open_image
-from ..imaging.drawing import draw_jpeg
-from ..pipeline.pipeline import Pipeline, whole_picture_work
+from ..pipeline.pipeline import Pipeline
 from ..query import Query, class_numbers
-from ..results import Found
+from ..results import ImageResult
 from ..server.replica import Replica
 from .replies import json_reply
 from .schema import DETECT_REPLIES, DETECT_REQUEST, MOST_DETECTIONS, DetectQuery
@@ -51,8 +49,8 @@ def add_detect(app: FastAPI, replica: Replica) -> Callable[[Request], Awaitable[
                 raise BadOption(f"format=jpeg takes one image, not {len(upload.images)}")
             with replica.admitted(len(upload.images)):
                 results = await replica.detect(pipeline, upload.images, query)
-                first, *others = (result for result in results if isinstance(result, Found))
-                if any(len(found.rows) > MOST_DETECTIONS for found in (first, *others)):
+                first, *others = (result for result in results if isinstance(result, ImageResult))
+                if any(len(found.detections) > MOST_DETECTIONS for found in (first, *others)):
                     raise BadOption(
                         f"an image has over {MOST_DETECTIONS} detections, the limit; raise "
                         "confidence or lower max_detections"
@@ -60,13 +58,12 @@ def add_detect(app: FastAPI, replica: Replica) -> Callable[[Request], Awaitable[
                 stages = (f"{name};dur={1e3 * time:.2f}" for name, time in first.seconds.items())
                 headers = {"Server-Timing": ", ".join(stages)}
                 if form == "jpeg":
-                    image = open_image(upload.images[0], pipeline.max_pixels)
                     boxes = first.to_result(model.labels).detections
-                    drawn = whole_picture_work(image, lambda: draw_jpeg(image.decode(), boxes))
+                    drawn = pipeline.draw(upload.images[0], boxes)
                     return Response(await asyncio.wrap_future(drawn), 200, headers, "image/jpeg")
         images = [
             result.to_json(name, model.labels)
-            if isinstance(result, Found)
+            if isinstance(result, ImageResult)
             else {"name": name, "error": str(result)}
             for name, result in zip(upload.names, results, strict=True)
         ]

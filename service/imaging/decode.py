@@ -2,36 +2,49 @@
 
 import io
 from dataclasses import dataclass
+from typing import Protocol
 
 import cv2
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, ImageOps, UnidentifiedImageError
+from PIL import Image as Pillow
 
 from ..errors import RequestError, TooLarge, Unsupported
+from . import jpeg
 
 MAX_PIXELS = 250_000_000
+USUAL_SCANS = 10  # of a progressive JPEG
 OPENCV_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "JPEG2000", "PPM", "WEBP")
 PILLOW_FORMATS = ("AVIF", "HEIF", "GIF")  # OpenCV lacks these, or ignores their rotation
 
 pi_heif.register_heif_opener(thumbnails=False)
-Image.MAX_IMAGE_PIXELS = None  # our own limit takes its place
+Pillow.MAX_IMAGE_PIXELS = None  # our own limit takes its place
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
-@dataclass(frozen=True)
-class Encoded:
-    """A picture of which only the header has been read."""
+class Image(Protocol):
+    """An input of which only the header has been read. Its size is as stored, not yet upright."""
 
-    data: bytes
-    header: Image.Image
-
-    @property
-    def pixels(self) -> int:
-        return self.header.width * self.header.height
+    format: str
+    width: int
+    height: int
+    effort: int  # the time to decode it, as the pixels of a plain image that takes as long
 
     def decode(self, channels: int = 3) -> np.ndarray:
-        """Height x width x channels: RGB, or grey."""
+        """The picture, as height x width x channels: RGB, or grey."""
+
+
+@dataclass
+class ImageFile:
+    data: bytes
+    header: Pillow.Image
+    format: str
+    width: int
+    height: int
+    effort: int
+
+    def decode(self, channels: int = 3) -> np.ndarray:
         try:
             with self.header:
                 picture = self._read(channels)
@@ -61,11 +74,12 @@ class Encoded:
         return picture[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
 
 
-def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Encoded:
+def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image:
     if not data:
         raise RequestError("the image is empty")
+    scans = jpeg.count_scans(data) if data.startswith(jpeg.SIGNATURE) else 1
     try:
-        header = Image.open(io.BytesIO(data), formats=OPENCV_FORMATS + PILLOW_FORMATS)
+        header = Pillow.open(io.BytesIO(data), formats=OPENCV_FORMATS + PILLOW_FORMATS)
     except UnidentifiedImageError:
         raise Unsupported(
             "not an image in a supported format (8-bit JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, "
@@ -74,7 +88,9 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Encoded:
     except Exception:
         raise RequestError("the image's header is damaged or cut short") from None
     check_pixels(header.width, header.height, max_pixels)
-    return Encoded(data, header)
+    effort = header.width * header.height * max(1, scans // USUAL_SCANS)
+    kind = "JPEG" if header.format == "MPO" else str(header.format)
+    return ImageFile(data, header, kind, header.width, header.height, effort)
 
 
 def check_pixels(width: int, height: int, max_pixels: int) -> None:
@@ -84,15 +100,39 @@ def check_pixels(width: int, height: int, max_pixels: int) -> None:
         )
 
 
-def from_opencv(array: np.ndarray, channels: int) -> np.ndarray:
-    """A grey, BGR or BGRA array as `decode` would give it."""
-    given = 1 if array.ndim == 2 else array.shape[2] if array.ndim == 3 else 0
-    if array.dtype != np.uint8 or given not in (1, 3, 4) or not array.size:
+def exif_orientation(exif: bytes) -> int:
+    """The value of the orientation tag in a file's EXIF data; 1, or upright, if it has none."""
+    tags = Pillow.Exif()
+    try:
+        tags.load(exif)
+        return int(tags.get(ExifTags.Base.Orientation, 1))
+    except Exception:  # damaged metadata does not spoil the picture
+        return 1
+
+
+@dataclass
+class ImageArray:
+    """A grey, BGR or BGRA array, as OpenCV has them."""
+
+    array: np.ndarray
+    format: str
+    width: int
+    height: int
+    effort: int
+
+    def decode(self, channels: int = 3) -> np.ndarray:
+        if self.array.ndim == 2 or self.array.shape[2] == 1:
+            return np.repeat(self.array.reshape(self.height, self.width, 1), channels, axis=2)
+        code = cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY
+        return cv2.cvtColor(self.array, code).reshape(self.height, self.width, channels)
+
+
+def open_array(array: np.ndarray) -> Image:
+    has_channels = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
+    if array.dtype != np.uint8 or not has_channels or not array.size:
         raise Unsupported(
             f"the array is {array.dtype} of shape {array.shape}; it should be uint8 of height x "
             "width x 3 in BGR order, as cv2.imread gives it"
         )
-    if given == 1:
-        return np.repeat(array.reshape(*array.shape[:2], 1), channels, axis=2)
-    code = cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY
-    return cv2.cvtColor(array, code).reshape(*array.shape[:2], channels)
+    height, width = array.shape[:2]
+    return ImageArray(array, "array", width, height, effort=width * height)

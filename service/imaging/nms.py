@@ -1,10 +1,11 @@
-"""From the network's rows to detections, as Darknet does it. The GPU's kernels follow this."""
+"""From predictions to detections, as Darknet does it. The GPU's kernels give the same."""
 
 import numpy as np
 
 from yoloserve.engines.model import Model
 
 from ..query import Query
+from ..results import Detections
 from .resize import inner_size
 
 MAX_CANDIDATES = 1 << 18  # pairs of box and class; beyond that the lowest scores are left out
@@ -12,27 +13,36 @@ LARGEST = 1e15  # a box beyond this, or with a NaN, is dropped
 CHUNK = 256
 
 
-def detections(rows: np.ndarray, model: Model, width: int, height: int, query: Query) -> np.ndarray:
-    """Rows of class, score and corners in pixels, best first."""
-    threshold = np.float32(query.confidence)
-    rows = rows[rows[:, 4] > threshold]
-    rows = rows[(np.abs(rows[:, :4]) < LARGEST).all(axis=1)]
-    wanted = np.arange(len(model.labels)) if query.classes is None else np.array(query.classes)
-    with np.errstate(invalid="ignore", over="ignore"):
-        table = rows[:, 4:5] * rows[:, 5 + wanted]
-    box, column = np.nonzero(table > threshold)
-    scores = np.minimum(table[box, column], 1)
-    order = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
-    rows, classes, scores = rows[box[order], :4], wanted[column[order]], scores[order]
-
+def select_detections(
+    predictions: np.ndarray, model: Model, width: int, height: int, query: Query
+) -> Detections:
+    """Threshold and suppress a runner's predictions for a picture of that size. Best first."""
+    candidates = _candidates(predictions, len(model.labels), query)
     # Darknet suppresses in fractions of the picture, and does not round the letterbox's margin.
     outer = np.array([model.width, model.height] * 2, np.float32)
     inner = np.array(inner_size(model, width, height) * 2, np.float32)
-    corners = np.hstack([rows[:, :2], rows[:, :2] + rows[:, 2:]])
-    corners = (corners * outer - (outer - inner) / 2) / inner
-    kept = suppress(corners, classes, query.iou, model.nms_beta, query.max_detections)
+    corners = (candidates.boxes * outer - (outer - inner) / 2) / inner
+    kept = suppress(corners, candidates.class_ids, query.iou, model.nms_beta, query.max_detections)
     pixels = np.clip(corners[kept], 0, 1) * [width, height, width, height]
-    return np.column_stack([classes[kept], scores[kept], pixels]).astype(np.float32)
+    return Detections(
+        candidates.class_ids[kept], candidates.scores[kept], pixels.astype(np.float32)
+    )
+
+
+def _candidates(predictions: np.ndarray, classes: int, query: Query) -> Detections:
+    """Each pair of box and class above the threshold, best first, in fractions of the input."""
+    threshold = np.float32(query.confidence)
+    likely = predictions[predictions[:, 4] > threshold]
+    likely = likely[(np.abs(likely[:, :4]) < LARGEST).all(axis=1)]
+    corner, size, objectness, probabilities = np.split(likely, [2, 4, 5], axis=1)
+    wanted = np.arange(classes) if query.classes is None else np.array(query.classes)
+    with np.errstate(invalid="ignore", over="ignore"):
+        table = objectness * probabilities[:, wanted]
+    box, column = np.nonzero(table > threshold)
+    scores = np.minimum(table[box, column], 1)
+    order = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
+    corners = np.hstack([corner, corner + size])
+    return Detections(wanted[column[order]], scores[order], corners[box[order]])
 
 
 def suppress(

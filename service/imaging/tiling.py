@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import BadOption
 from ..query import Query
+from ..results import Detections
 from .nms import area, intersection, overlap, suppress
 
 MAX_TILES = 100
@@ -15,12 +17,30 @@ AGREE = 0.5  # IoU that two pieces of one object reach where both their tiles se
 COVERED = 0.6  # a piece with this share inside a box of its class adds nothing
 MAX_PIECES = 1000
 
-Window = tuple[int, int, int, int]
+
+class Window(NamedTuple):
+    """A rectangle of a picture, in pixels."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @property
+    def width(self) -> int:
+        return self.right - self.left
+
+    @property
+    def height(self) -> int:
+        return self.bottom - self.top
+
+    def crop(self, picture: np.ndarray) -> np.ndarray:
+        return picture[self.top : self.bottom, self.left : self.right]
 
 
 def windows(width: int, height: int, query: Query) -> list[Window]:
-    """The whole picture, then its tiles, as corners."""
-    whole, side = (0, 0, width, height), query.tile
+    """The whole picture, then its tiles."""
+    whole, side = Window(0, 0, width, height), query.tile
     if side is None or side >= max(width, height):
         return [whole]
     step = side * (1 - query.overlap)
@@ -32,54 +52,75 @@ def windows(width: int, height: int, query: Query) -> list[Window]:
         )
     lefts = np.linspace(0, max(0, width - side), across).round().astype(int).tolist()
     tops = np.linspace(0, max(0, height - side), down).round().astype(int).tolist()
-    return [
-        whole,
-        *((x, y, min(x + side, width), min(y + side, height)) for y in tops for x in lefts),
+    tiles = [
+        Window(left, top, min(left + side, width), min(top + side, height))
+        for top in tops
+        for left in lefts
     ]
+    return [whole, *tiles]
 
 
-def merge(views: Sequence[Window], found: Sequence[np.ndarray], query: Query) -> np.ndarray:
-    """`found` has the rows of each view, in that view's own pixels."""
+def merge(views: Sequence[Window], by_view: Sequence[Detections], query: Query) -> Detections:
+    """`by_view` has the detections of each view, in that view's own pixels.
+
+    A box that ends at a seam is a *piece* of an object. Pieces from different tiles are joined,
+    and then dropped if a whole box covers them.
+    """
     if len(views) == 1:
-        return found[0]
-    frames = np.repeat(np.array(views, np.float32), [len(rows) for rows in found], axis=0)
-    rows = np.concatenate(found)
-    rows[:, 2:] += frames[:, [0, 1, 0, 1]]
-    order = np.argsort(-rows[:, 1], kind="stable")
-    rows, frames = rows[order], frames[order]
-    near = np.abs(rows[:, 2:] - frames) <= 1 + SEAM * (query.tile or 0)
-    cut = (near & (frames != views[0])).any(axis=1)
+        return by_view[0]
+    found = Detections.concatenate(by_view)
+    seen_in = np.repeat(np.array(views, np.float32), [len(part) for part in by_view], axis=0)
+    found.boxes += seen_in[:, [0, 1, 0, 1]]
+    order = found.best_first()
+    found, seen_in = found[order], seen_in[order]
 
-    whole = _distinct(rows[~cut], query)
-    pieces = _join(rows[cut][:MAX_PIECES], frames[cut][:MAX_PIECES])
-    for piece in pieces[np.argsort(-area(pieces[:, 2:]), kind="stable")]:
-        rivals = np.flatnonzero(whole[:, 0] == piece[0])
-        covering = rivals[intersection(whole[rivals, 2:], piece[2:]) >= COVERED * area(piece[2:])]
-        if not covering.size:
-            whole = np.vstack([whole, piece])
-    return _distinct(whole[np.argsort(-whole[:, 1], kind="stable")], query)
+    at_edge = np.abs(found.boxes - seen_in) <= 1 + SEAM * (query.tile or 0)
+    is_inner_edge = seen_in != views[0]
+    is_piece = (at_edge & is_inner_edge).any(axis=1)
+    whole = _distinct(found[~is_piece], query)
+    pieces = _join(found[is_piece][:MAX_PIECES], seen_in[is_piece][:MAX_PIECES])
+    merged = Detections.concatenate([whole, _uncovered(pieces, whole)])
+    return _distinct(merged[merged.best_first()], query)
 
 
-def _distinct(rows: np.ndarray, query: Query) -> np.ndarray:
-    return rows[suppress(rows[:, 2:], rows[:, 0], query.iou, None, query.max_detections)]
+def _distinct(found: Detections, query: Query) -> Detections:
+    return found[suppress(found.boxes, found.class_ids, query.iou, None, query.max_detections)]
 
 
-def _join(pieces: np.ndarray, frames: np.ndarray) -> np.ndarray:
+def _join(pieces: Detections, seen_in: np.ndarray) -> Detections:
     """One box round the pieces that different tiles saw of one object, with their best score."""
-    differ = (frames[:, None] != frames).any(axis=2)
-    i, j = np.nonzero(np.triu((pieces[:, None, 0] == pieces[:, 0]) & differ))
+    other_tile = (seen_in[:, None] != seen_in).any(axis=2)
+    same_class = pieces.class_ids[:, None] == pieces.class_ids
+    i, j = np.nonzero(np.triu(same_class & other_tile))
     # What both tiles see, grown by a pixel so that tiles which only touch have something in common.
-    low = np.tile(np.maximum(frames[i, :2], frames[j, :2]), 2)
-    high = np.tile(np.minimum(frames[i, 2:], frames[j, 2:]), 2)
-    reach = SEAM * (frames[:, 2:3] - frames[:, :1]) + 1
-    grown = pieces[:, 2:] + reach * [-1, -1, 1, 1]
-    a, b = (np.clip(grown[side], low - 1, high + 1) for side in (i, j))
-    same = overlap(a, b) > AGREE
-    group = np.arange(len(pieces))
-    for first, second in zip(i[same], j[same], strict=True):
-        pair = group[[first, second]]
-        group[group == pair.max()] = pair.min()
-    joined = pieces.copy()
-    np.minimum.at(joined[:, 2:4], group, pieces[:, 2:4])
-    np.maximum.at(joined[:, 4:], group, pieces[:, 4:])
-    return joined[np.unique(group)]
+    low = np.tile(np.maximum(seen_in[i, :2], seen_in[j, :2]), 2) - 1
+    high = np.tile(np.minimum(seen_in[i, 2:], seen_in[j, 2:]), 2) + 1
+    reach = SEAM * (seen_in[:, 2:3] - seen_in[:, :1]) + 1
+    grown = pieces.boxes + reach * [-1, -1, 1, 1]
+    same_object = overlap(np.clip(grown[i], low, high), np.clip(grown[j], low, high)) > AGREE
+
+    leader = np.arange(len(pieces))  # for each piece, the best one of its object
+    for first, second in zip(i[same_object].tolist(), j[same_object].tolist(), strict=True):
+        better, worse = sorted((leader[first], leader[second]))
+        leader[leader == worse] = better
+    boxes = pieces.boxes.copy()
+    np.minimum.at(boxes[:, :2], leader, pieces.boxes[:, :2])
+    np.maximum.at(boxes[:, 2:], leader, pieces.boxes[:, 2:])
+    return Detections(pieces.class_ids, pieces.scores, boxes)[np.unique(leader)]
+
+
+def _uncovered(pieces: Detections, whole: Detections) -> Detections:
+    """The pieces that lie in no whole box of their class, and in no larger piece that is kept."""
+
+    def covers(outer: Detections, inner: Detections) -> tuple[np.ndarray, np.ndarray]:
+        i, j = np.nonzero(outer.class_ids[:, None] == inner.class_ids)
+        inside = intersection(outer.boxes[i], inner.boxes[j]) >= COVERED * area(inner.boxes[j])
+        return i[inside], j[inside]
+
+    pieces = pieces[np.argsort(-area(pieces.boxes), kind="stable")]
+    kept = np.ones(len(pieces), bool)
+    kept[covers(whole, pieces)[1]] = False
+    for outer, inner in zip(*covers(pieces, pieces), strict=True):
+        if outer < inner and kept[outer]:
+            kept[inner] = False
+    return pieces[kept]

@@ -1,44 +1,86 @@
+"""The CPU as a device: a lane for each core, and a view at a time in each."""
+
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
 
 from yoloserve.engines.backends.onnxruntime import CpuRunner
+from yoloserve.engines.cores import available_cores
 from yoloserve.engines.model import Model
 
-from ..imaging.nms import detections
-from ..results import Found
-from .scheduler import Job
+from ..imaging.nms import select_detections
+from ..imaging.resize import to_input
+from ..imaging.tiling import Window
+from .device import BatchResult, Device
+from .job import View
 
-CROWDED_SECONDS = 0.2  # a gap between two pictures of a stream is not yet solitude
+CROWDED_SECONDS = 0.2  # a shorter gap between views is taken for part of a steady load
+
+
+class CpuDevice(Device):
+    def __init__(self, model: Model) -> None:
+        cores = available_cores()
+        self._lane = CpuLane(model, cores)
+        self.lanes = [self._lane] * cores
+        self.jpeg_decoders = []
+        self.batch_sizes = [1]
+        self.images_ahead = 2 * cores + 2
+        self.view_bytes = 0
+        self.precision = "fp32"
+        self.plugins = []
+        self.preprocess = "opencv"
+
+    def place(self, picture: np.ndarray, windows: Sequence[Window]) -> list[np.ndarray]:
+        return [window.crop(picture) for window in windows]
+
+    def close(self) -> None:
+        self._lane.close()
 
 
 class CpuLane:
-    """Shared by as many threads as there are cores.
+    """All the lanes' threads share this one.
 
-    A picture a core gives the most pictures a second, and all cores on one picture the quickest
-    answer. So a picture that comes alone gets them all.
+    A view on each core gives the most views a second, and all cores on one view give the quickest
+    answer. So a view that comes alone gets them all.
     """
 
     def __init__(self, model: Model, cores: int) -> None:
         self._model = model
-        self._narrow = CpuRunner(model, 1)
-        self._wide = CpuRunner(model, cores) if cores > 1 else self._narrow
+        self._one_core = CpuRunner(model, 1)
+        self._all_cores = CpuRunner(model, cores) if cores > 1 else self._one_core
         self._running: set[int] = set()
         self._crowded_until = 0.0
 
-    def process(self, jobs: Sequence[Job]) -> None:
-        (job,) = jobs
+    def run(self, views: Sequence[View]) -> BatchResult:
+        (view,) = views
+        with self._runner() as runner:
+            started = time.perf_counter()
+            planes = to_input(view.pixels, self._model)
+            resized = time.perf_counter()
+            (predictions,) = runner.run(planes[None])
+            ran = time.perf_counter()
+        window = view.window
+        detections = select_detections(
+            predictions, self._model, window.width, window.height, view.job.query
+        )
+        ended = time.perf_counter()
+        seconds = {"resize": resized - started, "network": ran - resized, "nms": ended - ran}
+        return BatchResult([detections], seconds)
+
+    def close(self) -> None:
+        self._one_core.close()
+        self._all_cores.close()
+
+    @contextmanager
+    def _runner(self) -> Iterator[CpuRunner]:
         self._running.add(threading.get_ident())
-        started = time.perf_counter()
+        is_alone = len(self._running) == 1 and time.perf_counter() > self._crowded_until
         try:
-            alone = len(self._running) == 1 and started > self._crowded_until
-            runner = self._wide if alone else self._narrow
-            (rows,) = runner.run(job.source[None])
+            yield self._all_cores if is_alone else self._one_core
         finally:
             if len(self._running) > 1:
                 self._crowded_until = time.perf_counter() + CROWDED_SECONDS
             self._running.discard(threading.get_ident())
-        ran = time.perf_counter()
-        kept = detections(rows, self._model, job.width, job.height, job.query)
-        job.seconds.update(network=ran - started, nms=time.perf_counter() - ran)
-        job.future.set_result(Found(job.width, job.height, kept, job.seconds))

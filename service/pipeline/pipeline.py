@@ -1,93 +1,53 @@
-"""One model's way from an image to its detections. The library, the CLI and the server share it."""
+"""One model's way from an image to its detections. The library, the CLI and the server share it.
 
-import logging
+    submit -> open -> admit -> decode -> schedule -> run a batch -> collect -> merge
+
+The methods of `Pipeline` follow in that order. Each does its step and hands the job to the next
+step's queue, so no thread waits for another's result.
+"""
+
+import os
+import threading
 import time
-from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache, partial
-from typing import Any, Literal
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
 
-import cv2
 import numpy as np
 
 from yoloserve.engines.backends.choice import Backend
-from yoloserve.engines.backends.onnxruntime import available_cores
-from yoloserve.engines.backends.tensorrt.runner import Engine
-from yoloserve.engines.build.cache import Options, obtain, recipe_for
 from yoloserve.engines.errors import EngineError
+from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.model import Model
+from yoloserve.engines.options import Options
 
-from ..errors import RequestError
 from ..imaging import tiling
-from ..imaging.decode import MAX_PIXELS, Encoded, from_opencv, open_image
-from ..imaging.resize import to_input
+from ..imaging.decode import MAX_PIXELS, Image, open_array, open_image
+from ..imaging.drawing import draw_jpeg
+from ..imaging.jpeg import BaselineJpeg, read_baseline
+from ..imaging.nms import select_detections
 from ..query import Query
-from ..results import Found
-from .cpu_lane import CpuLane
-from .gpu.decoder import GpuDecoder, missing_decoder, open_jpeg
-from .gpu.lane import GpuLane
-from .scheduler import Batcher, Job, Lane
+from ..results import Detection, Detections, ImageResult
+from ..settings import Preprocess
+from .cpu import CpuDevice
+from .device import Device, JpegDecoder, Lane
+from .gpu.device import GpuDevice
+from .intake import LARGE, DecodeQueue, Intake
+from .job import Job, View
+from .scheduler import Scheduler
 
-log = logging.getLogger(__name__)
-
-Preprocess = Literal["auto", "opencv", "gpu"]
-
-LARGE = 16_000_000  # pixels; larger pictures take turns, and are decoded on the CPU
-GPU_LANES = 2  # while one decodes, the other keeps the GPU busy
-TILES_AT_ONCE = 16
-
-
-@cache
-def _pool(kind: Literal["small", "large", "nms"]) -> ThreadPoolExecutor:
-    """The process's threads for work on the CPU. Their number is its budget of pixels in flight.
-
-    Those that hold a picture wait for its NMS, which therefore has a thread of its own.
-    """
-    cv2.setNumThreads(min(cv2.getNumThreads(), available_cores()))
-    return ThreadPoolExecutor(min(32, 2 * available_cores() + 2) if kind == "small" else 1, kind)
+DECODE_BATCH = 16
+QUICK_BYTES = 16 << 20  # `submit` searches a file for its end marker, so it leaves longer ones
+MOST_OVERFLOWS = 128  # views that wait for the CPU's NMS, each with megabytes of predictions
 
 
-def _pool_for(image: Encoded) -> ThreadPoolExecutor:
-    return _pool("large" if image.pixels > LARGE else "small")
-
-
-def _settle(
-    pool: ThreadPoolExecutor, future: Future[Found], work: Callable[[], Found | None]
-) -> None:
-    """Give `future` the outcome of `work`, unless that hands it on and returns nothing.
-
-    The future is never marked as running here, so that a client who hangs up can cancel it.
-    """
-
-    def run() -> None:
-        with suppress(InvalidStateError):
-            try:
-                if not future.cancelled() and (found := work()):
-                    future.set_result(found)
-            except RequestError as error:  # without its traceback, which holds the image
-                future.set_exception(type(error)(str(error)))
-            except Exception as error:
-                future.set_exception(error)
-
-    pool.submit(run)
-
-
-def whole_picture_work(image: Encoded, work: Callable[[], bytes]) -> Future[bytes]:
-    """Run other work that decodes `image`, within the same budget."""
-    return _pool_for(image).submit(work)
-
-
-def choose_preprocess(wanted: Preprocess, backend: Backend) -> Preprocess:
-    if wanted == "opencv":
-        return wanted
-    obstacle = missing_decoder() if backend.gpus else "the backend is the CPU"
-    if obstacle and wanted == "gpu":
-        raise EngineError(f"cannot decode on the GPU: {obstacle}. Use --preprocess auto.")
-    if obstacle and backend.gpus:
-        log.warning("decoding on the CPU, which is slower: %s", obstacle)
-    return "opencv" if obstacle else "gpu"
+@dataclass(slots=True)
+class _QueuedJpeg:
+    job: Job
+    jpeg: BaselineJpeg
+    queue: DecodeQueue  # the one that let it in
 
 
 class Pipeline:
@@ -96,33 +56,178 @@ class Pipeline:
         model: Model,
         backend: Backend,
         options: Options,
+        *,
         preprocess: Preprocess = "auto",
         max_pixels: int = MAX_PIXELS,
+        large_images: DecodeQueue | None = None,
         on_batch: Callable[[int], None] = lambda size: None,
     ) -> None:
-        self.model, self.backend, self.max_pixels = model, backend, max_pixels
-        self.preprocess = choose_preprocess(preprocess, backend)
-        self.precision, self.plugins, self.batches = "fp32", list[str](), [1]
-        lanes: list[Lane]
-        if backend.gpus:
-            gpu = backend.gpus[0]
-            manifest, members = obtain(model, recipe_for(model, options, gpu))
-            engine = Engine(gpu, members, bool(manifest.plugins))
-            self.precision, self.plugins = manifest.precision, list(manifest.plugins)
-            self.batches = list(engine.plans)
-            decoders = (
-                GpuDecoder(gpu) if self.preprocess == "gpu" else None for _ in range(GPU_LANES)
-            )
-            lanes = [
-                GpuLane(model, engine, d, partial(_settle, _pool("nms")), self._retry)
-                for d in decoders
-            ]
+        """Pipelines that are given one queue for `large_images` decode one at a time together."""
+        self.model = model
+        self.backend = backend
+        self.fallbacks = Fallbacks(model.name)
+        self.device = _open_device(model, backend, options, preprocess, self.fallbacks)
+        self._max_pixels = max_pixels
+        self._on_batch = on_batch
+        self._process = os.getpid()
+        self._unfinished: set[Future] = set()
+        self._closed = False
+        self._lock = threading.Lock()
+
+        self._openers = ThreadPoolExecutor(4, "open")
+        self._intake = Intake(self.device.images_ahead, large_images)
+        decoders = [partial(self._decode_on_device, one) for one in self.device.jpeg_decoders]
+        self._jpegs = Scheduler[_QueuedJpeg]("jpeg", decoders, range(1, DECODE_BATCH + 1))
+        lanes = [partial(self._run_batch, lane) for lane in self.device.lanes]
+        self._views = Scheduler[View]("lane", lanes, self.device.batch_sizes)
+        # These keep slow work in NumPy off the lanes, which would leave a GPU idle meanwhile.
+        self._suppressors = ThreadPoolExecutor(1, "nms")
+        self._overflow_room = threading.Semaphore(MOST_OVERFLOWS)
+        self._mergers = ThreadPoolExecutor(2, "merge")
+
+    def submit(
+        self, image: bytes | np.ndarray, query: Query, request: Hashable | None = None
+    ) -> Future[ImageResult]:
+        """Returns at once. A bad image fails its own future, and cancelling that drops its work.
+
+        Requests take turns. Images that belong to one are given the same `request`.
+        """
+        job = self._new_job(query, request)
+        if jpeg := self._for_device_decoder(image):
+            job.attempt(self._admit_jpeg, jpeg)
         else:
-            lanes = [CpuLane(model, available_cores())] * available_cores()
-        self.batcher = Batcher(lanes, self.batches, on_batch)
+            self._openers.submit(job.attempt, self._open, image)
+        return job.future
+
+    def _for_device_decoder(self, image: bytes | np.ndarray) -> BaselineJpeg | None:
+        if self.device.jpeg_decoders and isinstance(image, bytes) and len(image) <= QUICK_BYTES:
+            jpeg = read_baseline(image)
+            if jpeg and jpeg.width * jpeg.height <= min(LARGE, self._max_pixels):
+                return jpeg
+        return None
+
+    # Open: read the header, which says what decoding will cost.
+
+    def _open(self, job: Job, source: bytes | np.ndarray) -> None:
+        if isinstance(source, np.ndarray):
+            self._admit(job, open_array(source))
+        else:
+            self._admit(job, open_image(source, self._max_pixels))
+
+    # Admit: wait for room in the queue for images of that cost.
+
+    def _admit(self, job: Job, image: Image) -> None:
+        queue, size = self._queue_and_size(job, image.width, image.height, image.effort)
+        queue.put(job, size, start=partial(queue.run, job, self._decode_on_cpu, image))
+
+    def _admit_jpeg(self, job: Job, jpeg: BaselineJpeg) -> None:
+        queue, size = self._queue_and_size(job, jpeg.width, jpeg.height, jpeg.width * jpeg.height)
+        queue.put(job, size, start=partial(self._jpegs.put, [_QueuedJpeg(job, jpeg, queue)]))
+
+    def _queue_and_size(
+        self, job: Job, width: int, height: int, effort: int
+    ) -> tuple[DecodeQueue, int]:
+        views = len(tiling.windows(width, height, job.query))
+        size = 3 * width * height + views * self.device.view_bytes
+        return self._intake.queue_for(effort, views), size
+
+    # Decode, and cut the picture into views.
+
+    def _decode_on_cpu(self, job: Job, image: Image) -> None:
+        started = time.perf_counter()
+        picture = image.decode(self.model.channels)
+        height, width, _ = picture.shape
+        job.windows = tiling.windows(width, height, job.query)
+        pixels = self.device.place(picture, job.windows)
+        job.seconds["decode"] = time.perf_counter() - started
+        if self.device.jpeg_decoders and image.format == "JPEG":
+            self.fallbacks.report(
+                "jpeg_on_cpu",
+                "the CPU decodes a JPEG that the GPU's decoder does not take, such as a "
+                "progressive one or one over 16 megapixels; /metrics counts further ones",
+            )
+        self._views.put(_views(job, pixels))
+
+    def _decode_on_device(self, decoder: JpegDecoder, batch: list[_QueuedJpeg]) -> None:
+        started = time.perf_counter()
+        pictures = decoder.decode([item.jpeg for item in batch])
+        seconds = time.perf_counter() - started
+        views: list[View] = []
+        for item, picture in zip(batch, pictures, strict=True):
+            job = item.job
+            if picture is None:
+                item.queue.run(job, self._decode_refused, item.jpeg.data)
+                continue
+            job.seconds["decode"] = seconds
+            job.windows = tiling.windows(picture.width, picture.height, job.query)
+            views += _views(job, [picture.crop(window) for window in job.windows])
+        self._views.put(views)
+
+    def _decode_refused(self, job: Job, data: bytes) -> None:
+        self._decode_on_cpu(job, open_image(data, self._max_pixels))
+
+    # Run: the scheduler calls this on a lane's thread. The lane resizes, infers and suppresses.
+
+    def _run_batch(self, lane: Lane, views: list[View]) -> None:
+        started = time.perf_counter()
+        self._on_batch(len(views))
+        result = lane.run(views)
+        for job in {view.job for view in views}:
+            job.add_batch(started, result.seconds)
+        for view, found in zip(views, result.by_view, strict=True):
+            if isinstance(found, Detections):
+                self._collect(view.job, view.index, found)
+            else:
+                self._overflow_room.acquire()
+                work = self._suppressors.submit(view.job.attempt, self._suppress, view.index, found)
+                work.add_done_callback(lambda _: self._overflow_room.release())
+
+    def _suppress(self, job: Job, index: int, predictions: np.ndarray) -> None:
+        self.fallbacks.report(
+            "nms_on_cpu",
+            "the CPU does the NMS of an image with more candidates or detections than the GPU's "
+            "kernels hold; /metrics counts further ones",
+        )
+        window = job.windows[index]
+        found = select_detections(predictions, self.model, window.width, window.height, job.query)
+        self._collect(job, index, found)
+
+    # Collect each view's detections, and merge them once the last has come.
+
+    def _collect(self, job: Job, index: int, detections: Detections) -> None:
+        if not job.add_detections(index, detections):
+            return
+        if len(job.windows) == 1:
+            self._merge(job)
+        else:
+            self._mergers.submit(job.attempt, self._merge)
+
+    def _merge(self, job: Job) -> None:
+        by_view = [job.detections[index] for index in range(len(job.windows))]
+        merged, whole = tiling.merge(job.windows, by_view, job.query), job.windows[0]
+        job.succeed(ImageResult(whole.width, whole.height, merged, job.seconds))
+
+    # The rest is not on an image's way.
+
+    def draw(self, data: bytes, detections: Sequence[Detection]) -> Future[bytes]:
+        """A JPEG of an image with its boxes. Decoding it again counts against the same bounds."""
+
+        def admit(job: Job) -> None:
+            image = open_image(data, self._max_pixels)
+            queue = self._intake.queue_for(image.effort)
+            size = 3 * image.width * image.height
+            queue.put(job, size, start=partial(queue.run, job, paint, image))
+
+        def paint(job: Job, image: Image) -> None:
+            job.succeed(draw_jpeg(image.decode(), detections))
+
+        job = self._new_job(Query(), request=None)
+        self._openers.submit(job.attempt, admit)
+        return job.future
 
     def describe(self) -> dict[str, Any]:
-        model = self.model
+        """The model's entry in /models."""
+        model, device = self.model, self.device
         return {
             "name": model.name,
             "labels": list(model.labels),
@@ -131,57 +236,63 @@ class Pipeline:
             "channels": model.channels,
             "letterbox": model.letterbox,
             "backend": self.backend.name,
-            "precision": self.precision,
-            "preprocess": self.preprocess,
-            "plugins": self.plugins,
-            "batch_sizes": self.batches,
+            "precision": device.precision,
+            "preprocess": device.preprocess,
+            "plugins": list(device.plugins),
+            "batch_sizes": list(device.batch_sizes),
+            "fallbacks": [asdict(fallback) for fallback in self.fallbacks.so_far()],
         }
 
-    def submit(self, image: bytes | np.ndarray, query: Query) -> Future[Found]:
-        """Returns at once. A bad image fails its own future and no other."""
-        on_gpu = self.preprocess == "gpu" and isinstance(image, bytes) and query.tile is None
-        if on_gpu and (jpeg := open_jpeg(image, min(LARGE, self.max_pixels))):
-            job = Job(jpeg, jpeg.width, jpeg.height, query)
-            self.batcher.put(job)
-            return job.future
-        future: Future[Found] = Future()
-        _settle(_pool("small"), future, partial(self._open, image, query, future))
-        return future
+    def check_health(self, patience: float) -> None:
+        """Raise if the GPU has failed, or a batch has taken more than `patience` seconds."""
+        self._jpegs.check_health(patience)
+        self._views.check_health(patience)
 
     def close(self) -> None:
-        self.batcher.close()
+        """Finish the images under way, then end the threads and free the device."""
+        if os.getpid() != self._process:
+            return
+        with self._lock:
+            self._closed = True
+        wait(self._unfinished.copy())
+        self._openers.shutdown()
+        self._jpegs.close()
+        self._intake.close()
+        self._views.close()
+        self._suppressors.shutdown()
+        self._mergers.shutdown()
+        self.device.close()
 
-    def _retry(self, job: Job) -> None:
-        """The GPU's decoder refused this JPEG."""
-        work = partial(self._open, job.source.data, job.query, job.future)
-        _settle(_pool("small"), job.future, work)
+    def _new_job(self, query: Query, request: Hashable | None) -> Job:
+        if os.getpid() != self._process:
+            raise EngineError(
+                "this detector was made before a fork, and its threads stayed in the parent; "
+                "make one in each process"
+            )
+        job = Job(object() if request is None else request, query)
+        with self._lock:
+            if self._closed:
+                raise EngineError("the detector is closed")
+            self._unfinished.add(job.future)
+        job.future.add_done_callback(self._unfinished.discard)
+        return job
 
-    def _open(self, image: bytes | np.ndarray, query: Query, future: Future[Found]) -> Found | None:
-        if isinstance(image, np.ndarray):
-            return self._detect(image, query)
-        encoded = open_image(image, self.max_pixels)
-        if _pool_for(encoded) is _pool("small"):
-            return self._detect(encoded, query)
-        _settle(_pool_for(encoded), future, lambda: self._detect(encoded, query))
-        return None
 
-    def _detect(self, image: Encoded | np.ndarray, query: Query) -> Found:
-        started, channels = time.perf_counter(), self.model.channels
-        picture = (
-            image.decode(channels) if isinstance(image, Encoded) else from_opencv(image, channels)
+def _open_device(
+    model: Model, backend: Backend, options: Options, preprocess: Preprocess, fallbacks: Fallbacks
+) -> Device:
+    check_preprocess(preprocess, backend)
+    if not backend.gpus:
+        return CpuDevice(model)
+    return GpuDevice(model, backend.gpus[0], options, preprocess, fallbacks)
+
+
+def check_preprocess(wanted: Preprocess, backend: Backend) -> None:
+    if wanted == "gpu" and not backend.gpus:
+        raise EngineError(
+            "cannot decode on the GPU: the backend is the CPU. Use --preprocess auto."
         )
-        seconds = Counter({"decode": time.perf_counter() - started})
-        height, width, _ = picture.shape
-        views, rows = tiling.windows(width, height, query), []
-        for first in range(0, len(views), TILES_AT_ONCE):
-            jobs = [self._job(picture, view, query) for view in views[first:][:TILES_AT_ONCE]]
-            self.batcher.put(*jobs)
-            rows += [job.future.result().rows for job in jobs]
-            seconds.update(jobs[-1].seconds)
-        return Found(width, height, tiling.merge(views, rows, query), seconds)
 
-    def _job(self, picture: np.ndarray, view: tiling.Window, query: Query) -> Job:
-        started, (left, top, right, bottom) = time.perf_counter(), view
-        planes = to_input(picture[top:bottom, left:right], self.model)
-        seconds = {"resize": time.perf_counter() - started}
-        return Job(planes, right - left, bottom - top, query, seconds)
+
+def _views(job: Job, pixels: Sequence[Any]) -> list[View]:
+    return [View(job, index, one) for index, one in enumerate(pixels)]

@@ -14,14 +14,14 @@ from typing import Any
 import psutil
 
 from yoloserve.engines.backends.choice import Backend, choose_backend
-from yoloserve.engines.backends.onnxruntime import available_cores
-from yoloserve.engines.build.cache import obtain, recipe_for
+from yoloserve.engines.build.cache import load_or_build, recipe_for
+from yoloserve.engines.cores import available_cores
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.loaders.sources import find_models, load_models
 from yoloserve.engines.model import Model
 
 from ..errors import BadOption
-from ..pipeline.pipeline import choose_preprocess
+from ..pipeline.pipeline import check_preprocess
 from ..settings import Settings
 from .local import FAST, private_environment, shield_daemons
 
@@ -71,17 +71,17 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
     _require_free_port(settings)
     backend = choose_backend(settings.backend)
     log.info("backend %s: %s", backend.name, backend.reason)
-    preprocess = choose_preprocess(settings.preprocess, backend)
+    check_preprocess(settings.preprocess, backend)
     files = find_models(settings.model)
     models = load_models(files, settings.names, settings.input_size)
     for model in models:  # here a failure is one clear message, and not one for each replica
         if backend.gpus:
-            obtain(model, recipe_for(model, settings.options, backend.gpus[0]))
+            load_or_build(model, recipe_for(model, settings.options, backend.gpus[0]))
         else:
             model.network()
     gpus = len(backend.gpus)
     replicas = settings.replicas or (gpus and gpus * replicas_per_gpu(models, backend)) or 1
-    decided = {"model": list(map(str, files)), "backend": backend.name, "preprocess": preprocess}
+    decided = {"model": list(map(str, files)), "backend": backend.name}
     preload = [f"{__package__}.deployment"] if available_cores() > 4 else []
     with private_environment(frugal=not gpus and available_cores() <= 4) as folder:
         # The more the replicas can take, the more the proxy has to refuse in an overload.

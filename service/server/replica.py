@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from yoloserve.engines.backends.choice import choose_backend
-from yoloserve.engines.backends.onnxruntime import available_cores
+from yoloserve.engines.cores import available_cores
 from yoloserve.engines.loaders.sources import load_models
 
 from ..errors import Busy, Full, NotFound, RequestError
+from ..pipeline.intake import large_image_queue
 from ..pipeline.pipeline import Pipeline
 from ..query import Query
-from ..results import Found
+from ..results import ImageResult
 from ..settings import Settings
 from .metrics import Metrics
 
@@ -26,9 +27,14 @@ class Replica:
         """`notice` tells users that the model is a stand-in."""
         self.settings, self.notice, self.metrics = settings, notice, metrics
         backend, sources = choose_backend(settings.backend), settings.model or ["yolov4-tiny"]
+        large_images = large_image_queue()
         self.pipelines = {
             model.name: Pipeline(
-                *(model, backend, settings.options, settings.preprocess),
+                model,
+                backend,
+                settings.options,
+                preprocess=settings.preprocess,
+                large_images=large_images,
                 max_pixels=round(settings.max_megapixels * 1e6),
                 on_batch=self.metrics.batch_size.labels(model.name).observe,
             )
@@ -70,10 +76,11 @@ class Replica:
 
     async def detect(
         self, pipeline: Pipeline, images: Sequence[bytes], query: Query
-    ) -> list[Found | RequestError]:
+    ) -> list[ImageResult | RequestError]:
         """A result or an error for each image. If all are bad, the first error is raised."""
-        futures = [pipeline.submit(image, query) for image in images]
-        results: list[Found | RequestError] = []
+        request = object()
+        futures = [pipeline.submit(image, query, request) for image in images]
+        results: list[ImageResult | RequestError] = []
         try:
             for future in futures:
                 try:
@@ -86,10 +93,12 @@ class Replica:
             for future in futures:
                 future.cancel()
             raise
-        if isinstance(results[0], RequestError) and not any(isinstance(r, Found) for r in results):
+        if isinstance(results[0], RequestError) and not any(
+            isinstance(r, ImageResult) for r in results
+        ):
             raise results[0]
         return results
 
     def check_health(self) -> None:
         for pipeline in self.pipelines.values():
-            pipeline.batcher.check_health(self.settings.hang_seconds)
+            pipeline.check_health(self.settings.hang_seconds)

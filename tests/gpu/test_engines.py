@@ -12,12 +12,14 @@ from tests.support.models import encode
 from tests.support.parity import partnered, rows_of
 from tests.support.server import Server
 from yoloserve.engines.backends.onnxruntime import CpuRunner
-from yoloserve.engines.backends.tensorrt.runner import Engine, GpuRunner
+from yoloserve.engines.backends.tensorrt.engine import Engine
+from yoloserve.engines.backends.tensorrt.runner import TensorRtRunner
 from yoloserve.engines.build import attempts as building
-from yoloserve.engines.build.cache import Options, obtain, recipe_for
+from yoloserve.engines.build.cache import load_or_build, recipe_for
 from yoloserve.engines.build.comparison import LIMIT, probe_pictures
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.loaders.sources import load_model
+from yoloserve.engines.options import Options
 from yoloserve.service import Detector
 
 
@@ -28,8 +30,8 @@ def foreign(tmp_path_factory):
 
 def run_engine(gpu, model, options):
     """The engine is built in a child process, loaded in this one, and run from a third thread."""
-    manifest, members = obtain(model, recipe_for(model, options, gpu))
-    runner = GpuRunner(Engine(gpu, members, bool(manifest.plugins)), model.heads)
+    manifest, members = load_or_build(model, recipe_for(model, options, gpu))
+    runner = TensorRtRunner(Engine(gpu, members, bool(manifest.plugins)), model.heads)
     pictures = 1 - probe_pictures(model)
     with ThreadPoolExecutor(1) as pool:
         rows = pool.submit(runner.run, pictures).result()

@@ -9,9 +9,10 @@ import pytest
 from tests.support.models import blob_picture, encode
 from tests.support.parity import strict_misses
 from yoloserve.engines.backends.choice import Backend
-from yoloserve.engines.backends.tensorrt.runner import Engine
-from yoloserve.engines.build.cache import Options, obtain, recipe_for
+from yoloserve.engines.backends.tensorrt.engine import Engine
+from yoloserve.engines.build.cache import load_or_build, recipe_for
 from yoloserve.engines.loaders.sources import load_model
+from yoloserve.engines.options import Options
 from yoloserve.service.errors import RequestError
 from yoloserve.service.imaging.decode import open_image
 from yoloserve.service.imaging.nms import detections
@@ -28,7 +29,7 @@ OPTIONS = Options(max_batch=4)
 @pytest.fixture(scope="module")
 def tiny_engine(gpu, tiny):
     model = load_model(tiny)
-    manifest, members = obtain(model, recipe_for(model, OPTIONS, gpu))
+    manifest, members = load_or_build(model, recipe_for(model, OPTIONS, gpu))
     return model, Engine(gpu, members, bool(manifest.plugins))
 
 
@@ -67,7 +68,7 @@ def test_nms_kernels_agree_with_numpy(gpu, shared, tiny_engine, query, letterbox
     ]
     lane.process(jobs)
     for slot, job in enumerate(jobs):
-        rows = lane.runner.download_rows(slot).reshape(model.rows, -1)
+        rows = lane.runner.download_rows(slot).reshape(model.predictions, -1)
         expected = detections(rows, model, job.width, job.height, job.query)
         np.testing.assert_allclose(job.future.result().rows, expected, rtol=1e-5, atol=0.01)
 

@@ -13,8 +13,8 @@ import pytest
 from tests.support.models import BLOBS, blob_picture, encode, write_random_model
 from tests.support.parity import rows_of, strict_misses
 from yoloserve.engines.backends.choice import Backend
-from yoloserve.engines.build.cache import Options
 from yoloserve.engines.loaders.sources import load_model
+from yoloserve.engines.options import Options
 from yoloserve.service import Box, Detector
 from yoloserve.service.cli.bench import SAMPLE
 from yoloserve.service.imaging import tiling
@@ -84,7 +84,7 @@ def test_a_grey_model_and_another_size(tmp_path, blobs):
 
 def test_the_library_loads_no_server_and_no_gpu_code(blobs):
     code = f"""import sys, numpy; from yoloserve.engines.backend import Backend
-from yoloserve.engines.build.cache import Options
+from yoloserve.engines.options import Options
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.imaging.decode import open_image
 from yoloserve.service.pipeline.pipeline import Pipeline, whole_picture_work

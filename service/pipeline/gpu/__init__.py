@@ -1,1 +1,1 @@
-"""From JPEG bytes to final boxes without leaving the GPU."""
+"""A GPU as a device: a picture goes up once, as bytes, and only its boxes come back."""

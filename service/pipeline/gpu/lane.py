@@ -1,165 +1,160 @@
-"""A batch's way across the GPU: decoding, then one CUDA graph from resizing to NMS."""
+"""A batch's way across the GPU: one CUDA graph of resize, network and NMS."""
 
 import struct
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from yoloserve.engines.backends.tensorrt.runner import Engine, GpuRunner
+from yoloserve.engines.backends.runner import GpuRunner
 from yoloserve.engines.model import Model
 from yoloserve.plugins import cuda
 from yoloserve.plugins.cuda import kernels
 from yoloserve.plugins.layers.layer import FLOAT32
 
-from ...imaging.nms import MAX_CANDIDATES, detections
+from ...imaging.nms import MAX_CANDIDATES
 from ...imaging.resize import inner_size
-from ...results import Found
-from ..scheduler import Job
-from .decoder import GpuDecoder, Jpeg
+from ...results import Detections
+from ..device import BatchResult
+from ..job import View
+from .picture import GpuPicture
 
 RESIZE, NMS = Path(__file__).with_name("resize.cu"), Path(__file__).with_name("nms.cu")
-SLOT = struct.Struct("Q7i2f4x")  # as in slot.cuh
-THREADS, MAX_KEPT = 256, 1024
+SLOT = struct.Struct("Q9i2f4x")  # as in slot.cuh
+THREADS = 256
+MAX_KEPT = 1024  # BLOCK in nms.cu
 STAGES = ("resize", "network", "nms")
 
 
 class GpuLane:
-    def __init__(
-        self,
-        model: Model,
-        engine: Engine,
-        decoder: GpuDecoder | None,
-        on_cpu: Callable[[Future[Found], Callable[[], Found]], None],
-        retry: Callable[[Job], None],
-    ) -> None:
-        """`on_cpu` finishes a job's work elsewhere; `retry` takes a JPEG that was refused."""
-        self._model, self._decoder, self._on_cpu, self._retry = model, decoder, on_cpu, retry
-        self.runner = GpuRunner(engine, model.heads)
-        self._stream, most = self.runner.stream, self.runner.batches[-1]
-        # The slots and, behind them, each slot's class mask go to the GPU in one copy.
-        self._masks_at = most * SLOT.size
-        self._table = cuda.pinned((self._masks_at + most * len(model.labels),), np.uint8)
-        self._masks = self._table[self._masks_at :].reshape(most, -1)
-        self._slots = cuda.to_device(self._table)
-        self._keys = cuda.empty(
-            (most, min(MAX_CANDIDATES, model.rows * len(model.labels))), np.uint64
-        )
-        self._counts = cuda.to_device(np.zeros(most, np.int32))
+    """A view's `pixels` are a `GpuPicture`, or a tensor of planes that the CPU has resized.
+
+    What differs from batch to batch travels in a table of *slots*, so the graph never changes.
+    """
+
+    def __init__(self, model: Model, runner: GpuRunner) -> None:
+        """Its memory and graphs belong to the runner's stream, and are freed with the runner."""
+        runner.gpu.activate()
+        self.runner = runner
+        self._model = model
+        stream, most, classes = runner.stream, runner.batch_sizes[-1], len(model.labels)
+
+        # The slots and, behind them, each slot's mask of classes go to the GPU in one copy.
+        self._masks_offset = most * SLOT.size
+        self._table = stream.pinned((self._masks_offset + most * classes,), np.uint8)
+        self._masks = self._table[self._masks_offset :].reshape(most, classes)
+        self._device_table = stream.zeros(self._table.shape, np.uint8)
+        capacity = min(MAX_CANDIDATES, model.predictions * classes)
+        self._candidates = stream.empty((most, capacity), np.uint64)
+        self._candidate_counts = stream.zeros((most,), np.int32)
         # The kernels write these straight to the host.
-        self._results = cuda.pinned((most, MAX_KEPT, 6), np.float32)
-        self._sizes = cuda.pinned((most,), np.int32)
-        self._stamps = cuda.pinned((len(STAGES) + 1,), np.int64)
+        self._kept = stream.pinned((most, MAX_KEPT, 6), np.float32)  # class, score, corners
+        self._kept_counts = stream.pinned((most,), np.int32)  # -1 where they did not fit
+        self._clock = stream.pinned((len(STAGES) + 1,), np.int64)
         self._graphs = {
-            size: self._stream.capture(partial(self._enqueue, size)) for size in self.runner.batches
+            size: stream.capture(partial(self._enqueue, size)) for size in runner.batch_sizes
         }
 
-        if decoder:
-            decoder.warm_up(self.runner.batches, self._stream)
+    def run(self, views: Sequence[View]) -> BatchResult:
+        self.runner.gpu.activate()
+        self._table[: self._masks_offset] = 0
+        for slot, view in enumerate(views):
+            self._fill(slot, view)
+        self._graphs[next(size for size in self._graphs if size >= len(views))].launch()
+        self.runner.stream.wait()
+        counts = self._kept_counts[: len(views)].tolist()
+        seconds = dict(zip(STAGES, (np.diff(self._clock) / 1e9).tolist(), strict=True))
+        return BatchResult([self._read(slot, count) for slot, count in enumerate(counts)], seconds)
 
-    def _enqueue(self, batch: int) -> None:
-        model, runner, stream = self._model, self.runner, self._stream.handle
-        dtype, classes, slots = runner.input.dtype, len(model.labels), self._slots
-        rows = (
-            tuple(tensor.address for tensor in runner.rows),
-            tuple(tensor[0].size // (5 + classes) for tensor in runner.rows),
-        )
-        candidates = (*rows, classes, self._keys, self._counts, self._keys.shape[1])
-        size = (model.width, model.height)
-
-        def stamp(index: int) -> None:
-            kernels.launch(
-                RESIZE, "stamp", dtype, (1,), 1, stream, self._stamps[index:].ctypes.data
-            )
-
-        self._stream.copy(slots.address, self._table.ctypes.data, slots.nbytes)
-        stamp(0)
-        grid = (kernels.blocks(model.width * model.height, THREADS), batch)
-        arguments = (slots, runner.input, *size, model.channels)
-        kernels.launch(RESIZE, "resize", dtype, grid, THREADS, stream, *arguments)
-        stamp(1)
-        runner.enqueue(batch)
-        stamp(2)
-        grid, masks = (kernels.blocks(model.rows, THREADS), batch), slots.address + self._masks_at
-        kernels.launch(NMS, "collect", FLOAT32, grid, THREADS, stream, slots, masks, *candidates)
-        beta = -1.0 if model.nms_beta is None else float(model.nms_beta)
-        outputs = (self._results.ctypes.data, self._sizes.ctypes.data)
-        kernels.launch(
-            *(NMS, "suppress", FLOAT32, (batch,), MAX_KEPT, stream),
-            *(slots, *candidates, *size, beta, *outputs),
-        )
-        stamp(3)
-
-    def process(self, jobs: Sequence[Job]) -> None:
-        started = time.perf_counter()
-        self.runner.engine.gpu.activate()
-        jpegs = [job.source for job in jobs if isinstance(job.source, Jpeg)]
-        # This list keeps the pictures' memory until the graph has read it.
-        pictures = self._decoder.decode(jpegs, self._stream) if jpegs and self._decoder else []
-        decoded, refused = iter(pictures), []
-        self._table[: self._masks_at] = 0
-        running: list[Job] = []
-        for job in jobs:
-            picture = next(decoded) if isinstance(job.source, Jpeg) else job.source
-            if picture is None:
-                refused.append(job)
-            else:
-                self._fill(len(running), job, picture)
-                running.append(job)
-        if running:
-            self._graphs[next(size for size in self._graphs if size >= len(running))].launch()
-            self._stream.wait()
-            self._finish(running, time.perf_counter() - started)
-        for job in refused:
-            self._retry(job)
-
-    def _fill(self, slot: int, job: Job, picture: Any) -> None:
-        if isinstance(picture, np.ndarray):
-            host, device = self._staging
-            host[slot] = picture
-            address, pitch = device[slot].address, 0
-            self._stream.copy(address, host[slot].ctypes.data, picture.nbytes)
+    def _fill(self, slot: int, view: View) -> None:
+        pixels, window, query = view.pixels, view.window, view.job.query
+        if isinstance(pixels, GpuPicture):
+            channels, pixel_step, row_step = pixels.channels, pixels.pixel_step, pixels.row_step
         else:
-            view = picture.__cuda_array_interface__
-            job.height, job.width, _ = view["shape"]  # upright now
-            address, pitch = view["data"][0], (view.get("strides") or [3 * job.width])[0]
-        query = job.query
+            channels = pixel_step = row_step = 0
         if query.classes is not None:
             self._masks[slot] = 0
             self._masks[slot, query.classes] = 1
+        inner_width, inner_height = inner_size(self._model, window.width, window.height)
         SLOT.pack_into(
-            *(self._table.data, slot * SLOT.size, address, pitch, job.width, job.height),
-            *inner_size(self._model, job.width, job.height),
+            self._table.data,
+            slot * SLOT.size,
+            pixels.address,
+            channels,
+            pixel_step,
+            row_step,
+            window.width,
+            window.height,
+            inner_width,
+            inner_height,
             min(query.max_detections or MAX_CANDIDATES, MAX_CANDIDATES),
-            *(query.classes is not None, query.confidence, query.iou),
+            query.classes is not None,
+            query.confidence,
+            query.iou,
         )
 
-    @cached_property
-    def _staging(self) -> tuple[np.ndarray, cuda.Tensor]:
-        shape = (self.runner.batches[-1], *self._model.input_shape)
-        return cuda.pinned(shape, np.float32), cuda.empty(shape, np.float32)
+    def _read(self, slot: int, count: int) -> Detections | np.ndarray:
+        if count < 0:
+            return self.runner.download_predictions(slot)
+        kept = self._kept[slot, :count].copy()
+        return Detections(kept[:, 0].astype(np.intp), kept[:, 1], kept[:, 2:])
 
-    def _finish(self, jobs: Sequence[Job], elapsed: float) -> None:
-        stages = dict(zip(STAGES, (np.diff(self._stamps) / 1e9).tolist(), strict=True))
-        decode = max(0.0, elapsed - sum(stages.values()))
-        for slot, (job, size) in enumerate(zip(jobs, self._sizes.tolist(), strict=False)):
-            if isinstance(job.source, Jpeg):
-                job.seconds["decode"] = decode
-            job.seconds = stages | job.seconds
-            if size >= 0:
-                rows = self._results[slot, :size].copy()
-                job.future.set_result(Found(job.width, job.height, rows, job.seconds))
-            else:
-                self._on_cpu(
-                    job.future, partial(self._overflow, job, self.runner.download_rows(slot))
-                )
+    def _enqueue(self, batch: int) -> None:
+        table = self._device_table
+        cuda.copy(table.address, self._table.ctypes.data, table.nbytes, self.runner.stream.handle)
+        self._note_time(0)
+        self._resize(batch)
+        self._note_time(1)
+        self.runner.enqueue(batch)
+        self._note_time(2)
+        self._suppress(batch)
+        self._note_time(3)
 
-    def _overflow(self, job: Job, rows: np.ndarray) -> Found:
-        """More candidates or detections than the kernels have room for."""
-        rows = rows.reshape(self._model.rows, -1)
-        kept = detections(rows, self._model, job.width, job.height, job.query)
-        return Found(job.width, job.height, kept, job.seconds)
+    def _note_time(self, index: int) -> None:
+        kernels.load(RESIZE, self.runner.input.dtype).launch(
+            "stamp",
+            [self._clock[index:].ctypes.data],
+            grid=(1,),
+            threads=1,
+            stream=self.runner.stream.handle,
+        )
+
+    def _resize(self, batch: int) -> None:
+        model, runner = self._model, self.runner
+        kernels.load(RESIZE, runner.input.dtype).launch(
+            "resize",
+            [self._device_table, runner.input, model.width, model.height, model.channels],
+            grid=(kernels.blocks(model.width * model.height, THREADS), batch),
+            threads=THREADS,
+            stream=runner.stream.handle,
+        )
+
+    def _suppress(self, batch: int) -> None:
+        model, stream, slots = self._model, self.runner.stream.handle, self._device_table
+        masks = slots.address + self._masks_offset
+        candidates: list[kernels.Argument] = [
+            tuple(head.address for head in self.runner.predictions),
+            tuple(head.shape[1] for head in self.runner.predictions),
+            len(model.labels),
+            self._candidates,
+            self._candidate_counts,
+            self._candidates.shape[1],
+        ]
+        module = kernels.load(NMS, FLOAT32)
+        module.launch(
+            "collect",
+            [slots, masks, *candidates],
+            grid=(kernels.blocks(model.predictions, THREADS), batch),
+            threads=THREADS,
+            stream=stream,
+        )
+        beta = -1.0 if model.nms_beta is None else float(model.nms_beta)
+        kept, kept_counts = self._kept.ctypes.data, self._kept_counts.ctypes.data
+        module.launch(
+            "suppress",
+            [slots, *candidates, model.width, model.height, beta, kept, kept_counts],
+            grid=(batch,),
+            threads=MAX_KEPT,
+            stream=stream,
+        )

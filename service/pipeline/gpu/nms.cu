@@ -1,4 +1,4 @@
-// Thresholding and NMS, with the same answers as nms.py.
+// Thresholding and NMS, with the same answers as imaging/nms.py.
 #include "slot.cuh"
 
 constexpr int BLOCK = 1024;  // threads in `suppress`, candidates in a round, and the most it keeps

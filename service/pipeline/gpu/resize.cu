@@ -1,4 +1,4 @@
-// Darknet's resize and letterbox, and the network's layout, in one pass. See resize.py.
+// Darknet's resize and letterbox, and the network's layout, in one pass. See imaging/resize.py.
 #include "slot.cuh"
 
 struct Tap {
@@ -16,7 +16,7 @@ struct Tap {
 
 __device__ inline void sample(const Slot& slot, int x, int y, int width, int height, int channels,
                               float (&value)[3]) {
-  if (!slot.pitch) {
+  if (!slot.channels) {
 #pragma unroll
     for (int c = 0; c < 3; ++c)
       if (c < channels) value[c] = ((const float*)slot.source)[((i64)c * height + y) * width + x];
@@ -27,11 +27,12 @@ __device__ inline void sample(const Slot& slot, int x, int y, int width, int hei
   value[0] = value[1] = value[2] = 0.5f;
   if (x < 0 || y < 0 || x >= slot.inner_width || y >= slot.inner_height) return;
   Tap across(x, slot.inner_width, slot.width), down(y, slot.inner_height, slot.height);
-  auto upper = (const unsigned char*)slot.source + (i64)down.near * slot.pitch;
-  auto lower = (const unsigned char*)slot.source + (i64)down.far * slot.pitch;
+  auto upper = (const unsigned char*)slot.source + (i64)down.near * slot.row_step;
+  auto lower = (const unsigned char*)slot.source + (i64)down.far * slot.row_step;
 #pragma unroll
   for (int c = 0; c < 3; ++c) {
-    int left = 3 * across.near + c, right = 3 * across.far + c;
+    int channel = slot.channels == 1 ? 0 : c;
+    int left = across.near * slot.pixel_step + channel, right = across.far * slot.pixel_step + channel;
     value[c] = down.mix(across.mix(upper[left], upper[right]), across.mix(lower[left], lower[right]));
     value[c] *= 1.0f / 255;
   }

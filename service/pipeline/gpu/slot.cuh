@@ -1,9 +1,10 @@
 #include "common.cuh"
 
-// One picture of a batch, with its request's settings. `SLOT` in lane.py writes it.
+// One view of a batch, with its request's settings. `SLOT` in lane.py writes it.
 struct Slot {
-  const void* source;  // RGB bytes, or FP32 planes that the CPU has resized; null if unused
-  int pitch;           // bytes a row; 0 for planes
+  const void* source;             // the view's top left pixel; null if the slot is unused
+  int channels;                   // bytes a pixel; 0 for FP32 planes that the CPU has resized
+  int pixel_step, row_step;       // bytes; negative in a mirrored picture
   int width, height;
   int inner_width, inner_height;  // what it takes up in the network's input
   int limit;                      // of detections

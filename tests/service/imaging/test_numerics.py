@@ -16,7 +16,7 @@ from yoloserve.service.imaging.decode import from_opencv, open_image
 from yoloserve.service.imaging.nms import detections, overlap, suppress
 from yoloserve.service.imaging.resize import to_input
 from yoloserve.service.query import Query
-from yoloserve.service.results import Found
+from yoloserve.service.results import ImageResult
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def test_a_huge_width_or_a_nan_still_gives_valid_json(model):
         (0,) * 5 + (np.nan,),
     ]
     rows = np.stack([decode_cell(*raw) for raw in raws])
-    found = Found(150, 103, detections(rows, model, 150, 103, Query(0.6)), {})
+    found = ImageResult(150, 103, detections(rows, model, 150, 103, Query(0.6)), {})
     (only,) = json.loads(json.dumps(found.to_json("x", model.labels), allow_nan=False))[
         "detections"
     ]

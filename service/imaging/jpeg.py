@@ -1,0 +1,88 @@
+"""What a JPEG file's markers say, read without decoding it.
+
+Pillow reads them too, but it stops at the first scan, and takes too long for the event loop.
+"""
+
+import re
+from dataclasses import dataclass
+
+from ..errors import TooLarge
+
+# Encoders write about 10 scans. Each is a pass over the whole picture, yet can take a few bytes.
+MAX_SCANS = 100
+MAX_SEGMENTS = 10_000  # real files have tens, or hundreds with a depth map in their metadata
+QUICK_SEGMENTS = 64  # what `read_baseline` looks through
+
+SIGNATURE, END = b"\xff\xd8\xff", b"\xff\xd9"
+BASELINE_FRAME, END_OF_IMAGE, START_OF_SCAN, EXIF, ADOBE = 0xC0, 0xD9, 0xDA, 0xE1, 0xEE
+FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+# Not a stuffed zero, a marker without a length, or padding.
+MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+
+
+@dataclass(slots=True)
+class BaselineJpeg:
+    """A whole file of the plain kind that a GPU's decoder reads. Its size is as stored."""
+
+    data: bytes
+    length: int  # up to its end marker; cameras and phones write more bytes after that
+    width: int
+    height: int
+    exif: bytes
+
+
+def read_baseline(data: bytes) -> BaselineJpeg | None:
+    """None unless it is 8-bit grey or YCbCr in one scan. Its time is bounded, but for a search."""
+    if not data.startswith(SIGNATURE):
+        return None
+    position, frame, exif = 2, b"", b""
+    for _ in range(QUICK_SEGMENTS):
+        if position + 4 > len(data) or data[position] != 0xFF:
+            return None
+        marker, start = data[position + 1], position + 4
+        position += 2 + (data[position + 2] << 8 | data[position + 3])
+        if marker in FRAMES:
+            if marker != BASELINE_FRAME or frame:
+                return None
+            frame = data[start:position]
+        elif marker == EXIF and not exif and data.startswith(b"Exif\0", start):
+            exif = data[start:position]
+        elif marker == ADOBE and data[start + 11 : start + 12] == b"\0":
+            return None  # stored as RGB, which the GPU would take for YCbCr
+        elif marker == START_OF_SCAN:
+            return _baseline(data, frame, data[start:position], position, exif)
+    return None
+
+
+def _baseline(
+    data: bytes, frame: bytes, scan: bytes, pixels_start: int, exif: bytes
+) -> BaselineJpeg | None:
+    if len(frame) < 9 or not scan:
+        return None
+    bits, channels, first_channel = frame[0], frame[5], frame[6]
+    height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
+    if bits != 8 or channels not in (1, 3) or first_channel == ord("R") or scan[0] != channels:
+        return None
+    # Without this marker the file is cut short, which the hardware would not notice.
+    end = data.rfind(END, pixels_start)
+    if end < 0 or not width or not height:
+        return None
+    return BaselineJpeg(data, end + len(END), width, height, exif)
+
+
+def count_scans(data: bytes) -> int:
+    """Those of the file's first picture. Raises as soon as it is past a limit."""
+    position, scans = 2, 0
+    for _ in range(MAX_SEGMENTS):
+        found = MARKER.search(data, position)
+        if not found or found[0][1] == END_OF_IMAGE:
+            return scans
+        if found[0][1] == START_OF_SCAN:
+            scans += 1
+        if scans > MAX_SCANS:
+            raise TooLarge(
+                f"the JPEG image has over {MAX_SCANS} scans, the limit; an ordinary one has up to "
+                "a dozen. Save it again."
+            )
+        position = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
+    raise TooLarge(f"the JPEG image has over {MAX_SEGMENTS} segments, the limit. Save it again.")

@@ -1,0 +1,104 @@
+"""The second half of the start-up comparison: each step of a request, against the CPU's.
+
+The first half, when an engine is built, compares the runner's network with the CPU's. This half
+runs at each start. It also spares the first request the wait for kernels and memory.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import numpy as np
+
+from yoloserve.engines.build.comparison import LIMIT, disagreement, probe_pictures
+from yoloserve.engines.errors import EngineError
+from yoloserve.engines.model import Model
+
+from ...imaging.decode import open_image
+from ...imaging.jpeg import read_baseline
+from ...imaging.nms import select_detections
+from ...imaging.resize import to_input
+from ...imaging.tiling import Window
+from ...query import Query
+from ...results import Detections
+from ..job import Job, View
+from .decoder import GpuDecoder
+from .lane import GpuLane
+from .nvjpeg import NvJpegError
+
+WHOLE, TILE = Window(0, 0, 640, 426), Window(101, 33, 402, 400)
+CANDIDATES = 200  # that the NMS is given
+RESIZE_LIMIT = 0.002  # of any input value, in 0..1; FP16 alone rounds by 0.00025
+DECODER_LIMIT = 2 / 255  # of the mean: JPEG decoders may round otherwise
+NMS_SHARE = 0.9  # of detections that must be equal; an overlap at the limit can fall either way
+
+
+def check_lane(
+    lane: GpuLane, model: Model, place: Callable[[np.ndarray, Sequence[Window]], Sequence[Any]]
+) -> None:
+    """Raises unless the graph of each batch size resizes, infers and suppresses as it should."""
+    picture, windows = _probe(model, model.channels), [TILE, WHOLE]
+    pixels = place(picture, windows)
+    inputs = np.stack([to_input(window.crop(picture), model) for window in windows])
+    predictions = [lane.runner.run(planes[None])[0] for planes in inputs]
+    query = Query(confidence=_threshold(predictions[0]))
+    job = Job(request=None, query=query, windows=windows)
+    for size in lane.runner.batch_sizes:
+        views = [View(job, slot % 2, pixels[slot % 2]) for slot in range(size)]
+        found = lane.run(views).by_view
+        for slot in {0, size - 1}:
+            window, index = views[slot].window, views[slot].index
+            actual = lane.runner.download_predictions(slot)
+            expected = select_detections(actual, model, window.width, window.height, query)
+            if not np.abs(_input_of(lane, slot) - inputs[index]).max() <= RESIZE_LIMIT:
+                raise _disagreement(model, "resize", size)
+            if disagreement([actual[None]], [predictions[index][None]]) > LIMIT:
+                raise _disagreement(model, "network", size)
+            if isinstance(kept := found[slot], Detections) and not _agree(kept, expected):
+                raise _disagreement(model, "NMS", size)
+
+
+def check_decoder(decoder: GpuDecoder, lane: GpuLane, model: Model) -> None:
+    """Raises NvJpegError unless a JPEG reaches the network as it would from the CPU's decoder."""
+    data = cv2.imencode(".jpg", _probe(model, channels=3))[1].tobytes()
+    jpeg = read_baseline(data)
+    assert jpeg is not None
+    picture = decoder.decode([jpeg] * lane.runner.batch_sizes[-1])[-1]
+    if picture is None:
+        raise NvJpegError("the GPU's decoder refused an ordinary JPEG")
+    lane.run([View(Job(request=None, query=Query(confidence=1), windows=[WHOLE]), 0, picture)])
+    expected = to_input(open_image(data).decode(model.channels), model)
+    if not np.abs(_input_of(lane, 0) - expected).mean() <= DECODER_LIMIT:
+        raise NvJpegError("the GPU's decoder gives other pixels than the CPU's")
+
+
+def _probe(model: Model, channels: int) -> np.ndarray:
+    planes = probe_pictures(replace(model, width=160, height=120, channels=channels))[0]
+    small = (255 * planes.transpose(1, 2, 0)).astype(np.uint8)
+    return cv2.resize(small, (WHOLE.width, WHOLE.height)).reshape(WHOLE.height, WHOLE.width, -1)
+
+
+def _input_of(lane: GpuLane, slot: int) -> np.ndarray:
+    return lane.runner.stream.download(lane.runner.input[slot]).astype(np.float32)
+
+
+def _threshold(predictions: np.ndarray) -> float:
+    """A confidence that gives NMS some work, even if the model sees nothing in the picture."""
+    scores = np.nan_to_num(predictions[:, 4:5] * predictions[:, 5:]).ravel()
+    rank = max(0, len(scores) - CANDIDATES)
+    return float(np.clip(0.99 * np.partition(scores, rank)[rank], 0, 1))
+
+
+def _agree(actual: Detections, expected: Detections) -> bool:
+    same = actual.class_ids[:, None] == expected.class_ids
+    same &= np.isclose(actual.scores[:, None], expected.scores, rtol=1e-4)
+    same &= (np.abs(actual.boxes[:, None] - expected.boxes) < 0.5).all(axis=2)
+    return same.any(axis=0).sum() >= NMS_SHARE * max(len(actual), len(expected))
+
+
+def _disagreement(model: Model, step: str, batch: int) -> EngineError:
+    return EngineError(
+        f"{model.name}: the GPU's {step} differs from the CPU's in a batch of {batch}, so it is "
+        "not served. See `yoloserve doctor`, or use --backend cpu."
+    )

@@ -1,0 +1,107 @@
+"""Puts a GPU's parts together: lanes, decoders, and the way up for pictures from the CPU."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+import numpy as np
+
+from yoloserve.engines.build.loading import load_runners
+from yoloserve.engines.errors import EngineError
+from yoloserve.engines.fallbacks import Fallbacks
+from yoloserve.engines.model import Model
+from yoloserve.engines.options import Options
+from yoloserve.plugins.cuda import Gpu, Pool, Stream, Tensor
+from yoloserve.plugins.errors import OutOfGpuMemory
+
+from ...imaging.resize import to_input
+from ...imaging.tiling import Window
+from ...settings import Preprocess
+from ..device import Device
+from . import comparison
+from .decoder import GpuDecoder
+from .lane import GpuLane
+from .nvjpeg import NvJpegError, require_library
+from .picture import GpuPicture
+
+LANES = 2  # one's batch is on the GPU while the other does its Python
+DECODERS = 2  # likewise, for the JPEG hardware
+KEPT_BYTES = 256 << 20  # of freed pictures, for the next ones
+
+
+class GpuDevice(Device):
+    def __init__(
+        self, model: Model, gpu: Gpu, options: Options, preprocess: Preprocess, fallbacks: Fallbacks
+    ) -> None:
+        if preprocess == "gpu":
+            _require_decoder_library()
+        self._model = model
+        self._gpu = gpu
+        self._fallbacks = fallbacks
+        loaded = load_runners(model, options, gpu, LANES, fallbacks)
+        self.precision = loaded.precision
+        self.plugins = loaded.plugins
+        self.batch_sizes = loaded.runners[0].batch_sizes
+        self.preprocess = "opencv" if preprocess == "opencv" else "gpu"
+        # A batch in each lane and in each decoder, and as many again that wait.
+        self.images_ahead = 2 * (LANES + DECODERS) * max(self.batch_sizes[-1], 8)
+        planes = model.channels * model.height * model.width
+        self.view_bytes = 4 * planes if preprocess == "opencv" else 0
+
+        with ExitStack() as opened:
+            for runner in loaded.runners:
+                opened.enter_context(runner)
+            self._pictures = opened.enter_context(closing(Pool(keep=KEPT_BYTES)))
+            self._uploads = opened.enter_context(Stream())
+            lanes = [GpuLane(model, runner) for runner in loaded.runners]
+            for lane in lanes:
+                comparison.check_lane(lane, model, self.place)
+            self.lanes = lanes
+            self.jpeg_decoders = [] if preprocess == "opencv" else self._decoders(lanes[0], opened)
+            self._opened = opened.pop_all()
+
+    def _decoders(self, lane: GpuLane, opened: ExitStack) -> list[GpuDecoder]:
+        try:
+            decoders = [
+                opened.enter_context(closing(GpuDecoder(self._gpu, self._pictures)))
+                for _ in range(DECODERS)
+            ]
+            for decoder in decoders:
+                comparison.check_decoder(decoder, lane, self._model)
+        except NvJpegError as error:
+            self._fallbacks.report("no_gpu_decoder", f"the CPU decodes all images, as {error}")
+            return []
+        return decoders
+
+    def place(
+        self, picture: np.ndarray, windows: Sequence[Window]
+    ) -> Sequence[GpuPicture | Tensor]:
+        self._gpu.activate()
+        if self.preprocess == "gpu":
+            try:
+                height, width, channels = picture.shape
+                whole = GpuPicture.dense(self._upload(picture), 0, width, height, channels)
+                return [whole.crop(window) for window in windows]
+            except OutOfGpuMemory:
+                self._fallbacks.report(
+                    "resize_on_cpu",
+                    "the CPU resizes a picture for which the GPU lacks the memory; /metrics "
+                    "counts further ones",
+                )
+        return [self._upload(to_input(window.crop(picture), self._model)) for window in windows]
+
+    def _upload(self, array: np.ndarray) -> Tensor:
+        tensor = self._uploads.borrow(self._pictures, array.shape, array.dtype)
+        self._uploads.upload(tensor, array)
+        self._uploads.wait()
+        return tensor
+
+    def close(self) -> None:
+        self._gpu.activate()
+        self._opened.close()
+
+
+def _require_decoder_library() -> None:
+    try:
+        require_library()
+    except NvJpegError as error:
+        raise EngineError(f"cannot decode on the GPU: {error}. Use --preprocess auto.") from None

@@ -1,0 +1,100 @@
+"""The few calls of nvJPEG that drive a GPU's JPEG hardware.
+
+NVIDIA's Python package for it, nvImageCodec, gives up the interpreter's lock several times for each
+image, and then queues for it behind the HTTP server. These calls give it up once for each batch.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from functools import cache
+
+from yoloserve.plugins.errors import Error
+
+from ...imaging.jpeg import BaselineJpeg
+
+# From nvjpeg.h.
+BACKEND_HARDWARE, OUTPUT_RGB_INTERLEAVED, ARCH_MISMATCH = 3, 5, 7
+SMOOTH_CHROMA = 1 << 5  # with this, its pixels are the CPU decoder's
+
+
+class NvJpegError(Error):
+    """nvJPEG is missing, finds no hardware, or could not decode a batch."""
+
+
+class NoJpegHardware(NvJpegError):
+    pass
+
+
+class _Destination(ctypes.Structure):
+    _fields_ = (("channel", c_void_p * 4), ("pitch", c_size_t * 4))
+
+
+@cache
+def _libraries() -> tuple[ctypes.CDLL, ctypes.CDLL]:
+    """The library twice: calls through the second keep the interpreter's lock."""
+    from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+    try:
+        path = load_nvidia_dynamic_lib("nvjpeg").abs_path
+    except DynamicLibNotFoundError:
+        raise NvJpegError("nvJPEG is not installed; each GPU extra brings it") from None
+    return ctypes.CDLL(path), ctypes.PyDLL(path)
+
+
+def require_library() -> None:
+    _libraries()
+
+
+class NvJpeg:
+    """For the calling thread's GPU, and one thread at a time."""
+
+    def __init__(self) -> None:
+        self._slow, self._quick = _libraries()
+        self._handle, self._state, self._parsed = c_void_p(), c_void_p(), c_void_p()
+        create = self._slow.nvjpegCreateEx
+        status = create(BACKEND_HARDWARE, None, None, SMOOTH_CHROMA, byref(self._handle))
+        if status == ARCH_MISMATCH:
+            raise NoJpegHardware("this GPU has no JPEG hardware")
+        _check(status, "start (a container needs the driver capability `video`)")
+        _check(self._slow.nvjpegJpegStateCreate(self._handle, byref(self._state)), "start")
+        _check(self._slow.nvjpegJpegStreamCreate(self._handle, byref(self._parsed)), "start")
+        # Only after this call, whatever its sizes, does it reuse memory from batch to batch.
+        preallocate = self._slow.nvjpegDecodeBatchedPreAllocate
+        _check(preallocate(self._handle, self._state, 1, 1, 1, 0, OUTPUT_RGB_INTERLEAVED), "start")
+
+    def takes(self, jpeg: BaselineJpeg) -> bool:
+        """Whether the hardware reads this file, and at the size that its memory is made for."""
+        library, refused, width, height = self._quick, c_int(1), c_uint(), c_uint()
+        length = c_size_t(jpeg.length)
+        if library.nvjpegJpegStreamParseHeader(self._handle, jpeg.data, length, self._parsed):
+            return False
+        library.nvjpegDecodeBatchedSupported(self._handle, self._parsed, byref(refused))
+        library.nvjpegJpegStreamGetFrameDimensions(self._parsed, byref(width), byref(height))
+        return not refused.value and (width.value, height.value) == (jpeg.width, jpeg.height)
+
+    def decode(self, jpegs: Sequence[BaselineJpeg], addresses: Sequence[int], stream: int) -> None:
+        """Put on `stream` the work of writing each one's dense RGB pixels to its address."""
+        count = len(jpegs)
+        files = (c_char_p * count)(*(jpeg.data for jpeg in jpegs))
+        lengths = (c_size_t * count)(*(jpeg.length for jpeg in jpegs))
+        destinations = (_Destination * count)()
+        for destination, jpeg, address in zip(destinations, jpegs, addresses, strict=True):
+            destination.channel[0] = address
+            destination.pitch[0] = 3 * jpeg.width
+        initialize = self._quick.nvjpegDecodeBatchedInitialize
+        _check(initialize(self._handle, self._state, count, 1, OUTPUT_RGB_INTERLEAVED), "decode")
+        status = self._slow.nvjpegDecodeBatched(
+            self._handle, self._state, files, lengths, destinations, c_void_p(stream)
+        )
+        _check(status, "decode")
+
+    def close(self) -> None:
+        self._slow.nvjpegJpegStreamDestroy(self._parsed)
+        self._slow.nvjpegJpegStateDestroy(self._state)
+        self._slow.nvjpegDestroy(self._handle)
+
+
+def _check(status: int, action: str) -> None:
+    if status:
+        raise NvJpegError(f"nvJPEG could not {action}: status {status}")
