@@ -10,7 +10,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -254,7 +255,9 @@ class Pipeline:
             return
         with self._lock:
             self._closed = True
-        wait(self._unfinished.copy())
+        for future in self._unfinished.copy():
+            with suppress(CancelledError):
+                future.exception()
         self._openers.shutdown()
         self._jpegs.close()
         self._intake.close()

@@ -38,8 +38,8 @@ def run_plugin(trt, layer, inputs, in_graph=False, offset=0):
         description.dims, description.type = trt.Dims(array.shape), types[array.dtype.name]
         descriptions.append(description)
         addresses.append(tensor.address + offset * array.itemsize)
-    workspace = cuda.empty((layer.workspace_size([array.shape for array in inputs]),), np.uint8)
     stream, sides = cuda.Stream(), (descriptions[:-1], descriptions[-1:])
+    workspace = stream.empty((layer.workspace_size([array.shape for array in inputs]),), np.uint8)
     plugin.on_shape_change(*sides)
 
     def enqueue():
@@ -47,11 +47,12 @@ def run_plugin(trt, layer, inputs, in_graph=False, offset=0):
 
     if in_graph:
         graph = stream.capture(enqueue)
-        stream.copy(addresses[-1], poison.ctypes.data, poison.nbytes)
+        cuda.copy(addresses[-1], poison.ctypes.data, poison.nbytes, stream.handle)
         graph.launch()
     else:
         enqueue()
     *after, output = (stream.download(tensor)[offset:] for tensor in held)
+    stream.close()
     for before, array in zip(inputs, after, strict=True):
         np.testing.assert_array_equal(array, before.ravel())
     return output.reshape(poison.shape)
@@ -82,6 +83,8 @@ def test_an_index_out_of_range_writes_nothing(trt):
 
 
 def test_a_failed_launch_is_an_error():
-    x = cuda.empty((8,), FLOAT32)
+    x = cuda.to_device(np.zeros(8, FLOAT32))
     with pytest.raises(CudaError, match="cuLaunchKernel"):
-        kernels.launch(Mish.source, "mish", FLOAT32, (1,), 4096, 0, x, x, 8, 20.0)
+        kernels.load(Mish.source, FLOAT32).launch(
+            "mish", (x, x, 8, 20.0), grid=(1,), threads=4096, stream=0
+        )

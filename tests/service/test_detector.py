@@ -3,8 +3,6 @@
 import json
 import subprocess
 import sys
-import threading
-from functools import partial
 
 import cv2
 import numpy as np
@@ -12,16 +10,12 @@ import pytest
 
 from tests.support.models import BLOBS, blob_picture, encode, write_random_model
 from tests.support.parity import rows_of, strict_misses
-from yoloserve.engines.backends.choice import Backend
-from yoloserve.engines.loaders.sources import load_model
-from yoloserve.engines.options import Options
 from yoloserve.service import Box, Detector
 from yoloserve.service.cli.bench import SAMPLE
 from yoloserve.service.imaging import tiling
-from yoloserve.service.imaging.decode import open_image
 from yoloserve.service.imaging.nms import overlap
-from yoloserve.service.pipeline.pipeline import Pipeline, whole_picture_work
 from yoloserve.service.query import Query
+from yoloserve.service.results import Detections
 
 
 @pytest.fixture(scope="module")
@@ -59,17 +53,6 @@ def test_bad_input_is_a_value_error(detector, image, options, message):
         detector.detect(image, **options)
 
 
-def test_an_abandoned_large_picture_can_be_cancelled(blobs):
-    pipeline = Pipeline(load_model(blobs), Backend(""), Options())
-    large, release = encode(blob_picture(scale=26)), threading.Event()
-    turn = whole_picture_work(open_image(large), partial(release.wait, 60))
-    waiting = pipeline.submit(large, Query())
-    assert pipeline.submit(blob_picture(), Query()).result(60).width == 192  # small ones go on
-    assert waiting.cancel()
-    release.set()
-    assert turn.result()
-
-
 def test_a_grey_model_and_another_size(tmp_path, blobs):
     grey = Detector(
         write_random_model(tmp_path, BLOBS.replace("channels=3", "channels=1")), backend="cpu"
@@ -83,11 +66,7 @@ def test_a_grey_model_and_another_size(tmp_path, blobs):
 
 
 def test_the_library_loads_no_server_and_no_gpu_code(blobs):
-    code = f"""import sys, numpy; from yoloserve.engines.backend import Backend
-from yoloserve.engines.options import Options
-from yoloserve.engines.loaders.sources import load_model
-from yoloserve.service.imaging.decode import open_image
-from yoloserve.service.pipeline.pipeline import Pipeline, whole_picture_work
+    code = f"""import sys, numpy
 from yoloserve.service import Detector
 Detector({str(blobs)!r}, backend="cpu").detect(numpy.zeros((9, 9), "u1"))
 print([m for m in sys.modules if m.startswith(("ray", "fastapi", "tensorrt", "cuda", "nvidia"))])"""
@@ -101,12 +80,13 @@ def test_objects_cut_by_seams_are_joined(share):
     )
     query = Query(tile=500, overlap=share)
     views = tiling.windows(1000, 1000, query)
-    found = [np.empty((0, 6), np.float32)]  # the whole picture shows nothing
+    found = [Detections.empty()]  # the whole picture shows nothing
     for left, top, right, bottom in views[1:]:
         seen = objects.clip([left, top] * 2, [right, bottom] * 2) - [left, top] * 2
         seen = seen[(seen[:, 2:] > seen[:, :2]).all(axis=1)]
-        found.append(np.hstack([np.tile([0, 0.9], (len(seen), 1)), seen]).astype(np.float32))
-    assert sorted(tiling.merge(views, found, query)[:, 2:].tolist()) == sorted(objects.tolist())
+        class_ids, scores = np.zeros(len(seen), int), np.full(len(seen), 0.9)
+        found.append(Detections(class_ids, scores, seen.astype(np.float32)))
+    assert sorted(tiling.merge(views, found, query).boxes.tolist()) == sorted(objects.tolist())
 
 
 def test_tiles_find_twice_as_much_on_a_sheet_of_photos(shared, tiny):

@@ -96,3 +96,10 @@ def write_random_model(folder, text, name="random", seed=0):
     count = sum(claim.count for claim in stack.claims)
     write_weights(cfg.with_suffix(".weights"), np.random.default_rng(seed).uniform(0, 0.1, count))
     return cfg
+
+
+def with_scans(picture, count):
+    """A progressive JPEG whose last scan is repeated until it has `count`, of at least 10."""
+    data = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_PROGRESSIVE, 1])[1].tobytes()
+    last_scan = data[data.rindex(b"\xff\xda") : -2]
+    return data[:-2] + last_scan * (count - 10) + data[-2:]

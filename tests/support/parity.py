@@ -3,11 +3,14 @@
 import numpy as np
 
 from yoloserve.service.imaging.nms import overlap
+from yoloserve.service.results import Detections
 
 
 def rows_of(result):
-    """From a `Result`, or from one image of a JSON reply."""
-    if isinstance(result, dict):
+    """From a `Result`, from `Detections`, or from one image of a JSON reply."""
+    if isinstance(result, Detections):
+        found = np.column_stack([result.class_ids, result.scores, result.boxes])
+    elif isinstance(result, dict):
         found = [[d["class_id"], d["confidence"], *d["box"].values()] for d in result["detections"]]
     else:
         found = [[d.class_id, d.confidence, *vars(d.box).values()] for d in result.detections]

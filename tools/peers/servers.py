@@ -55,6 +55,11 @@ def serving(command: Sequence[str], cfg: Path, photo: Path) -> Iterator[Running]
                 process.send_signal(signal.SIGINT)
 
 
+def gpu_mib() -> int:
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return int(subprocess.check_output(query).split()[0])
+
+
 def sweep(server: Running, photo: Path, connections: Sequence[int], seconds: int) -> dict:
     """128 connections, the headline, are measured for five times as long as the others."""
     wrk(server.url, photo, max(connections), 1)
@@ -63,6 +68,4 @@ def sweep(server: Running, photo: Path, connections: Sequence[int], seconds: int
         time.sleep(0.3)  # for what the last round left in flight
         load = wrk(server.url, photo, count, seconds * (5 if count == 128 else 1))
         loads.append({**asdict(load), "host_mib": server.host_mib()})
-    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    gpu_mib = int(subprocess.check_output(query).split()[0])
-    return {"ready_seconds": server.ready_seconds, "gpu_mib": gpu_mib, "loads": loads}
+    return {"ready_seconds": server.ready_seconds, "gpu_mib": gpu_mib(), "loads": loads}

@@ -10,6 +10,7 @@ from pathlib import Path
 SCRIPT = """
 wrk.method = "POST"
 wrk.body = io.open(os.getenv("PICTURE"), "rb"):read("*a")
+wrk.headers["Content-Type"] = os.getenv("CONTENT_TYPE")
 function done(summary, latency)
   local e = summary.errors
   print(string.format("[%d, %d, %d, %d, %d, %d]", summary.requests, summary.duration, e.status,
@@ -29,13 +30,17 @@ class Load:
     p99_ms: float
 
 
-def wrk(url: str, picture: Path, connections: int, seconds: int) -> Load:
+def wrk(
+    url: str, picture: Path, connections: int, seconds: int, content_type: str = "image/jpeg"
+) -> Load:
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
         script.write(SCRIPT)
         script.flush()
         command = ["wrk", f"-t{min(connections, 2)}", f"-c{connections}", f"-d{seconds}s"]
         command += ["--timeout=60s", "-s", script.name, url]
-        output = subprocess.check_output(command, env={**os.environ, "PICTURE": str(picture)})
+        output = subprocess.check_output(
+            command, env={**os.environ, "PICTURE": str(picture), "CONTENT_TYPE": content_type}
+        )
     total, microseconds, shed, broken, p50, p99 = json.loads(output.splitlines()[-1])
     rate = round((total - shed) / microseconds * 1e6, 1)
     return Load(connections, total - shed, rate, shed, broken, p50 / 1000, p99 / 1000)

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from tests.support.layers import run_layer
 from tests.support.models import encode
+from tests.support.parity import rows_of
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.plugins.layers.yolo import YoloLayer
-from yoloserve.service.imaging.decode import from_opencv, open_image
-from yoloserve.service.imaging.nms import detections, overlap, suppress
+from yoloserve.service.imaging.decode import open_array, open_image
+from yoloserve.service.imaging.nms import overlap, select_detections, suppress
 from yoloserve.service.imaging.resize import to_input
 from yoloserve.service.query import Query
 from yoloserve.service.results import ImageResult
@@ -22,6 +23,10 @@ from yoloserve.service.results import ImageResult
 @pytest.fixture(scope="module")
 def model(blobs):
     return replace(load_model(blobs), width=416, height=416)
+
+
+def select_rows(*arguments):
+    return rows_of(select_detections(*arguments))
 
 
 def decode_cell(*raw, **fields):
@@ -56,7 +61,7 @@ def test_a_huge_width_or_a_nan_still_gives_valid_json(model):
         (0,) * 5 + (np.nan,),
     ]
     rows = np.stack([decode_cell(*raw) for raw in raws])
-    found = ImageResult(150, 103, detections(rows, model, 150, 103, Query(0.6)), {})
+    found = ImageResult(150, 103, select_detections(rows, model, 150, 103, Query(0.6)), {})
     (only,) = json.loads(json.dumps(found.to_json("x", model.labels), allow_nan=False))[
         "detections"
     ]
@@ -87,14 +92,17 @@ def test_stretch_and_letterbox_and_the_way_back(model, letterbox, top, rows):
         to_input(np.full((103, 150, 3), 255, np.uint8), model), expected, 1e-6
     )
     quarter = [0.25, (208 - rows / 4) / 416, 0.5, rows / 2 / 416, 1, 1, 0, 0]
-    (row,) = detections(np.array([quarter], np.float32), model, 150, 103, Query())
+    (row,) = select_rows(np.array([quarter], np.float32), model, 150, 103, Query())
     assert row[2:] == pytest.approx([37.5, 25.75, 112.5, 77.25])
 
 
 def test_red_is_the_first_plane_by_every_decoder(model):
     red = np.full((16, 16, 3), (0, 0, 255), np.uint8)
     suffixes = (".png", ".jpg", ".webp", ".avif", ".bmp", ".tiff")
-    for picture in [from_opencv(red, 3), *(open_image(encode(red, s)).decode() for s in suffixes)]:
+    for picture in [
+        open_array(red).decode(),
+        *(open_image(encode(red, s)).decode() for s in suffixes),
+    ]:
         assert to_input(picture, model).mean(axis=(1, 2)) == pytest.approx([1, 0, 0], abs=0.01)
 
 
@@ -107,7 +115,7 @@ def test_the_cfgs_kind_of_nms(beta, value, kept):
 
 def test_one_box_can_have_two_labels(model):
     rows = np.array([[0, 0, 1, 1, 0.9, 0.7, 0, 0.8]], np.float32)
-    found = detections(rows, model, 10, 10, Query())
+    found = select_rows(rows, model, 10, 10, Query())
     np.testing.assert_allclose(found[:, :2], [[2, 0.72], [0, 0.63]], 1e-6)
 
 
@@ -115,11 +123,11 @@ def test_a_cap_and_a_filter_keep_the_best(model):
     rows = np.random.default_rng(0).random((2000, 8), np.float32) * np.float32(
         [1, 1, 0.1, 0.1, 1, 1, 1, 1]
     )
-    every = detections(rows, model, 640, 480, Query(0.001, max_detections=None))
+    every = select_rows(rows, model, 640, 480, Query(0.001, max_detections=None))
     assert len(every) > 2000
     assert (np.diff(every[:, 1]) <= 0).all()
-    np.testing.assert_array_equal(detections(rows, model, 640, 480, Query(0.001)), every[:300])
-    green = detections(rows, model, 640, 480, Query(0.001, classes=(1,)))
+    np.testing.assert_array_equal(select_rows(rows, model, 640, 480, Query(0.001)), every[:300])
+    green = select_rows(rows, model, 640, 480, Query(0.001, classes=(1,)))
     np.testing.assert_array_equal(green, every[every[:, 0] == 1][:300])
 
 
