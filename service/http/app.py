@@ -1,106 +1,129 @@
+"""The ASGI app: finds a request's route, calls its handler, sends the reply and counts it."""
+
+import inspect
 import logging
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from importlib.metadata import version
-from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from yoloserve.plugins.errors import Error
-
-from .. import web
-from ..errors import Full, RequestError
 from ..server.replica import Replica
-from . import deepstack
-from .detect import add_detect
-from .replies import HEADERS, json_reply
-from .schema import KEYED
-from .tracking import HUNG_UP, Tracking
-from .uploads import check_key
+from .native import WEB
+from .protocol import Route
+from .proxy_headers import ProxyHeaders
+from .replies import HUNG_UP, problem_for
+from .routes import ROUTES, find_protocol, find_route
 
 log = logging.getLogger(__name__)
 
-WEB = Path(web.__file__).parent
-PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src 'self' blob:"
 
+class App:
+    """Calls the handlers itself, as Python's time for each request is what bounds a GPU's replica.
 
-def create_app(replica: Replica, scrape: Callable[[], Awaitable[bytes]]) -> ASGIApp:
-    """`scrape` gives the metrics of all replicas together."""
-    app = FastAPI(title="yoloserve", version=version("yoloserve"), redoc_url=None)
-    detect = add_detect(app, replica)
-    deepstack.add_deepstack(app, replica)
+    FastAPI gets the requests that have no route in the table: /docs, static files and mistakes.
+    """
 
-    @app.get("/models", openapi_extra=KEYED)
-    async def models(request: Request) -> Response:
-        """The models. The first is the default."""
-        check_key(replica, request)
-        described = [pipeline.describe() for pipeline in replica.pipelines.values()]
-        default = described[0]["name"]
-        return json_reply({"default": default, "models": described, "notice": replica.notice})
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self._proxy_headers = ProxyHeaders(replica)
+        self._fastapi = _create_fastapi(replica)
 
-    @app.get("/healthz")
-    async def alive() -> Response:
-        """The server is alive."""
-        return json_reply({"status": "alive"})
-
-    @app.get("/readyz")
-    async def ready() -> Response:
-        """The server can detect."""
-        replica.check_health()
-        return json_reply({"status": "ready"})
-
-    @app.get("/metrics", response_class=Response)
-    async def metrics() -> Response:
-        """Prometheus series for the whole server."""
-        return Response(await scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-    @app.get("/", include_in_schema=False)
-    async def page() -> Response:
-        return FileResponse(WEB / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
-
-    app.mount("/static", StaticFiles(directory=WEB, follow_symlink=True))
-    for kind in (Error, HTTPException, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _problem)
-    keys = {"key": {"type": "http", "scheme": "bearer"}}
-    app.openapi()["components"]["securitySchemes"] = keys
-    route = next(route for route in app.routes if getattr(route, "path", "") == "/detect")
-
-    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        """Detection goes round FastAPI's middleware and router, to save their CPU time."""
-        if scope.get("method") == "HEAD":  # as monitors send; the server leaves the body out
-            scope = {**scope, "method": "GET"}
-        if (scope.get("method"), scope.get("path")) != ("POST", "/detect"):
-            await app(scope, receive, send)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._fastapi(scope, receive, send)
             return
-        scope["route"], request = route, Request(scope, receive)
+        started = time.perf_counter()
+        method, headers = scope["method"], dict(scope["headers"])
+        self._proxy_headers.read(headers)
+        if method == "HEAD":  # as monitors send; the server leaves the body out
+            scope = {**scope, "method": "GET"}
+        route, scope["path_params"] = find_route(scope["method"], _path(scope))
+        status = HUNG_UP  # Ray cancels this task when the client hangs up
         try:
-            response = await detect(request)
+            if route:
+                response = await self._handle(route, Request(scope, receive))
+                status = response.status_code
+                await response(scope, receive, send)
+            else:
+                status = await self._pass_to_fastapi(scope, receive, send)
+        finally:
+            # The route's pattern and not the path, so that clients cannot add series.
+            pattern = getattr(route or scope.get("route"), "path", "other")
+            seconds = time.perf_counter() - started
+            self._replica.metrics.count_request(pattern, status, seconds)
+            if self._replica.settings.json_logs:
+                _log_request(method, pattern, headers, status, seconds)
+
+    async def _handle(self, route: Route, request: Request) -> Response:
+        try:
+            response = await route.handler(self._replica, request)
+            response.raw_headers += self._proxy_headers.for_reply(error=None)
         except Exception as error:
-            response = await _problem(request, error)
-        await response(scope, receive, send)
+            response = await _error_reply(request, error)
+            response.raw_headers += self._proxy_headers.for_reply(error)
+        return response
 
-    return Tracking(dispatch, replica)
+    async def _pass_to_fastapi(self, scope: Scope, receive: Receive, send: Send) -> int:
+        """Returns the reply's status."""
+        status = HUNG_UP
+
+        async def note_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        await self._fastapi(scope, receive, note_status)
+        return status
 
 
-async def _problem(request: Request, error: Exception) -> Response:
-    headers: Mapping[str, str] | None = None
-    if isinstance(error, Full):  # the proxy then refuses in our place: see ray/proxy.cfg
-        headers = HEADERS[error.status] | {"X-Full": "1"}
-    if isinstance(error, HTTPException):
-        status, text, headers = error.status_code, error.detail, error.headers
-    elif isinstance(error, Error):
-        status, text = error.status if isinstance(error, RequestError) else 503, str(error)
-    elif isinstance(error, ClientDisconnect):
-        status, text = HUNG_UP, "the client hung up"
-    else:
-        log.error("a request failed", exc_info=error)
-        status, text = 500, "an internal error; the server's log has the details"
-    body: dict[str, object] = {"detail": text}
-    if request.scope["path"].startswith(deepstack.PREFIX):
-        body, status = {"success": False, "error": text}, 400 if status == 415 else status
-    return json_reply(body, status, headers)
+def _path(scope: Scope) -> str:
+    """Without the route prefix that a Serve config may put the application under."""
+    return scope["path"].removeprefix(scope.get("root_path", ""))
+
+
+async def _error_reply(request: Request, error: Exception) -> Response:
+    return find_protocol(_path(request.scope)).error_reply(problem_for(error))
+
+
+def _log_request(
+    method: str, route: str, headers: Mapping[bytes, bytes], status: int, seconds: float
+) -> None:
+    fields = {
+        # Serve makes an id if the client sent none, and returns it in the same header.
+        "request_id": headers.get(b"x-request-id", b"")[:128].decode("latin-1"),
+        "method": method,
+        "route": route,
+        "status": status,
+        "ms": round(1e3 * seconds, 2),
+    }
+    log.info("request", extra={"fields": fields})
+
+
+def _create_fastapi(replica: Replica) -> FastAPI:
+    """It is given the table too, to describe it in /docs and to answer a wrong method with 405."""
+
+    def endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
+        async def call(request: Request) -> Response:
+            return await route.handler(replica, request)
+
+        return call
+
+    app = FastAPI(title="yoloserve", version=version("yoloserve"), redoc_url=None)
+    for route in ROUTES:
+        app.add_api_route(
+            route.path,
+            endpoint(route),
+            methods=[route.method],
+            name=route.handler.__name__,
+            description=inspect.getdoc(route.handler),
+            **route.docs,
+        )
+    app.mount("/static", StaticFiles(directory=WEB, follow_symlink=True))
+    for kind in (HTTPException, Exception):
+        app.add_exception_handler(kind, _error_reply)
+    app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    return app

@@ -44,12 +44,12 @@ class Problem(BaseModel):
     detail: str
 
 
-_FILE = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "properties": {"image": {"type": "array", "items": _FILE}}}
+FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "properties": {"image": {"type": "array", "items": FILE}}}
 KEYED: dict[str, Any] = {"security": [{}, {"key": []}]}
 
 # The route reads its own query and body, which FastAPI's injection would do much more slowly.
-DETECT_REQUEST = KEYED | {
+_REQUEST = KEYED | {
     "parameters": [
         {"name": name, "in": "query", "description": schema.pop("description"), "schema": schema}
         for name, schema in DetectQuery.model_json_schema()["properties"].items()
@@ -58,11 +58,11 @@ DETECT_REQUEST = KEYED | {
         "required": True,
         "content": {
             "multipart/form-data": {"schema": _FORM},
-            "application/octet-stream": {"schema": _FILE},
+            "application/octet-stream": {"schema": FILE},
         },
     },
 }
-DETECT_REPLIES: dict[int | str, dict[str, Any]] = {
+_REPLIES: dict[int | str, dict[str, Any]] = {
     200: {"model": Reply, "content": {"image/jpeg": {}}},
     **{
         status: {"model": Problem, "description": meaning}
@@ -79,3 +79,4 @@ DETECT_REPLIES: dict[int | str, dict[str, Any]] = {
         }.items()
     },
 }
+DETECT_DOCS = {"responses": _REPLIES, "openapi_extra": _REQUEST}

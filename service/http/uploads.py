@@ -1,111 +1,95 @@
-"""Reads a request's images within the limits, and checks its key."""
+"""Receives a request's body within the limits on its size, its time and the replica's memory."""
 
 import asyncio
-import hmac
-from collections.abc import AsyncGenerator
-from dataclasses import dataclass, field
 from typing import Self
 
-from fastapi import Request
-from python_multipart.exceptions import FormParserError
-from starlette.datastructures import UploadFile
-from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect, Request
 
-from ..errors import Full, RequestError, TooLarge, TooSlow, Unauthorized
+from ..errors import Full, TooLarge, TooSlow, Unauthorized
+from ..server.admission import Body, Displaced
 from ..server.replica import Replica
+from .forms import Form, MultipartReader, PlainReader
+from .keys import WRONG_KEY, is_key
 
 UPLOAD_SECONDS = 120
 
 
-def check_key(replica: Replica, request: Request, from_form: str = "") -> None:
-    if not (key := replica.settings.api_key):
-        return
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    offered = [token.strip().encode("latin-1") * (scheme.lower() == "bearer"), from_form.encode()]
-    if not any(hmac.compare_digest(key.encode(), attempt) for attempt in offered):
-        raise Unauthorized(
-            "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
-        )
-
-
-class _FormParser(MultiPartParser):
-    ended = False
-
-    def on_end(self) -> None:
-        self.ended = True
-
-
-@dataclass
 class Upload:
     """Its bytes count against the replica's memory until its `with` block ends."""
 
-    replica: Replica
-    request: Request
-    names: list[str] = field(default_factory=list)
-    images: list[bytes] = field(default_factory=list)
-    fields: dict[str, str] = field(default_factory=dict)
-    _held: int = 0
+    def __init__(self, replica: Replica, request: Request, key_field: str | None = None) -> None:
+        """`key_field` is for a client that has yet to show the key, in the field of that name."""
+        self._settings = replica.settings
+        self._bodies = replica.bodies
+        self._request = request
+        self._key_field = key_field
+        self._form = Form()
+        self._deadline = asyncio.timeout(UPLOAD_SECONDS)
+        self._body = Body(has_key=key_field is None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.replica.free_bytes += self._held
+        self._bodies.release(self._body)
         # An error's traceback can keep this object alive until the next garbage collection.
-        self.images.clear()
+        self._form.images.clear()
+        self._form.fields.clear()
 
-    async def read(self) -> None:
-        headers = self.request.headers
-        self._check_size(int(headers.get("content-length") or 0))
-        self.replica.uploading += 1
+    async def read(self) -> Form:
+        self._check_size(int(self._request.headers.get("content-length") or 0))
         try:
-            async with asyncio.timeout(UPLOAD_SECONDS):
-                if headers.get("content-type", "").lower().startswith("multipart/form-data"):
-                    await self._read_form()
-                else:
-                    self.names.append("image")
-                    self.images.append(b"".join([piece async for piece in self._pieces()]))
+            async with self._deadline:
+                self._bodies.start_upload(self._body, interrupt=self._interrupt)
+                await self._receive()
         except TimeoutError:
+            if self._body.displaced:
+                raise Displaced from None
             raise TooSlow(f"the upload took over {UPLOAD_SECONDS} s") from None
         finally:
-            self.replica.uploading -= 1
+            self._bodies.end_upload(self._body)
+        if not self._body.has_key:
+            raise Unauthorized(WRONG_KEY)
+        return self._form
 
-    def _check_size(self, size: int) -> None:
-        if size > self.replica.max_bytes:
-            limit = self.replica.settings.max_request_mib
-            raise TooLarge(f"the request is over the limit of {limit:g} MiB")
-
-    async def _pieces(self) -> AsyncGenerator[bytes, None]:
-        size, shed = 0, False
-        async for piece in self.request.stream():
-            size += len(piece)
-            self._check_size(size)
-            # With no room left, read on and keep nothing: a client hears no reply in mid-upload.
-            shed = shed or len(piece) > self.replica.free_bytes
-            if piece and not shed:
-                self.replica.free_bytes -= len(piece)
-                self._held += len(piece)
-                yield piece
-        if shed:
+    async def _receive(self) -> None:
+        reader = self._choose_reader()
+        size, fits, more = 0, True, True
+        try:
+            while more:
+                message = await self._request.receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                piece, more = message.get("body", b""), message.get("more_body", False)
+                size += len(piece)
+                self._check_size(size)
+                # With no room left, read on and keep nothing: a client hears no reply mid-upload.
+                fits = fits and self._bodies.take(self._body, len(piece))
+                if fits:
+                    reader.write(piece)
+                    if not more:
+                        reader.finish()
+                    if not self._body.has_key and self._form_has_key():
+                        fits = self._bodies.accept_key(self._body)
+        finally:
+            reader.close()
+        if not fits:
             raise Full("the server is busy with other uploads; try again shortly")
 
-    async def _read_form(self) -> None:
-        most = self.replica.settings.max_images
-        parser = _FormParser(self.request.headers, self._pieces(), max_files=most, max_fields=64)
-        parser.spool_max_size = self.replica.max_bytes  # never to disk
-        try:
-            form = await parser.parse()
-        except (MultiPartException, FormParserError, LookupError, UnicodeError) as error:
-            if str(error).startswith("Too many files"):
-                raise TooLarge(f"the request is over the limit of {most} images") from None
-            raise RequestError(f"the multipart body cannot be read: {error}") from None
-        if not parser.ended:
-            await form.close()
-            raise RequestError("the multipart body is cut short: its closing boundary is missing")
-        for name, value in form.multi_items():
-            if isinstance(value, UploadFile):
-                self.names.append(value.filename or name)
-                self.images.append(value.file.read())
-                value.file.close()
-            else:
-                self.fields[name] = value
+    def _choose_reader(self) -> MultipartReader | PlainReader:
+        content_type = self._request.headers.get("content-type", "")
+        if content_type.lower().startswith("multipart/form-data"):
+            return MultipartReader(self._form, content_type, self._settings.max_images)
+        return PlainReader(self._form, content_type)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._bodies.largest:
+            limit = self._settings.max_request_mib
+            raise TooLarge(f"the request is over the limit of {limit:g} MiB")
+
+    def _form_has_key(self) -> bool:
+        return is_key(self._settings, self._form.fields.get(self._key_field or "", "").encode())
+
+    def _interrupt(self) -> None:
+        if not self._deadline.expired():
+            self._deadline.reschedule(0)

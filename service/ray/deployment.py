@@ -10,7 +10,7 @@ import cv2
 from ray import serve
 from starlette.types import ASGIApp
 
-from ..http.app import create_app
+from ..http.app import App
 from ..logs import start_logging
 from ..server.metrics import Metrics
 from ..server.replica import Replica
@@ -37,10 +37,12 @@ class Deployment:
         _tune_process()
         metrics = Metrics()
         self._hub = HubClient(serve.get_replica_context().app_name, metrics.snapshot)
-        self._replica = await asyncio.to_thread(Replica, settings, metrics, notice)
+        self._replica = await asyncio.to_thread(
+            Replica, settings, metrics, notice, self._hub.scrape
+        )
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        return create_app(self._replica, self._hub.scrape)
+        return App(self._replica)
 
     async def __del__(self) -> None:  # Serve awaits this once the replica has drained
         if hasattr(self, "_hub"):

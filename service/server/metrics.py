@@ -45,15 +45,15 @@ class Metrics:
         self._stage = cache(self._stages.labels)
         self._count, self._time = cache(self._requests.labels), cache(self._latency.labels)
 
-    def request(self, route: str, status: int, seconds: float) -> None:
+    def count_request(self, route: str, status: int, seconds: float) -> None:
         self._count(route, status).inc()
         self._time(route).observe(seconds)
 
-    def refused(self, route: str, count: int) -> None:
+    def count_refused(self, route: str, count: int) -> None:
         """Requests that the proxy answered."""
         self._count(route, 429).inc(count)
 
-    def stages(self, model: str, seconds: Mapping[str, float]) -> None:
+    def count_stages(self, model: str, seconds: Mapping[str, float]) -> None:
         for stage, value in seconds.items():
             self._stage(model, stage).observe(value)
 

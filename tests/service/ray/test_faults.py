@@ -19,10 +19,6 @@ import pytest
 
 from tests.support.models import blob_picture, encode
 from tests.support.server import Server, answers, post_head, run, wait_until
-from yoloserve.service.errors import Busy, Full
-from yoloserve.service.server.metrics import Metrics
-from yoloserve.service.server.replica import Replica
-from yoloserve.service.settings import Settings
 
 SLOW = encode(blob_picture((0, 1, 1), scale=24))  # 14 megapixels
 
@@ -141,16 +137,6 @@ def test_slow_uploads_take_no_room_in_the_queue(pair):
             upload.settimeout(60)
             upload.sendall(picture[10:])
             assert upload.recv(4096).startswith(b"HTTP/1.1 200")
-
-
-@pytest.mark.parametrize(("held", "more", "kind"), [(32, 40, Busy), (60, 10, Full), (64, 1, Full)])
-def test_a_request_that_is_only_too_big_holds_no_others_back(blobs, held, more, kind):
-    settings = Settings.given(model=[str(blobs)], backend="cpu", max_queue=64)
-    replica = Replica(settings, Metrics(), None)
-    with replica.admitted(held), pytest.raises(Busy) as refusal, replica.admitted(more):
-        pass
-    assert refusal.type is kind
-    replica.pipeline(None).close()
 
 
 def test_a_killed_replica_loses_only_its_requests_and_is_replaced(pair):

@@ -1,0 +1,41 @@
+"""The headers that a replica trades with the proxy. The other side is in ray/proxy/rules.cfg."""
+
+import logging
+import re
+from collections.abc import Mapping
+
+from ..errors import Full
+from ..server.replica import Replica
+from .routes import ROUTES
+
+log = logging.getLogger(__name__)
+
+# X-Refused has a count for each of these, in this order.
+REFUSED_ROUTES = tuple(route.path for route in ROUTES if route.detects)
+_COUNTS = re.compile(b" ".join([rb"(\d{1,9})"] * len(REFUSED_ROUTES)))
+
+
+class ProxyHeaders:
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self._warned = False
+
+    def read(self, headers: Mapping[bytes, bytes]) -> None:
+        """X-Refused tells how many requests the proxy has refused since it last told a replica."""
+        if counts := _COUNTS.fullmatch(headers.get(b"x-refused", b"")):
+            for route, count in zip(REFUSED_ROUTES, map(int, counts.groups()), strict=True):
+                if count:
+                    self._replica.metrics.count_refused(route, count)
+        elif not self._warned:
+            self._warned = True
+            log.warning(
+                "requests do not pass through yoloserve-haproxy, so overload will slow the "
+                "server; see Overload in docs/deployment.md"
+            )
+
+    def for_reply(self, error: Exception | None) -> list[tuple[bytes, bytes]]:
+        """X-Room is how many requests the replica can hold. X-Full has the proxy refuse for it."""
+        headers = [(b"x-room", b"%d" % self._replica.room)]
+        if isinstance(error, Full):
+            headers.append((b"x-full", b"1"))
+        return headers
