@@ -172,7 +172,8 @@ class Pipeline:
     def _run_batch(self, lane: Lane, views: list[View]) -> None:
         started = time.perf_counter()
         self._on_batch(len(views))
-        result = lane.run(views)
+        with self._jpegs.holding():
+            result = lane.run(views)
         for job in {view.job for view in views}:
             job.add_batch(started, result.seconds)
         for view, found in zip(views, result.by_view, strict=True):

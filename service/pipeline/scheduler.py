@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
 from yoloserve.engines.errors import EngineError
@@ -32,6 +33,8 @@ class Scheduler(Generic[T]):
         self._waiting = Turns[T]()
         self._changed = threading.Condition()
         self._busy_since: dict[int, float] = {}  # by thread
+        self._holds = 0
+        self._overdue = False  # the items that wait have sat through the end of a hold
         self._closed = False
         self._fault: Exception | None = None
         self._threads = [
@@ -46,6 +49,22 @@ class Scheduler(Generic[T]):
             for item in items:
                 self._waiting.put(item.job.request, item)
             self._wake()
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Let a small batch wait and grow until this block ends. The next stage is busy anyway.
+
+        Each batch takes the interpreter's lock from the HTTP server several times.
+        """
+        with self._changed:
+            self._holds += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._holds -= 1
+                self._overdue = bool(self._waiting)
+                self._wake()
 
     def check_health(self, patience: float) -> None:
         """Raise if the GPU has failed, or a batch has taken more than `patience` seconds."""
@@ -78,6 +97,7 @@ class Scheduler(Generic[T]):
                 waiting = len(self._waiting)
                 size = min(self._batch_sizes, key=lambda size: abs(size - waiting))
                 batch = self._take_live(size)
+                self._overdue = False
             if batch:
                 self._busy_since[threading.get_ident()] = time.perf_counter()
             self._wake()
@@ -94,7 +114,8 @@ class Scheduler(Generic[T]):
 
     def _worth_taking(self) -> bool:
         """While one worker is busy, another starts only for half a batch: small ones cost more."""
-        enough = self._batch_sizes[-1] / 2 if self._busy_since else 1
+        can_wait = self._busy_since or (self._holds and not self._overdue)
+        enough = self._batch_sizes[-1] / 2 if can_wait else 1
         return self._closed or len(self._waiting) >= enough
 
     def _wake(self) -> None:

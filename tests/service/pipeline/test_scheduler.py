@@ -71,6 +71,19 @@ def test_a_second_worker_starts_only_for_half_a_batch():
     scheduler.close()
 
 
+def test_a_small_batch_grows_during_a_hold_but_never_waits_for_a_second_one():
+    worker, scheduler = start()
+    with scheduler.holding():
+        with scheduler.holding():
+            for item in items([0, 1, 2]):
+                scheduler.put([item])
+            with pytest.raises(queue.Empty):
+                worker.batches.get(timeout=0.1)
+        assert worker.next() == [0, 1, 2]
+    worker.outcomes.put(None)
+    scheduler.close()
+
+
 def test_a_hang_or_a_lost_gpu_fails_the_health_check_and_a_full_one_does_not():
     worker, scheduler = start()
     for error in (OutOfGpuMemory("full"), CudaError("CUDA_ERROR_ILLEGAL_ADDRESS")):
