@@ -11,3 +11,26 @@ class DownloadError(ModelError):
 
 class EngineError(Error):
     """An engine could not be built, stored or run."""
+
+
+# Why a build failed. The kind decides what is tried next, and for how long the result is cached.
+
+
+class Refusal(EngineError):
+    """The builder cannot do what was asked. It would say the same the next time."""
+
+
+class Disagreement(EngineError):
+    """An engine ran, and gave other answers than the CPU."""
+
+
+class Crash(EngineError):
+    """The builder ended for no known reason, so it may well succeed the next time."""
+
+
+class Shortage(EngineError):
+    """The machine lacked memory or disk space, or the builder was killed. No fault of the graph."""
+
+
+class TimedOut(EngineError):
+    """The builder took too long, which says more about the machine's load than about the graph."""

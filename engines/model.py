@@ -18,6 +18,15 @@ class Head:
 
 
 @dataclass(frozen=True)
+class Outputs:
+    """What the output tensors of a built engine hold, by their names."""
+
+    raw: tuple[str, ...]  # in the order of `Model.outputs`
+    predictions: tuple[str, ...] = ()  # none where our YoloLayer kernel follows the engine
+    channels_last: bool = False  # the raw heads are N x H x W x C, padded as YoloLayer describes
+
+
+@dataclass(frozen=True)
 class Model:
     """A detector, whatever file it came from. Its weights are read only when `network` is called.
 

@@ -9,18 +9,35 @@ BackendName = Literal["auto", "tensorrt", "cpu"]
 Precision = Literal["fp16", "fp32"]
 Plugins = Literal["auto", "all", "none"]
 
-BATCH_PIXELS = 16 * 640 * 640  # keeps a replica of yolov4 under 4 GiB
+USUAL_BATCHES = (1, 4, 8, 16, 32)
+DEFAULT_BATCH = 16
+# A process that serves yolov4 takes under REPLICA_MEMORY of a GPU with batches of BATCH_PIXELS.
+# About FIXED_MEMORY of that is for CUDA and the weights, and the rest grows with the batch.
+REPLICA_MEMORY, FIXED_MEMORY, BATCH_PIXELS = 4 << 30, 1 << 30, 16 * 640 * 640
 
 
 @dataclass(frozen=True)
 class Options:
-    precision: Precision = "fp16"
-    plugins: Plugins = "auto"
+    """None means that the user did not choose. An `.engine` file's own setting then stands."""
+
+    precision: Precision | None = None
+    plugins: Plugins | None = None
     max_batch: int | None = None
 
-    def batches(self, model: Model) -> tuple[int, ...]:
+    def batches(self, model: Model, gpu_memory: int | None) -> tuple[int, ...]:
         """A static shape runs faster than a dynamic one, so each size gets a plan of its own."""
         if model.fixed_batch:
             return (model.fixed_batch,)
-        largest = self.max_batch or max(1, min(16, BATCH_PIXELS // (model.width * model.height)))
-        return (*(size for size in (1, 4, 8, 16, 32) if size < largest), largest)
+        largest = self.max_batch or _default_batch(model, gpu_memory)
+        return (*(size for size in USUAL_BATCHES if size < largest), largest)
+
+
+def _default_batch(model: Model, gpu_memory: int | None) -> int:
+    """The largest that keeps a process within half of the GPU's memory.
+
+    That is all its memory and not what is free, as the batch is part of the cache's key, which
+    must be the same in every process. It is None for a GPU that is not at hand.
+    """
+    budget = min(REPLICA_MEMORY, gpu_memory // 2) if gpu_memory else REPLICA_MEMORY
+    pixels = BATCH_PIXELS * (budget - FIXED_MEMORY) // (REPLICA_MEMORY - FIXED_MEMORY)
+    return max(1, min(DEFAULT_BATCH, pixels // (model.width * model.height)))

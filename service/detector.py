@@ -3,7 +3,7 @@ import os
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -19,12 +19,20 @@ from .results import Result
 log = logging.getLogger(__name__)
 
 
+class _Default(str):
+    """Equal to its text, and yet told apart from the same text given by a caller."""
+
+
+_DEFAULT_PRECISION = cast(Precision, _Default("fp16"))
+
+
 class Detector:
     """A model, ready to detect in this process. It may be called from many threads at once.
 
     `model` is a known name, a `.cfg` or `.weights` file with its partner beside it, or an `.onnx`
     or `.engine` file. `names` is a file of labels. `size` is a width and height to run a Darknet
-    model at. `precision` applies to TensorRT; the CPU always works in FP32.
+    model at. `precision` applies to TensorRT; the CPU always works in FP32. If it is not given,
+    an `.engine` file keeps its own.
     """
 
     def __init__(
@@ -34,14 +42,15 @@ class Detector:
         names: str | os.PathLike[str] | None = None,
         size: tuple[int, int] | None = None,
         backend: BackendName = "auto",
-        precision: Precision = "fp16",
+        precision: Precision = _DEFAULT_PRECISION,
     ) -> None:
         if backend not in ("auto", "tensorrt", "cpu") or precision not in ("fp16", "fp32"):
             raise BadOption("backend is auto, tensorrt or cpu, and precision is fp16 or fp32")
         chosen = choose_backend(backend)
         log.info("backend %s: %s", chosen.name, chosen.reason)
         loaded = load_model(os.fspath(model), Path(names) if names else None, size)
-        self._pipeline = Pipeline(loaded, chosen, Options(precision))
+        options = Options(precision=None if precision is _DEFAULT_PRECISION else precision)
+        self._pipeline = Pipeline(loaded, chosen, options)
         self._finalizer = weakref.finalize(self, self._pipeline.close)
 
     @property

@@ -1,6 +1,7 @@
 """The options of `serve`. Each is also a variable: `--api-key` is `YOLOSERVE_API_KEY`."""
 
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -71,4 +72,14 @@ class Settings(BaseSettings):
 
     @property
     def options(self) -> Options:
-        return Options(self.precision, self.plugins, self.max_batch)
+        """A default is no choice: it must not override the setting of an `.engine` file."""
+        chosen = self.model_fields_set
+        return Options(
+            precision=self.precision if "precision" in chosen else None,
+            plugins=self.plugins if "plugins" in chosen else None,
+            max_batch=self.max_batch,
+        )
+
+    def for_replicas(self) -> dict[str, Any]:
+        """What `given` takes to make these settings again, with the same `options`."""
+        return self.model_dump() | asdict(self.options)

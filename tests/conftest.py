@@ -8,7 +8,7 @@ from hypothesis import settings
 from tests.support.models import write_blob_model
 from tests.support.server import Server
 from yoloserve.engines.backends.choice import choose_backend
-from yoloserve.engines.build.attempts import takes_plugins
+from yoloserve.engines.backends.tensorrt.probe import takes_plugins
 from yoloserve.plugins.errors import PluginError
 from yoloserve.plugins.trt import is_rtx, tensorrt
 from yoloserve.service.ray.local import reserve_ports

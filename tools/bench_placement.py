@@ -12,12 +12,13 @@ from functools import partial
 
 import numpy as np
 
+from yoloserve.engines.backends.tensorrt.builder import build_plan
 from yoloserve.engines.backends.tensorrt.engine import Engine
 from yoloserve.engines.backends.tensorrt.runner import TensorRtRunner
-from yoloserve.engines.build.worker import build_plan
 from yoloserve.engines.graph.lowering import expand, rational_mish
 from yoloserve.engines.graph.network import Network
 from yoloserve.engines.graph.precision import to_half
+from yoloserve.engines.model import Outputs
 from yoloserve.plugins import cuda
 from yoloserve.plugins.graphs import Writer
 from yoloserve.plugins.layers.group_norm import GroupNorm
@@ -25,7 +26,8 @@ from yoloserve.plugins.layers.instance_norm import InstanceNorm
 from yoloserve.plugins.layers.layer import Layer
 from yoloserve.plugins.layers.mish import Mish
 
-SHAPE = (BATCH, CHANNELS, *_) = (8, 128, 76, 76)
+BATCH, CHANNELS = 8, 128
+SHAPE = (BATCH, CHANNELS, 76, 76)
 ONES = np.ones(CHANNELS, np.float32)
 REPEATS = 200
 
@@ -39,8 +41,10 @@ def runner(gpu: cuda.Gpu, layer: Layer | None) -> TensorRtRunner:
         x = layer.write(graph, x, *[ONES] * (layer.num_inputs - 1))
         x = graph.op("Conv", x, kernel, ONES, pads=[1] * 4)
     network = to_half(Network(graph.nodes, graph.constants, "x", SHAPE, [x]), [])
-    plan, _ = build_plan(rational_mish(expand(network)).to_onnx(), "")
-    return TensorRtRunner(Engine(gpu, {f"{BATCH}.plan": plan}, holds_plugins=False), [])
+    plan = build_plan(rational_mish(expand(network)).to_onnx(), BATCH)
+    outputs = Outputs(raw=tuple(network.outputs))
+    engine = Engine(gpu, {f"{BATCH}.plan": plan.data}, outputs, holds_plugins=False)
+    return TensorRtRunner(engine, heads=(), classes=0)
 
 
 def microseconds(stream: cuda.Stream, work: Callable[[], None]) -> float:
@@ -56,12 +60,12 @@ def main() -> None:
     gpu.activate()
     conv = runner(gpu, None)
     x, y = (cuda.to_device(np.random.default_rng(0).random(SHAPE).astype("f2")) for _ in range(2))
-    ones, workspace = cuda.to_device(ONES.astype("f2")), cuda.empty((1 << 16,), np.uint8)
+    ones, workspace = cuda.to_device(ONES.astype("f2")), conv.stream.empty((1 << 16,), np.uint8)
     print("| Layer | Expansion, µs | Plugin, µs |\n| --- | ---: | ---: |")
     for layer in (Mish(), InstanceNorm(scales=ONES, bias=ONES), GroupNorm(num_groups=32)):
         whole = runner(gpu, layer)
         for each in (whole, conv):
-            each.stream.copy(each.input.address, x.address, x.nbytes)
+            cuda.copy(each.input.address, x.address, x.nbytes, each.stream.handle)
 
         def cut(layer: Layer = layer) -> None:
             conv.enqueue(BATCH)

@@ -115,11 +115,14 @@ def measure(case: Case) -> tuple[float, float, float]:
     sets = min(64, max(4, ROTATED_BYTES // case.inputs[0].nbytes))
     inputs = [[tensor.clone() for tensor in case.inputs] for _ in range(sets)]
     size = case.layer.workspace_size([tensor.shape for tensor in case.inputs])
-    workspace, expected = cuda.empty((size,), np.uint8), case.pytorch(*case.inputs).contiguous()
+    workspace = torch.empty(max(1, size), dtype=torch.uint8, device="cuda")
+    expected = case.pytorch(*case.inputs).contiguous()
 
     def ours(index: int) -> torch.Tensor:
         output, stream = torch.empty_like(expected), torch.cuda.current_stream().cuda_stream
-        case.layer.enqueue(list(map(view, inputs[index])), view(output), workspace.address, stream)
+        case.layer.enqueue(
+            list(map(view, inputs[index])), view(output), workspace.data_ptr(), stream
+        )
         return output
 
     torch.testing.assert_close(ours(0), expected, rtol=0.02, atol=0.02)

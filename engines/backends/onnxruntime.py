@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..cores import available_cores
-from ..graph.lowering import PREDICTIONS, expand, rational_mish, with_predictions
+from ..graph.lowering import expand, rational_mish, with_predictions
 from ..graph.network import Network
 from ..graph.winograd import winograd
 from ..model import Model
@@ -48,21 +47,15 @@ class CpuRunner(Runner):
     def __init__(self, model: Model, threads: int) -> None:
         network = with_predictions(model)
         self._session, self._entries = Session(network, threads), 5 + len(model.labels)
-        self._names = list(network.outputs)
+        self._raw = model.outputs
+        self._predictions = list(network.outputs[len(self._raw) :])
 
     def run(self, images: np.ndarray) -> np.ndarray:
-        parts = self._session.run(images, [name for name in self._names if PREDICTIONS in name])
+        parts = self._session.run(images, self._predictions)
         return np.concatenate([p.reshape(len(images), -1, self._entries) for p in parts], axis=1)
 
     def close(self) -> None:
         self._session.close()
 
     def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        return self._session.run(images, [name for name in self._names if PREDICTIONS not in name])
-
-
-def output_shapes(network: Network, batch: int) -> dict[str, tuple[int, ...]]:
-    """Found by running it, since exporters often declare no shapes, or wrong ones."""
-    session = Session(replace(network, shape=(batch, *network.shape[1:])), available_cores())
-    arrays = session.run_batch(np.zeros((batch, *network.shape[1:]), np.float32), network.outputs)
-    return {name: array.shape for name, array in zip(network.outputs, arrays, strict=True)}
+        return self._session.run(images, self._raw)

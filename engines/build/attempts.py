@@ -1,192 +1,215 @@
-"""Builds an engine in child processes, and steps down to a safer one when it fails."""
+"""Builds an engine in child processes, and steps down to a safer one when that fails.
+
+What follows a failure depends on its kind:
+
+    Refusal, Disagreement   the next attempt; its engine is cached for good
+    Crash                   the next attempt; its engine is provisional
+    OutOfGpuMemory          the same attempt without that batch size; provisional too
+    Shortage, TimedOut      an error, as a slower engine would be no cure
+"""
 
 import logging
-import os
-import subprocess
-import sys
 import tempfile
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
 import onnx
 
-from yoloserve.plugins.layers.group_norm import GroupNorm
-from yoloserve.plugins.layers.library import LAYERS, layer_of
-from yoloserve.plugins.layers.yolo import YoloLayer
-from yoloserve.plugins.trt import is_rtx
+from yoloserve.plugins.errors import OutOfGpuMemory
+from yoloserve.plugins.layers.library import layer_of
 
-from ..backends.onnxruntime import CpuRunner
+from ..backends.tensorrt.builder import can_share_gpu, child_environment
+from ..backends.tensorrt.lowering import Attempt, attempts_for, lower
+from ..backends.tensorrt.probe import ProbeFailed, takes_plugins
+from ..child import run_child
 from ..cores import available_cores
-from ..errors import EngineError
-from ..graph.lowering import expand, rational_mish, with_predictions
-from ..graph.network import Network
-from ..graph.precision import to_half
-from ..graph.tuning import tuned
-from ..loaders.engine_file import Manifest, Recipe
-from ..model import Model
-from ..options import Precision
+from ..errors import Crash, Disagreement, EngineError, Refusal, Shortage, TimedOut
+from ..loaders.engine_file import Bundle, Manifest, Recipe, Setback
+from ..model import Model, Outputs
+from ..options import REPLICA_MEMORY, Precision
 from . import worker
-from .comparison import LIMIT, probe_pictures
+from .comparison import LIMIT, Reference
 
 log = logging.getLogger(__name__)
 
 BUILD_SECONDS = 3600
-# The others lose more to broken fusion and changes of layout than their kernels gain.
-FASTER_AS_PLUGINS = frozenset([YoloLayer.name, GroupNorm.name])
-
-
-@dataclass(frozen=True)
-class Attempt:
-    precision: Precision
-    keep: frozenset[str] = frozenset()  # the plugins that stay in the engine
-    decode_outside_engine: bool = False  # our YoloLayer kernel follows the engine
-    tune: bool = True
-
-    def __str__(self) -> str:
-        plugins = "with plugins" if self.keep else "without plugins"
-        return f"{self.precision.upper()} {plugins}{'' if self.tune else ' or tuning'}"
-
-
-@cache
-def takes_plugins() -> bool:
-    code = f"import {worker.__name__} as worker; worker.try_a_plugin()"
-    with tempfile.TemporaryDirectory() as folder:
-        command, environment = [sys.executable, "-P", "-c", code], _environment(Path(folder))
-        return not subprocess.run(command, env=environment, capture_output=True).returncode
-
-
-def attempts(model: Model, recipe: Recipe) -> list[Attempt]:
-    outside = recipe.plugins == "auto" and bool(model.heads)
-    # In FP32, TensorRT-RTX 1.6 gives a tuned graph a race, with other answers in each run.
-    tune = recipe.precision == "fp16"
-    # TensorRT can miscompile a rewritten graph, so the last two keep to the model's own.
-    plain = [Attempt(recipe.precision, decode_outside_engine=outside, tune=tune)]
-    plain += [
-        Attempt(p, decode_outside_engine=outside, tune=False) for p in (recipe.precision, "fp32")
-    ]
-    if recipe.plugins == "all":
-        if not takes_plugins():
-            raise EngineError(
-                f"TensorRT {recipe.tensorrt} takes no plugins. Use --plugins auto, or install "
-                "the extra `tensorrt` or `rtx`."
-            )
-        plain.insert(0, Attempt(recipe.precision, frozenset(LAYERS), tune=tune))
-    elif recipe.plugins == "auto" and takes_plugins():
-        plain.insert(0, Attempt(recipe.precision, FASTER_AS_PLUGINS, tune=tune))
-    return list(dict.fromkeys(plain))
-
-
-def lower(model: Model, attempt: Attempt) -> Network:
-    if attempt.tune:
-        model = tuned(
-            model, channels_last=attempt.decode_outside_engine or YoloLayer.name in attempt.keep
-        )
-    network = model.network() if attempt.decode_outside_engine else with_predictions(model)
-    if attempt.precision == "fp16":
-        network = to_half(network, [head.output for head in model.heads])
-    return rational_mish(expand(network, attempt.keep))
 
 
 def build(
-    model: Model, recipe: Recipe, ready: tuple[Manifest, Mapping[str, bytes]] | None = None
-) -> tuple[Manifest, dict[str, bytes]]:
+    model: Model, recipe: Recipe, *, gpu_memory: int | None = None, ready: Bundle | None = None
+) -> Bundle:
     """The first attempt that builds and agrees with the CPU. `ready` plans are tried first."""
-    with tempfile.TemporaryDirectory(prefix="yoloserve-build-") as name:
-        folder = Path(name)
-        if recipe.gpu:
-            pictures, cpu = probe_pictures(model), CpuRunner(model, available_cores())
-            np.savez(folder / worker.PROBE, pictures, *cpu.raw_outputs(pictures), cpu.run(pictures))
-        if ready:
-            for member, data in ready[1].items():
-                if member in (f"{batch}.plan" for batch in recipe.batches):
-                    (folder / member).write_bytes(data)
-            try:
-                return run_children(folder, model, recipe, ready[0].precision, ready[0].plugins)
-            except EngineError as error:
-                log.warning("%s: rebuilding, as the file's engine failed: %s", model.name, error)
-        queue = attempts(model, recipe)
-        while True:
-            attempt = queue.pop(0)
-            for stale in folder.glob("*.plan"):
-                stale.unlink()
-            network = lower(model, attempt)
-            onnx.save(network.to_onnx(), folder / worker.GRAPH)
-            plugins = tuple({node.op_type for node in network.nodes if layer_of(node)})
-            try:
-                return run_children(folder, model, recipe, attempt.precision, plugins, attempt.tune)
-            except EngineError as error:
-                demanded = recipe.plugins == "all" and not isinstance(error, Disagreement)
-                if demanded or not queue:
-                    raise EngineError(f"{model.name} in {attempt}: {error}") from None
-                log.warning("%s in %s: %s. Trying %s.", model.name, attempt, error, queue[0])
+    try:
+        with tempfile.TemporaryDirectory(prefix="yoloserve-build-") as folder:
+            run = _Build(model, recipe, Path(folder), _most_children(gpu_memory))
+            if recipe.gpu:
+                Reference.of(model).save(Path(folder, worker.REFERENCE))
+            if ready and (checked := run.check_ready(ready)):
+                return checked
+            return run.first_good_attempt()
+    except OSError as error:
+        raise Shortage(
+            f"{model.name}: cannot build in the temporary folder: {error.strerror or error}. "
+            "Free some space there, or set TMPDIR to another folder."
+        ) from error
+    except OutOfGpuMemory as error:
+        raise OutOfGpuMemory(
+            f"{model.name}: even a batch of {recipe.batches[0]} does not fit, as {error}. "
+            "See what nvidia-smi shows, or use --backend cpu."
+        ) from None
+    except (Shortage, TimedOut) as error:
+        raise type(error)(
+            f"{model.name}: {error}. Nothing was cached; try again when the machine has room."
+        ) from None
 
 
-class Disagreement(EngineError):
-    """An engine ran, and gave other answers than the CPU."""
+def _most_children(gpu_memory: int | None) -> int:
+    """Each child takes GPU memory of its own, up to what a replica does."""
+    if not can_share_gpu():
+        return 1
+    if gpu_memory is None:
+        return available_cores()
+    return max(1, min(available_cores(), gpu_memory // REPLICA_MEMORY))
 
 
-def run_children(
-    folder: Path,
-    model: Model,
-    recipe: Recipe,
-    precision: Precision,
-    plugins: tuple[str, ...],
-    tune: bool = False,
-) -> tuple[Manifest, dict[str, bytes]]:
-    environment = _environment(folder)
+class _Build:
+    def __init__(self, model: Model, recipe: Recipe, folder: Path, most_children: int) -> None:
+        self._model = model
+        self._recipe = recipe
+        self._folder = folder
+        self._most_children = most_children
+        self._environment = child_environment(folder)
+        self._setbacks: list[Setback] = []
 
-    def child(batch: int) -> worker.Report:
-        job = worker.Job(
-            folder=folder,
-            batch=batch,
-            heads=model.heads,
-            plugins=plugins,
-            tune=tune,
-            capability="" if recipe.gpu else recipe.capability,
-        )
-        command = [sys.executable, "-P", "-m", worker.__name__]
+    def check_ready(self, ready: Bundle) -> Bundle | None:
+        manifest = ready.manifest
+        assert manifest.outputs  # format 1 lacks them, but its recipes never fit today's source
+        for batch in self._recipe.batches:
+            (self._folder / f"{batch}.plan").write_bytes(ready.members[f"{batch}.plan"])
+        self._setbacks = list(manifest.setbacks)
         try:
-            done = subprocess.run(
-                command,
-                input=job.model_dump_json(),
-                env=environment,
-                capture_output=True,
-                text=True,
-                timeout=BUILD_SECONDS,
+            return self._make_plans(manifest.precision, manifest.outputs, manifest.plugins)
+        except (Refusal, Disagreement, Crash) as error:
+            log.warning("%s: rebuilding, as the file's engine failed: %s", self._model.name, error)
+            self._setbacks = []
+            return None
+
+    def first_good_attempt(self) -> Bundle:
+        model, recipe = self._model, self._recipe
+        attempts = attempts_for(
+            model, recipe.precision, recipe.plugins, has_plugins=self._has_plugins()
+        )
+        while True:
+            attempt = attempts.pop(0)
+            try:
+                return self._try(attempt)
+            except (Refusal, Disagreement, Crash) as error:
+                demanded = recipe.plugins == "all" and not isinstance(error, Disagreement)
+                if demanded or not attempts:
+                    raise EngineError(f"{model.name} in {attempt}: {error}") from None
+                log.info("%s: %s failed; trying %s", model.name, attempt, attempts[0])
+                reason = f"stepped down to {attempts[0]}, as {attempt} failed: {error}"
+                self._note("safer_engine", reason, may_pass=isinstance(error, Crash))
+
+    def _has_plugins(self) -> bool:
+        choice, version = self._recipe.plugins, self._recipe.tensorrt
+        if choice == "none":
+            return False
+        try:
+            if takes_plugins():
+                return True
+        except ProbeFailed as error:
+            if choice == "all":
+                raise
+            self._note("plugin_probe_failed", f"built without plugins, as {error}", may_pass=True)
+            return False
+        if choice == "all":
+            raise EngineError(
+                f"TensorRT {version} takes no plugins. Use --plugins auto, or install the extra "
+                "`tensorrt` or `rtx`."
             )
-        except subprocess.TimeoutExpired:
-            raise EngineError(f"the builder had not finished after {BUILD_SECONDS} s") from None
-        if done.returncode:
-            # Indented lines are the frames of a traceback.
-            lines = [line[:400] for line in done.stderr.splitlines() if line[:1].strip()]
-            raise EngineError(" | ".join(lines[-8:]) or f"the builder ended with {done.returncode}")
-        return worker.Report.model_validate_json((folder / f"{batch}.json").read_text())
+        reason = f"built without plugins, as TensorRT {version} takes none"
+        self._note("no_plugins", reason, may_pass=False)
+        return False
 
-    # Standard TensorRT times its kernels while it builds, so it needs the GPU to itself.
-    workers = available_cores() if is_rtx() else 1
-    with ThreadPoolExecutor(workers) as pool:
-        reports = list(pool.map(child, recipe.batches))
-    error = max(report.error or 0 for report in reports) if recipe.gpu else None
-    if error is not None and error > LIMIT:
-        raise Disagreement(f"it differs from the CPU by {error:.1%}, and the limit is {LIMIT:.0%}")
-    manifest = Manifest(
-        name=model.name, recipe=recipe, precision=precision, plugins=reports[0].plugins, error=error
-    )
-    files = (path for path in folder.iterdir() if path.suffix in (".plan", ".kernels"))
-    return manifest, {path.name: path.read_bytes() for path in files}
+    def _note(self, kind: str, reason: str, *, may_pass: bool) -> None:
+        self._setbacks.append(Setback(kind=kind, reason=reason, may_pass=may_pass))
 
+    def _try(self, attempt: Attempt) -> Bundle:
+        for stale in [*self._folder.glob("*.plan"), *self._folder.glob("*.kernels")]:
+            stale.unlink()
+        network, outputs = lower(self._model, attempt)
+        onnx.save(network.to_onnx(), self._folder / worker.GRAPH)
+        plugins = tuple({node.op_type for node in network.nodes if layer_of(node)})
+        return self._make_plans(attempt.precision, outputs, plugins, tune=attempt.tune)
 
-def _environment(folder: Path) -> dict[str, str]:
-    """TensorRT-RTX aborts on a plugin unless it finds its library by the unversioned name."""
-    if not (spec := find_spec("tensorrt_rtx_libs")) or not spec.origin:
-        return dict(os.environ)
-    link = folder / "libtensorrt_rtx.so"
-    link.unlink(missing_ok=True)
-    link.symlink_to(next(Path(spec.origin).parent.glob("libtensorrt_rtx.so.*")))
-    search = filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])
-    return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(search)}
+    def _make_plans(
+        self, precision: Precision, outputs: Outputs, plugins: tuple[str, ...], tune: bool = False
+    ) -> Bundle:
+        recipe = self._recipe
+        jobs = [
+            worker.Job(
+                folder=self._folder,
+                batch=batch,
+                heads=self._model.heads,
+                classes=len(self._model.labels),
+                outputs=outputs,
+                plugins=plugins,
+                tune=tune,
+                capability="" if recipe.gpu else recipe.capability,
+            )
+            for batch in recipe.batches
+        ]
+        reports = self._run_jobs(jobs)
+        error = max(report.error or 0 for report in reports) if recipe.gpu else None
+        if error is not None and error > LIMIT:
+            raise Disagreement(f"it differs from the CPU by {error:.1%}; the limit is {LIMIT:.0%}")
+        done = jobs[: len(reports)]
+        if len(done) < len(jobs):
+            reason = (
+                f"the largest batch is {done[-1].batch} and not {jobs[-1].batch}, as the GPU was "
+                "out of memory in the build"
+            )
+            self._note("smaller_batch", reason, may_pass=True)
+        manifest = Manifest(
+            name=self._model.name,
+            recipe=recipe,
+            precision=precision,
+            plugins=reports[0].plugins,
+            error=error,
+            batches=tuple(job.batch for job in done),
+            outputs=outputs,
+            setbacks=tuple(self._setbacks),
+        )
+        files = (job.file(suffix) for job in done for suffix in (".plan", ".kernels"))
+        return Bundle(manifest, {file.name: file.read_bytes() for file in files if file.exists()})
+
+    def _run_jobs(self, jobs: list[worker.Job]) -> list[worker.Report]:
+        """A report for each job, from the smallest batch up to the last that fits on the GPU."""
+        reports: list[worker.Report] = []
+        for job, report in zip(jobs, self._run_side_by_side(jobs), strict=True):
+            try:
+                reports.append(report or self._run_job(job))
+            except OutOfGpuMemory:
+                if not reports:
+                    raise
+                break
+        return reports
+
+    def _run_side_by_side(self, jobs: list[worker.Job]) -> list[worker.Report | None]:
+        """None stands for a job that must run alone, as the others may have taken its memory."""
+        if min(self._most_children, len(jobs)) == 1:
+            return [None] * len(jobs)
+
+        def run(job: worker.Job) -> worker.Report | None:
+            try:
+                return self._run_job(job)
+            except (OutOfGpuMemory, Shortage, Crash):
+                return None
+
+        with ThreadPoolExecutor(self._most_children) as pool:
+            return list(pool.map(run, jobs))
+
+    def _run_job(self, job: worker.Job) -> worker.Report:
+        run_child(worker.__name__, job.model_dump_json(), self._environment, BUILD_SECONDS)
+        return worker.Report.model_validate_json(job.file(".json").read_text())

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import shutil
 import time
 from contextlib import suppress
@@ -10,10 +11,10 @@ from pathlib import Path
 
 from yoloserve import plugins
 from yoloserve.plugins.cuda import Gpu
-from yoloserve.plugins.trt import is_rtx, tensorrt
 
-from ..errors import EngineError, ModelError
-from ..loaders.engine_file import Manifest, Recipe, read_manifest, read_members, write_bundle
+from ..backends.tensorrt.builder import check_capability, tensorrt_version
+from ..errors import ModelError
+from ..loaders.engine_file import Bundle, Recipe, read_bundle, read_manifest, write_bundle
 from ..model import Model
 from ..options import Options
 from ..storage import cache_dir, sole_writer
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 @cache
 def source_digest() -> str:
+    """Of `plugins` and `engines`, so that no engine outlives the code that wrote its graph."""
     folders = (Path(plugins.__file__).parent, Path(__file__).parents[1])
     files = (path for folder in folders for path in sorted(folder.rglob("*")))
     texts = (path.read_bytes() for path in files if path.suffix in (".py", ".cu", ".cuh"))
@@ -31,69 +33,99 @@ def source_digest() -> str:
 
 
 def recipe_for(model: Model, options: Options, target: Gpu | str) -> Recipe:
-    """`target` is the GPU at hand, or a compute capability to build for ahead of time."""
-    trt, digest, batches = tensorrt(), model.digest, options.batches(model)
-    if isinstance(target, str):
-        names = trt.ComputeCapability.__members__ if is_rtx() else ()
-        known = sorted((f"{n[2:-1]}.{n[-1]}" for n in names if n.startswith("SM")), key=float)
-        if target not in known:
-            raise EngineError(
-                f"cannot build for compute capability {target}: "
-                + (f"choose from {', '.join(known)}" if known else "that needs the extra `rtx`")
-            )
-    if model.files[0].suffix.lower() == ".engine":
-        stored = read_manifest(model.files[0]).recipe
-        digest = stored.model
-        if options == Options():  # the file's own settings stand, unless others were asked for
-            options, batches = Options(stored.precision, stored.plugins), stored.batches
+    """`target` is the GPU at hand, or a compute capability to build for ahead of time.
+
+    Each setting is the user's choice; else that of the model's `.engine` file; else the default.
+    """
+    if isinstance(target, Gpu):
+        major, minor = target.capability
+        capability, gpu_name, memory = f"{major}.{minor}", target.name, target.memory
+    else:
+        check_capability(target)
+        capability, gpu_name, memory = target, "", None
+    file = _engine_file(model)
+    own = read_manifest(file).recipe if file else None
     return Recipe(
-        model=digest,
-        precision=options.precision,
-        plugins=options.plugins,
-        batches=batches,
+        model=own.model if own else model.digest,
+        precision=options.precision or (own.precision if own else "fp16"),
+        plugins=options.plugins or (own.plugins if own else "auto"),
+        batches=own.batches if own and not options.max_batch else options.batches(model, memory),
         source=source_digest(),
-        tensorrt=f"{'RTX ' if is_rtx() else ''}{trt.__version__}",
-        capability=target if isinstance(target, str) else "{}.{}".format(*target.capability),
-        gpu="" if isinstance(target, str) else target.name,
+        tensorrt=tensorrt_version(),
+        capability=capability,
+        gpu=gpu_name,
     )
 
 
-def load_or_build(model: Model, recipe: Recipe) -> tuple[Manifest, dict[str, bytes]]:
+def load_or_build(
+    model: Model, recipe: Recipe, *, gpu_memory: int | None = None, retry_after: float = 0
+) -> Bundle:
+    """A provisional engine is built again, unless it is under `retry_after` seconds old."""
     key = hashlib.sha256(recipe.model_dump_json().encode()).hexdigest()[:24]
     path = cache_dir() / "engines" / key / "model.engine"
-    with suppress(ModelError, OSError):  # needs no lock, so a read-only cache serves too
-        return read_manifest(path), read_members(path)
+    oldest = time.time() - retry_after
+    if bundle := _cached(path, oldest):  # needs no lock, so a read-only cache serves too
+        return bundle
     with sole_writer(path):
-        with suppress(ModelError, FileNotFoundError):  # another process may have been quicker
-            return read_manifest(path), read_members(path)
-        for killed in path.parent.glob(".partial-*"):
-            shutil.rmtree(killed)
-        reason, ready = _why(model, recipe, path)
+        if bundle := _cached(path, oldest):  # another process was quicker
+            return bundle
+        for left_by_killed_process in path.parent.glob(".partial-*"):
+            shutil.rmtree(left_by_killed_process)
+        ready = _ready_plans(model, recipe)
+        reason = "the file's own is yet to be checked" if ready else _why(model, recipe, path)
         log.info("%s: building the engine, as %s", model.name, reason)
         started = time.monotonic()
-        manifest, members = build(model, recipe, ready)
-        write_bundle(path, manifest, members)
-    verdict = "" if manifest.error is None else f", within {manifest.error:.2%} of the CPU"
+        bundle = build(model, recipe, gpu_memory=gpu_memory, ready=ready)
+        write_bundle(path, bundle)
+    error = bundle.manifest.error
+    verdict = "" if error is None else f", within {error:.2%} of the CPU"
     log.info("%s: built in %.0f s%s", model.name, time.monotonic() - started, verdict)
-    return manifest, members
+    return bundle
 
 
-def _why(
-    model: Model, recipe: Recipe, path: Path
-) -> tuple[str, tuple[Manifest, dict[str, bytes]] | None]:
-    """Why there is nothing in the cache, and the plans of the model's own file if they fit."""
+def _cached(path: Path, oldest_provisional: float) -> Bundle | None:
+    with suppress(ModelError, OSError):
+        is_due = read_manifest(path).is_provisional and path.stat().st_mtime < oldest_provisional
+        if not (is_due and os.access(path.parent, os.W_OK)):
+            return read_bundle(path)
+    return None
+
+
+def _engine_file(model: Model) -> Path | None:
+    return model.files[0] if model.files[0].suffix.lower() == ".engine" else None
+
+
+def _ready_plans(model: Model, recipe: Recipe) -> Bundle | None:
+    """The plans in the model's own `.engine` file, if they are what the recipe asks for."""
+    file = _engine_file(model)
+    if file is None:
+        return None
+    manifest = read_manifest(file)
+    if manifest.is_provisional or _misfits(manifest.recipe, recipe):
+        return None
+    return read_bundle(file)
+
+
+def _misfits(own: Recipe, wanted: Recipe) -> list[str]:
+    """Plans that were built ahead of time fit any GPU of their compute capability."""
+    return wanted.differences(own.model_copy(update={"gpu": own.gpu or wanted.gpu}))
+
+
+def _why(model: Model, recipe: Recipe, path: Path) -> str:
+    """Why neither the cache nor the model's own file has an engine to use."""
     if path.exists():
-        return "the cached one is damaged", None
-    if (file := model.files[0]).suffix.lower() == ".engine":
-        stored = read_manifest(file)
-        anywhere = stored.recipe.model_copy(update={"gpu": stored.recipe.gpu or recipe.gpu})
-        if changes := recipe.differences(anywhere):
-            return f"the file's own does not fit: {'; '.join(changes)}", None
-        return "the file's own is yet to be compared with the CPU", (stored, read_members(file))
-    earlier = []
+        with suppress(ModelError, OSError):
+            if read_manifest(path).is_provisional:
+                return "the cached one followed a failure that may have passed"
+        return "the cached one is damaged"
+    if file := _engine_file(model):
+        if misfits := _misfits(read_manifest(file).recipe, recipe):
+            return f"the file's own does not fit: {'; '.join(misfits)}"
+        return "the file's own followed a failure that may have passed"
+    earlier: list[list[str]] = []
     for other in path.parent.parent.glob(f"*/{path.name}"):
         with suppress(ModelError, OSError):
             if (manifest := read_manifest(other)).name == model.name:
                 earlier.append(recipe.differences(manifest.recipe))
-    earlier.sort(key=len)
-    return "; ".join(earlier[0]) if earlier else "none is cached yet", None
+    closest: list[str] = min(earlier, key=len, default=[])
+    return "; ".join(closest) or "none is cached yet"

@@ -1,28 +1,68 @@
 """The start-up comparison: an engine's outputs for two fixed pictures, against the CPU's."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from ..backends.onnxruntime import CpuRunner
+from ..backends.runner import Runner
+from ..cores import available_cores
 from ..model import Model
 
 LIMIT = 0.1  # docs/engines.md has the measurements behind it
+RUNS = 3  # a race does not show every time
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The CPU's answers, which any backend's runner must come close to."""
+
+    pictures: np.ndarray
+    outputs: Sequence[np.ndarray]  # the raw ones, then the predictions
+
+    @classmethod
+    def of(cls, model: Model) -> "Reference":
+        pictures = probe_pictures(model)
+        with CpuRunner(model, available_cores()) as runner:
+            return cls(pictures, _outputs(runner, pictures))
+
+    def save(self, path: Path) -> None:
+        np.savez(path, self.pictures, *self.outputs)
+
+    @classmethod
+    def load(cls, path: Path) -> "Reference":
+        with np.load(path) as arrays:
+            pictures, *outputs = arrays.values()
+        return cls(pictures, outputs)
+
+    def error_of(self, runner: Runner, batch: int) -> float:
+        pictures = self.pictures[np.arange(batch) % len(self.pictures)]
+        return max(disagreement(_outputs(runner, pictures), self.outputs) for _ in range(RUNS))
+
+
+def _outputs(runner: Runner, pictures: np.ndarray) -> list[np.ndarray]:
+    predictions = runner.run(pictures)
+    return [*runner.raw_outputs(pictures), predictions]
 
 
 def probe_pictures(model: Model) -> np.ndarray:
     """Overlapping discs of every size, which have the edges and flat areas of a photo."""
     random = np.random.RandomState(0)
     pictures = np.full((2, *model.input_shape), 0.5, np.float32)
-    y, x = np.ogrid[0 : 1 : model.height * 1j, 0 : 1 : model.width * 1j]
+    y = np.linspace(0, 1, model.height)[:, None]
+    x = np.linspace(0, 1, model.width)[None, :]
     for picture in pictures:
         for radius in np.geomspace(0.5, 0.01, 60):
-            left, top, *colour = random.rand(2 + model.channels)
-            picture[:, (x - left) ** 2 + (y - top) ** 2 < radius**2] = np.array(colour)[:, None]
+            centre_x, centre_y = random.rand(2)
+            disc = (x - centre_x) ** 2 + (y - centre_y) ** 2 < radius**2
+            picture[:, disc] = random.rand(model.channels, 1)
     return pictures
 
 
 def disagreement(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    """The worst error's RMS as a share of its output's spread. The last output is the rows.
+    """The worst error's RMS as a share of its output's spread. The predictions come last.
 
     `actual` may hold any number of pictures: the expected ones, over and over.
     """
@@ -31,7 +71,7 @@ def disagreement(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -
         if index == len(expected) - 1:  # a few huge boxes would drown out all the rest
             found, wanted = np.clip(found, -1, 2), np.clip(wanted, -1, 2)
         # A head's channels differ by their biases, which say nothing of the layers before.
-        is_head = wanted.ndim == 4 and wanted.shape[2:] != (1, 4)
+        is_head = wanted.ndim == 4 and wanted.shape[2:] != (1, 4)  # `boxes` is N x K x 1 x 4
         centred = wanted - wanted.mean(axis=(0, 2, 3), keepdims=True) if is_head else wanted
         spread = max(centred.std(), 0.01)
         for number, sample in enumerate(found):

@@ -1,90 +1,41 @@
-"""The child process that builds one plan and tries it.
+"""The child process that builds the plan for one batch size, and compares it with the CPU."""
 
-TensorRT can abort, and a bad kernel spoils a CUDA context for good. Here neither harms the server.
-"""
-
-import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from pydantic import BaseModel
 
 from yoloserve.plugins import cuda, register
-from yoloserve.plugins.errors import Error
-from yoloserve.plugins.graphs import Writer
-from yoloserve.plugins.layers.library import LAYERS
-from yoloserve.plugins.layers.mish import Mish
-from yoloserve.plugins.trt import is_rtx, tensorrt
 
-from ..backends.tensorrt.engine import Engine, trt_logger
+from ..backends.tensorrt.builder import build_plan
+from ..backends.tensorrt.engine import Engine
 from ..backends.tensorrt.runner import TensorRtRunner
-from ..errors import EngineError
-from ..graph.network import Network
-from ..graph.tuning import keep_convolutions
-from ..model import Head
-from .comparison import disagreement
+from ..child import child_main
+from ..model import Head, Outputs
+from ..storage import replacing
+from .comparison import Reference
 
-GRAPH, PROBE = "graph.onnx", "probe.npz"
-RUNS = 3  # a race does not show every time
+GRAPH, REFERENCE = "graph.onnx", "reference.npz"
 
 
 class Job(BaseModel):
-    folder: Path  # holds the graph or a ready plan, and the probe; takes the results
+    folder: Path  # holds the graph or a ready plan, and the reference; takes the results
     batch: int
     heads: tuple[Head, ...]
+    classes: int
+    outputs: Outputs
     plugins: tuple[str, ...]  # those in the graph or the ready plan
     tune: bool
     capability: str  # to build for ahead of time; empty for the GPU at hand
 
+    def file(self, suffix: str) -> Path:
+        return self.folder / f"{self.batch}{suffix}"
+
 
 class Report(BaseModel):
     plugins: tuple[str, ...]
-    error: float | None
-
-
-def parse(graph: onnx.ModelProto) -> tuple[Any, Any, Any]:
-    """The builder, the network, and the parser, which owns the network's weights."""
-    trt = tensorrt()
-    builder = trt.Builder(trt_logger())
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, trt_logger())
-    if not parser.parse(graph.SerializeToString()):
-        faults = (parser.get_error(i).desc() for i in range(parser.num_errors))
-        raise EngineError(f"TensorRT cannot read the graph: {'; '.join(faults)}")
-    return builder, network, parser
-
-
-def try_a_plugin() -> None:
-    """Raises if this TensorRT has no plugins. Its registry does not tell: only its parser does."""
-    register()
-    graph = Writer()
-    output = Mish().write(graph, "x")
-    parse(Network(graph.nodes, {}, "x", (1, 8), [output]).to_onnx())
-
-
-def build_plan(graph: onnx.ModelProto, capability: str) -> tuple[bytes, tuple[str, ...]]:
-    """The plan, and the types of the plugin layers that TensorRT made for it."""
-    trt = tensorrt()
-    builder, network, _parser = parse(graph)
-    config = builder.create_builder_config()
-    config.clear_flag(trt.BuilderFlag.TF32)  # FP32 is asked for when every digit matters
-    if is_rtx():
-        name = f"SM{capability.replace('.', '')}" if capability else "CURRENT"
-        config.num_compute_capabilities = 1
-        config.set_compute_capability(getattr(trt.ComputeCapability, name), 0)
-    plan = builder.build_serialized_network(network, config)
-    if plan is None:
-        raise EngineError("TensorRT could not build the engine")
-    found = set()
-    for layer in map(network.get_layer, range(network.num_layers)):
-        if layer.type == trt.LayerType.PLUGIN_V3:
-            layer.__class__ = trt.IPluginV3Layer
-            found.add(
-                layer.plugin.get_capability_interface(trt.PluginCapabilityType.CORE).plugin_name
-            )
-    return bytes(plan), tuple(name for name in LAYERS if name in found)
+    error: float | None  # against the CPU; None with no GPU to run it on
 
 
 def work(job: Job) -> Report:
@@ -93,33 +44,34 @@ def work(job: Job) -> Report:
         gpu.activate()
     if job.plugins:
         register()
-    path, plugins = job.folder / f"{job.batch}.plan", job.plugins
-    if not path.exists():
-        graph = onnx.load(job.folder / GRAPH)
-        graph.graph.input[0].type.tensor_type.shape.dim[0].dim_value = job.batch
-        if job.tune and is_rtx() and job.batch >= 8:
-            keep_convolutions(graph.graph)
-        plan, plugins = build_plan(graph, job.capability)
-        path.write_bytes(plan)
-    if gpu is None:
-        return Report(plugins=plugins, error=None)
+    plugins = job.plugins if job.file(".plan").exists() else _build(job)
+    error = _compare(job, gpu, holds_plugins=bool(plugins)) if gpu else None
+    return Report(plugins=plugins, error=error)
 
-    engine = Engine(gpu, {path.name: path.read_bytes()}, bool(plugins))
-    pictures, *expected = np.load(job.folder / PROBE).values()
-    runner = TensorRtRunner(engine, job.heads, classes=expected[-1].shape[-1] - 5)
-    pictures = pictures[np.arange(job.batch) % len(pictures)]
-    error = 0.0
-    for _ in range(RUNS):
-        rows = runner.run(pictures)
-        error = max(error, disagreement([*runner.raw_outputs(pictures), rows], expected))
-    if (compiled := engine.plans[job.batch].compiled) is not None:
-        path.with_suffix(".kernels").write_bytes(bytes(compiled.serialize()))
-    return Report(plugins=plugins, error=min(error, 1e9))
+
+def _build(job: Job) -> tuple[str, ...]:
+    graph = onnx.load(job.folder / GRAPH)
+    plan = build_plan(graph, job.batch, tune=job.tune, capability=job.capability)
+    with replacing(job.file(".plan")) as scratch:  # a second try must not find half a plan
+        scratch.write_bytes(plan.data)
+    return plan.plugins
+
+
+def _compare(job: Job, gpu: cuda.Gpu, holds_plugins: bool) -> float:
+    members = {job.file(".plan").name: job.file(".plan").read_bytes()}
+    engine = Engine(gpu, members, job.outputs, holds_plugins=holds_plugins)
+    with TensorRtRunner(engine, job.heads, job.classes) as runner:
+        error = Reference.load(job.folder / REFERENCE).error_of(runner, job.batch)
+        runner.check_capturable()
+        if kernels := engine.compiled_kernels(job.batch):
+            job.file(".kernels").write_bytes(kernels)
+    return min(error, float(np.finfo(np.float32).max))  # JSON has no infinity
+
+
+def main(text: str) -> None:
+    job = Job.model_validate_json(text)
+    job.file(".json").write_text(work(job).model_dump_json())
 
 
 if __name__ == "__main__":
-    job = Job.model_validate_json(sys.stdin.read())
-    try:
-        (job.folder / f"{job.batch}.json").write_text(work(job).model_dump_json())
-    except Error as error:
-        sys.exit(str(error))
+    child_main(main)

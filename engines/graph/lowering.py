@@ -9,25 +9,32 @@ from yoloserve.plugins.graphs import Reader, Writer
 from yoloserve.plugins.layers.library import layer_of
 
 from ..model import Model
-from .network import HALF, Network
+from .network import Network
 
-PREDICTIONS = "yoloserve.predictions"  # starts the name of each output of predictions
+PREDICTIONS = "yoloserve.predictions"  # unlike any name that a model's own file would use
 
 
 def with_predictions(model: Model) -> Network:
-    """Adds outputs whose rows are left, top, width, height, objectness and each class's share."""
+    """Adds outputs of predictions, behind the model's own: one for each head, or one in all.
+
+    A prediction is left, top, width, height, objectness and each class's probability.
+    """
     network = model.network()
     graph = network.writer()
-    rows = [
-        h.layer.write(graph, h.output, out=f"{PREDICTIONS}{i}") for i, h in enumerate(model.heads)
+    predictions = [
+        head.layer.write(graph, head.output, out=f"{PREDICTIONS}{index}")
+        for index, head in enumerate(model.heads)
     ]
     if not model.heads:
         boxes = graph.op("Reshape", "boxes", [0, 0, 4])
-        corner = graph.slice(boxes, 2, 0, 2)
-        size = graph.op("Sub", graph.slice(boxes, 2, 2, 4), corner)
-        certain = graph.op("Pad", size, [0, 0, 0, 0, 0, 1], 1.0)
-        rows = [graph.op("Concat", corner, certain, "confs", axis=2, out=f"{PREDICTIONS}0")]
-    return network.extended(graph, [*network.outputs, *rows])
+        corner = graph.slice(boxes, axis=2, start=0, end=2)
+        size = graph.op("Sub", graph.slice(boxes, axis=2, start=2, end=4), corner)
+        # `confs` include the objectness already, so it is 1 here.
+        size_and_objectness = graph.op("Pad", size, [0, 0, 0, 0, 0, 1], 1.0)
+        predictions = [
+            graph.op("Concat", corner, size_and_objectness, "confs", axis=2, out=f"{PREDICTIONS}0")
+        ]
+    return network.extended(graph, [*network.outputs, *predictions])
 
 
 def with_boxes(model: Model) -> Network:
@@ -36,12 +43,15 @@ def with_boxes(model: Model) -> Network:
         return model.network()
     network, entries = with_predictions(model), 5 + len(model.labels)
     graph = network.writer()
-    parts = [graph.op("Reshape", n, [0, -1, entries]) for n in network.outputs if PREDICTIONS in n]
-    rows = graph.op("Concat", *parts, axis=1)
-    corner = graph.slice(rows, 2, 0, 2)
-    far_corner = graph.op("Add", corner, graph.slice(rows, 2, 2, 4))
+    by_head = network.outputs[len(model.heads) :]
+    parts = [graph.op("Reshape", name, [0, -1, entries]) for name in by_head]
+    predictions = graph.op("Concat", *parts, axis=1)
+    corner = graph.slice(predictions, axis=2, start=0, end=2)
+    far_corner = graph.op("Add", corner, graph.slice(predictions, axis=2, start=2, end=4))
     graph.op("Unsqueeze", graph.op("Concat", corner, far_corner, axis=2), [2], out="boxes")
-    graph.op("Mul", graph.slice(rows, 2, 4, 5), graph.slice(rows, 2, 5, entries), out="confs")
+    objectness = graph.slice(predictions, axis=2, start=4, end=5)
+    classes = graph.slice(predictions, axis=2, start=5, end=entries)
+    graph.op("Mul", objectness, classes, out="confs")
     return network.extended(graph, ["boxes", "confs"])
 
 
@@ -52,11 +62,11 @@ def expand(network: Network, keep: Collection[str] = ()) -> Network:
         if node.op_type in keep or not (layer := layer_of(node)):
             return False
         inputs = [
-            graph.op("Cast", name, to=TensorProto.FLOAT) if name.endswith(HALF) else name
+            graph.op("Cast", name, to=TensorProto.FLOAT) if name in network.halves else name
             for name in node.input
         ]
         layer.expand(graph, *inputs)
-        if node.output[0].endswith(HALF):
+        if node.output[0] in network.halves:
             graph.op("Cast", graph.nodes[-1].output[0], to=TensorProto.FLOAT16)
         graph.rename_last(node.output[0])
         return True

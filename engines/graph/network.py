@@ -9,8 +9,6 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from yoloserve.plugins.graphs import OPSET, Writer
 from yoloserve.plugins.layers.layer import NAMESPACE
 
-HALF = ".fp16"  # ends the name of every FP16 tensor
-
 
 @dataclass(frozen=True)
 class Network:
@@ -20,6 +18,7 @@ class Network:
     shape: tuple[int, ...]  # of the input, with -1 for a dynamic batch
     outputs: Sequence[str]
     opsets: Mapping[str, int] = field(default_factory=lambda: {"": OPSET})
+    halves: frozenset[str] = frozenset()  # the tensors that `to_half` has made FP16
 
     def writer(self) -> Writer:
         made = (name for node in self.nodes for name in (node.name, *node.output))
@@ -55,7 +54,7 @@ class Network:
         values = [
             helper.make_tensor_value_info(
                 name,
-                TensorProto.FLOAT16 if name.endswith(HALF) else TensorProto.FLOAT,
+                TensorProto.FLOAT16 if name in self.halves else TensorProto.FLOAT,
                 ["batch" if size < 0 else size for size in shapes[name]]
                 if name in shapes
                 else None,

@@ -15,8 +15,6 @@ from ..model import Head, Model
 from .lowering import shapes_of
 from .network import Network
 
-CHANNELS_LAST = ".nhwc"  # is in the name of each head with that layout
-
 
 def tuned(model: Model, channels_last: bool) -> Model:
     network = split_concat_convolutions(chain_pools(model.network()))
@@ -110,4 +108,4 @@ def _channels_last(head: Head, source: Reader, graph: Writer) -> Head:
         padded = (np.pad(p, [(0, extra)] + [(0, 0)] * (p.ndim - 1)) for p in parameters)
         x = graph.op("Conv", conv.input[0], *padded, **attributes(conv))
         x = graph.op("Sigmoid", x) if sigmoid else x
-    return Head(graph.op("Transpose", x, perm=[0, 2, 3, 1], out=head.output + CHANNELS_LAST), layer)
+    return Head(graph.op("Transpose", x, perm=[0, 2, 3, 1]), layer)

@@ -3,21 +3,23 @@
 Cached engines are the same file without the graph. Zip's checksums show any damage.
 """
 
+import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 from pydantic import BaseModel, ConfigDict
 
 from ..errors import ModelError
-from ..model import Model
+from ..model import Model, Outputs
 from ..options import Plugins, Precision
 from ..storage import replacing
 from .onnx.file import load_onnx
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks the manifest's `batches`, `outputs` and `setbacks`
 MANIFEST, GRAPH = "manifest.json", "model.onnx"
 
 
@@ -42,13 +44,42 @@ class Recipe(BaseModel):
         return [digests.get(key, f"{key} was {then[key]} and is {now[key]}") for key in changed]
 
 
+class Setback(BaseModel):
+    """Why an engine is less than its recipe asks for. Each start reports it as a fallback."""
+
+    kind: str
+    reason: str
+    may_pass: bool
+
+
 class Manifest(BaseModel):
     format: int = FORMAT
     name: str
     recipe: Recipe
-    precision: Precision  # differs from the recipe's after a failed comparison
+    precision: Precision  # differs from the recipe's after a step down
     plugins: tuple[str, ...]  # as TensorRT reports them
     error: float | None  # against the CPU; None until the engine has run
+    batches: tuple[int, ...]  # fewer than the recipe's after a lack of GPU memory
+    outputs: Outputs | None = None
+    setbacks: tuple[Setback, ...] = ()
+
+    @property
+    def is_provisional(self) -> bool:
+        """Another build may give a better engine."""
+        return any(setback.may_pass for setback in self.setbacks)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    members: Mapping[str, bytes]  # plans (`8.plan`), and TensorRT-RTX's kernels (`8.kernels`)
+
+    def up_to(self, largest_batch: int) -> "Bundle":
+        batches = tuple(batch for batch in self.manifest.batches if batch <= largest_batch)
+        members = {
+            name: data for name, data in self.members.items() if int(Path(name).stem) in batches
+        }
+        return Bundle(self.manifest.model_copy(update={"batches": batches}), members)
 
 
 @contextmanager
@@ -66,35 +97,38 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def read_manifest(path: Path) -> Manifest:
-    class Version(BaseModel):
-        format: int
-
     with _opened(path) as archive:
-        text = archive.read(MANIFEST)
-        if (version := Version.model_validate_json(text).format) > FORMAT:
-            raise ModelError(f"{path} has format {version}; upgrade yoloserve to read it")
-        return Manifest.model_validate_json(text)
+        fields = json.loads(archive.read(MANIFEST))
+        if fields["format"] > FORMAT:
+            raise ModelError(f"{path} has format {fields['format']}; upgrade yoloserve to read it")
+        if fields["format"] == 1:
+            fields["batches"] = fields["recipe"]["batches"]
+        return Manifest.model_validate(fields)
 
 
-def read_members(path: Path) -> dict[str, bytes]:
-    """The plans (`8.plan`) and TensorRT-RTX's compiled kernels (`8.kernels`)."""
-    plans = [f"{batch}.plan" for batch in read_manifest(path).recipe.batches]
+def read_bundle(path: Path) -> Bundle:
+    """All but the graph."""
+    manifest = read_manifest(path)
+    plans = [f"{batch}.plan" for batch in manifest.batches]
     with _opened(path) as archive:
         kernels = [name for name in archive.namelist() if name.endswith(".kernels")]
-        return {name: archive.read(name) for name in plans + kernels}
+        return Bundle(manifest, {name: archive.read(name) for name in plans + kernels})
 
 
-def write_bundle(path: Path, manifest: Manifest, members: Mapping[str, bytes]) -> None:
+def write_bundle(path: Path, bundle: Bundle, graph: onnx.ModelProto | None = None) -> None:
+    """With the model's `graph`, the file serves alone."""
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-        archive.writestr(MANIFEST, manifest.model_dump_json(indent=1))
-        for name, data in members.items():
+        archive.writestr(MANIFEST, bundle.manifest.model_dump_json(indent=1))
+        for name, data in bundle.members.items():
             archive.writestr(name, data)
+        if graph is not None:
+            archive.writestr(GRAPH, graph.SerializeToString())
 
 
-def load_bundle(path: Path) -> Model:
+def load_engine_file(path: Path) -> Model:
     def read(path: Path) -> onnx.ModelProto:
         with _opened(path) as archive:
             return onnx.load_from_string(archive.read(GRAPH))
 
-    read_manifest(path)
+    read_manifest(path)  # refuses a newer format
     return load_onnx(path, read)

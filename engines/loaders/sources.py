@@ -10,7 +10,7 @@ from ..errors import ModelError
 from ..model import Model
 from . import downloads
 from .darknet.loader import load_darknet
-from .engine_file import load_bundle
+from .engine_file import load_engine_file
 from .labels import read_labels
 from .onnx.file import load_onnx
 
@@ -69,7 +69,7 @@ def _load(path: Path, names: Path | None, size: tuple[int, int] | None) -> Model
     elif suffix == ".weights":
         model = replace(load_darknet(_partner(path, ".cfg"), path, size), name=path.stem)
     else:
-        model = load_onnx(path) if suffix == ".onnx" else load_bundle(path)
+        model = load_onnx(path) if suffix == ".onnx" else load_engine_file(path)
         if size not in (None, (model.width, model.height)):
             raise ModelError(f"{path} is fixed at {model.width}x{model.height}; --size needs a cfg")
     if names is None and model.labels == tuple(map(str, range(len(model.labels)))):

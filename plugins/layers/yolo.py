@@ -15,7 +15,7 @@ MAX_LOG_SIZE = 20.0  # keeps a box's area finite in FP32
 
 
 class YoloLayer(Layer):
-    """Turns one head's raw output into rows of left, top, width, height, objectness and classes."""
+    """Turns a head's raw output into predictions: left, top, width, height, objectness, classes."""
 
     name = "YoloLayer_TRT"
     source = Path(__file__).with_suffix(".cu")
@@ -38,7 +38,8 @@ class YoloLayer(Layer):
         )
 
     @property
-    def rows(self) -> int:
+    def predictions(self) -> int:
+        """How many boxes the head proposes for a picture."""
         return self.numAnchors * self.yoloHeight * self.yoloWidth
 
     @property
@@ -63,7 +64,7 @@ class YoloLayer(Layer):
         )
 
     def result_shape(self, shape: Sequence[Any]) -> Sequence[Any]:
-        return shape[0], self.rows * (5 + self.numClasses if self.allClasses else 7), 1, 1
+        return shape[0], self.predictions * (5 + self.numClasses if self.allClasses else 7), 1, 1
 
     def result_type(self, dtype: np.dtype) -> np.dtype:
         return FLOAT32

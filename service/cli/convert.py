@@ -6,11 +6,13 @@ from typing import Annotated
 from typer import Option
 
 from yoloserve.engines.backends.choice import choose_backend
-from yoloserve.engines.build.cache import load_or_build, recipe_for
+from yoloserve.engines.build.loading import prepare_engine
 from yoloserve.engines.errors import EngineError
-from yoloserve.engines.loaders.engine_file import GRAPH, write_bundle
+from yoloserve.engines.fallbacks import Fallbacks
+from yoloserve.engines.loaders.engine_file import write_bundle
 from yoloserve.engines.loaders.onnx.file import export_onnx
 from yoloserve.engines.storage import replacing
+from yoloserve.plugins.cuda import Gpu
 
 from ..errors import BadOption
 from ..settings import Settings
@@ -64,25 +66,26 @@ def build(
     )
     loaded, backend = common.model_of(settings), choose_backend("auto")
     gpu = next(iter(backend.gpus), None)
+    target: Gpu | str
     if gpu and compute_capability in (None, "{}.{}".format(*gpu.capability)):
-        recipe = recipe_for(loaded, settings.options, gpu)
+        target = gpu
     elif compute_capability:
-        recipe = recipe_for(loaded, settings.options, compute_capability)
+        target = compute_capability
     else:
         raise EngineError(
             f"{backend.reason}. With the extra `rtx`, --compute-capability needs no GPU."
         )
     with common.errors.status("Building"):
-        manifest, members = load_or_build(loaded, recipe)
+        bundle = prepare_engine(loaded, settings.options, target, Fallbacks(loaded.name))
     if output:
-        graph = export_onnx(loaded, keep_plugins=True).SerializeToString()
-        write_bundle(output, manifest, {**members, GRAPH: graph})
+        write_bundle(output, bundle, graph=export_onnx(loaded, keep_plugins=True))
+    manifest, recipe = bundle.manifest, bundle.manifest.recipe
     facts = {
         "model": loaded.name,
         "tensorrt": recipe.tensorrt,
         "compute_capability": recipe.capability,
         "precision": manifest.precision,
-        "batch_sizes": list(recipe.batches),
+        "batch_sizes": list(manifest.batches),
         "plugins": list(manifest.plugins),
         "difference_from_cpu": manifest.error,
         "file": output and str(output),

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 
 from yoloserve.engines.backends.choice import choose_backend
-from yoloserve.engines.build.attempts import takes_plugins
+from yoloserve.engines.backends.tensorrt.probe import takes_plugins
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.storage import cache_dir
 from yoloserve.plugins import cuda

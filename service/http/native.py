@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
-from .. import web
 from ..errors import BadOption, RequestError
 from ..pipeline.pipeline import Pipeline
 from ..query import Query, class_numbers
@@ -24,7 +23,7 @@ from .replies import Problem, json_reply
 from .schema import DETECT_DOCS, KEYED, MOST_DETECTIONS, DetectQuery
 from .uploads import Upload
 
-WEB = Path(web.__file__).parent
+WEB = Path(__file__).parents[1] / "web"
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src 'self' blob:"
 
 

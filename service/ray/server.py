@@ -14,11 +14,13 @@ from typing import Any
 import psutil
 
 from yoloserve.engines.backends.choice import Backend, choose_backend
-from yoloserve.engines.build.cache import load_or_build, recipe_for
+from yoloserve.engines.build.loading import prepare_engine
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.errors import EngineError
+from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import find_models, load_models
 from yoloserve.engines.model import Model
+from yoloserve.engines.options import REPLICA_MEMORY
 
 from ..errors import BadOption
 from ..pipeline.pipeline import check_preprocess
@@ -28,7 +30,6 @@ from .local import FAST, private_environment, shield_daemons
 log = logging.getLogger(__name__)
 
 APPLICATION = "yoloserve"
-REPLICA_MEMORY = 4 << 30  # of a GPU, for each model
 LIGHT = 4e12  # parameters times input pixels; yolov4-tiny has 1e12, and yolov4 24e12
 
 
@@ -76,7 +77,9 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
     models = load_models(files, settings.names, settings.input_size)
     for model in models:  # here a failure is one clear message, and not one for each replica
         if backend.gpus:
-            load_or_build(model, recipe_for(model, settings.options, backend.gpus[0]))
+            fallbacks = Fallbacks(model.name)
+            prepare_engine(model, settings.options, backend.gpus[0], fallbacks)
+            fallbacks.keep_out_of_childrens_logs()
         else:
             model.network()
     gpus = len(backend.gpus)
@@ -172,7 +175,7 @@ def _serve(
         serve.start(
             http_options={"host": settings.host, "port": settings.port}, logging_config=quiet
         )
-        options = settings.model_dump() | {"names": names}
+        options = settings.for_replicas() | {"names": names}
         serve.run(deployment.bind(options, notice), name=APPLICATION, logging_config=quiet)
     except (RuntimeError, TimeoutError, RayError) as error:
         raise EngineError(f"Ray Serve did not start: {cause(str(error))}") from None

@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -11,10 +10,12 @@ import pytest
 import yoloserve.plugins
 import yoloserve.service
 from tests.support.layers import CASES
-from yoloserve.engines.build import attempts as building
+from yoloserve.engines.backends.tensorrt.builder import child_environment
+from yoloserve.engines.build import worker
+from yoloserve.engines.child import run_child
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.graph.network import Network
-from yoloserve.engines.loaders.engine_file import Recipe
+from yoloserve.engines.model import Outputs
 from yoloserve.plugins import register
 from yoloserve.plugins.cuda.compiler import compile_cubin
 from yoloserve.plugins.errors import PluginError
@@ -40,11 +41,21 @@ def test_kernels_compile_for_every_architecture(source):
 
 
 def build_graph(folder, nodes, constants, name, shape, outputs):
-    onnx.save(Network(nodes, constants, name, shape, outputs).to_onnx(), folder / "graph.onnx")
-    blank = dict.fromkeys(("model", "source", "tensorrt", "gpu"), "")
-    recipe = Recipe(precision="fp32", plugins="all", batches=shape[:1], capability="8.9", **blank)
-    model = SimpleNamespace(name="test", heads=())
-    return building.run_children(folder, model, recipe, "fp32", tuple(LAYERS))
+    """The plan and the report that a real worker process gives for a graph."""
+    onnx.save(Network(nodes, constants, name, shape, outputs).to_onnx(), folder / worker.GRAPH)
+    job = worker.Job(
+        folder=folder,
+        batch=shape[0],
+        heads=(),
+        classes=0,
+        outputs=Outputs(raw=tuple(outputs)),
+        plugins=tuple(LAYERS),
+        tune=False,
+        capability="8.9",
+    )
+    run_child(worker.__name__, job.model_dump_json(), child_environment(folder), seconds=120)
+    report = worker.Report.model_validate_json(job.file(".json").read_text())
+    return job.file(".plan").read_bytes(), report
 
 
 @pytest.mark.usefixtures("rtx")
@@ -54,9 +65,8 @@ def build_graph(folder, nodes, constants, name, shape, outputs):
 def test_an_engine_holds_the_plugin_and_its_fields(tmp_path, name):
     layer, (x, *others), graph = BY_NAME[name].layer, BY_NAME[name].inputs("float32"), Writer(["x"])
     output = layer.write(graph, "x", *others)
-    manifest, members = build_graph(tmp_path, graph.nodes, graph.constants, "x", x.shape, [output])
-    (plan,) = members.values()
-    assert manifest.plugins == (layer.name,)
+    plan, report = build_graph(tmp_path, graph.nodes, graph.constants, "x", x.shape, [output])
+    assert report.plugins == (layer.name,)
     for field, value in layer.fields().items():
         assert field.encode() in plan
         assert np.array(value, layer.field_types()[field]).tobytes() in plan

@@ -11,15 +11,16 @@ from threading import Barrier, Lock
 
 import numpy as np
 
+from yoloserve.engines.backends.tensorrt.builder import build_plan
 from yoloserve.engines.backends.tensorrt.engine import Engine
 from yoloserve.engines.backends.tensorrt.runner import TensorRtRunner
-from yoloserve.engines.build.cache import load_or_build, recipe_for
-from yoloserve.engines.build.worker import build_plan
+from yoloserve.engines.build.loading import prepare_engine
+from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.graph.lowering import expand
 from yoloserve.engines.graph.network import Network
 from yoloserve.engines.graph.precision import to_half
 from yoloserve.engines.loaders.sources import load_model
-from yoloserve.engines.model import Model
+from yoloserve.engines.model import Model, Outputs
 from yoloserve.engines.options import Options
 from yoloserve.plugins import cuda
 from yoloserve.service.imaging.decode import open_image
@@ -54,18 +55,18 @@ def pytorch(model: Model, images: np.ndarray, compiled: bool) -> list[Replay]:
 
 
 def plain_runner(network: Network, heads: list[str], batch: int) -> TensorRtRunner:
-    """TensorRT on the standard ONNX graph, with none of our tuning."""
+    """TensorRT on the standard ONNX graph, with none of our tuning. It has only raw outputs."""
     gpu = cuda.gpus()[0]
     gpu.activate()
-    graph = expand(to_half(network, heads)).to_onnx()
-    graph.graph.input[0].type.tensor_type.shape.dim[0].dim_value = batch
-    return TensorRtRunner(Engine(gpu, {f"{batch}.plan": build_plan(graph, "")[0]}, False), [])
+    network = expand(to_half(network, heads))
+    members = {f"{batch}.plan": build_plan(network.to_onnx(), batch).data}
+    engine = Engine(gpu, members, Outputs(raw=tuple(network.outputs)), holds_plugins=False)
+    return TensorRtRunner(engine, heads=(), classes=0)
 
 
 def _replay(runner: TensorRtRunner, images: np.ndarray) -> Replay:
-    halves = images.astype(np.float16)
-    runner.stream.copy(runner.input.address, halves.ctypes.data, halves.nbytes)
-    graph = runner.graph(len(images))
+    runner.stream.upload(runner.input, images)
+    graph = runner.stream.capture(partial(runner.enqueue, len(images)))
     return Replay(lambda held=runner: graph.launch(), runner.stream.wait)
 
 
@@ -76,10 +77,13 @@ def plain_tensorrt(model: Model, images: np.ndarray) -> list[Replay]:
 def ours(model: Model, images: np.ndarray, streams: int = 1, decode: bool = False) -> list[Replay]:
     """Up to the raw heads, where the peers end, or with YoloLayer to `decode` them too."""
     gpu = cuda.gpus()[0]
-    manifest, members = load_or_build(model, recipe_for(model, Options(), gpu))
-    wanted = {name: data for name, data in members.items() if name.startswith(f"{len(images)}.")}
-    engine = Engine(gpu, wanted, bool(manifest.plugins))
-    return [_replay(TensorRtRunner(engine, model.heads * decode), images) for _ in range(streams)]
+    bundle = prepare_engine(model, Options(), gpu, Fallbacks(model.name))
+    manifest, prefix = bundle.manifest, f"{len(images)}."
+    members = {name: data for name, data in bundle.members.items() if name.startswith(prefix)}
+    engine = Engine(gpu, members, manifest.outputs, holds_plugins=bool(manifest.plugins))
+    heads = model.heads if decode else ()
+    runners = [TensorRtRunner(engine, heads, len(model.labels)) for _ in range(streams)]
+    return [_replay(runner, images) for runner in runners]
 
 
 PEERS = [

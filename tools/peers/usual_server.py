@@ -11,7 +11,7 @@ import numpy as np
 import uvicorn
 from fastapi import FastAPI, Request
 
-from yoloserve.engines.graph.lowering import PREDICTIONS, with_boxes
+from yoloserve.engines.graph.lowering import with_boxes
 from yoloserve.engines.loaders.sources import load_model
 
 from .networks import plain_runner
@@ -24,14 +24,14 @@ def create_app(cfg: Path) -> FastAPI:
     graph = network.writer()
     best = graph.op("Cast", graph.op("ArgMax", "confs", axis=2), to=1)
     columns = graph.op("Reshape", "boxes", [0, 0, 4]), graph.op("ReduceMax", "confs", [2]), best
-    rows = graph.op("Concat", *columns, axis=2, out=PREDICTIONS)
-    runner = plain_runner(network.extended(graph, [rows]), model.outputs, 1)
+    table = graph.op("Concat", *columns, axis=2)
+    runner = plain_runner(network.extended(graph, [table]), model.outputs, 1)
 
     @app.post("/detect")
     async def detect(request: Request) -> list[dict]:
         picture = cv2.imdecode(np.frombuffer(await request.body(), np.uint8), cv2.IMREAD_COLOR)
         blob = cv2.dnn.blobFromImage(picture, 1 / 255, (model.width, model.height), swapRB=True)
-        found = runner.run(blob).reshape(-1, 6)
+        found = runner.raw_outputs(blob)[0].reshape(-1, 6)
         found = found[found[:, 4] > 0.25]
         boxes = np.hstack([found[:, :2], found[:, 2:4] - found[:, :2]]) * (picture.shape[1::-1] * 2)
         kept = cv2.dnn.NMSBoxesBatched(boxes, found[:, 4], found[:, 5].astype(np.int32), 0.25, 0.45)

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from yoloserve.plugins import cuda
-from yoloserve.plugins.trt import tensorrt
+from yoloserve.plugins.trt import is_rtx, tensorrt
 
 from ...errors import EngineError
-from ...graph.lowering import PREDICTIONS
-from ...graph.network import HALF
-from ...model import Head
+from ...model import Head, Outputs
 from ..runner import GpuRunner
-from .engine import Engine, Plan
+from .engine import Engine, Plan, trt_failure
 
 
 class TensorRtRunner(GpuRunner):
@@ -27,7 +25,7 @@ class TensorRtRunner(GpuRunner):
         self._contexts: dict[int, Any] = {}
         try:
             tensors = self._create_contexts(engine)
-            self._find_outputs(tensors, heads, classes)
+            self._find_outputs(tensors, engine.outputs, heads, classes)
         except BaseException:
             self.close()
             raise
@@ -54,22 +52,19 @@ class TensorRtRunner(GpuRunner):
     ) -> Any:
         context = plan.engine.create_execution_context(plan.config)
         if context is None:
-            raise EngineError(f"TensorRT cannot start the engine on {self.gpu.name}")
+            raise trt_failure(self.gpu, "start the engine")
         context.set_device_memory(scratch.address, scratch.nbytes)
         for name, tensor in tensors.items():
             context.set_tensor_address(name, tensor.address)
         return context
 
     def _find_outputs(
-        self, outputs: dict[str, cuda.Tensor], heads: Sequence[Head], classes: int
+        self, tensors: dict[str, cuda.Tensor], outputs: Outputs, heads: Sequence[Head], classes: int
     ) -> None:
-        names = sorted(outputs)
-        self._raw = [outputs[name] for name in names if not name.startswith(PREDICTIONS)]
-        decoded = [outputs[name] for name in names if name.startswith(PREDICTIONS)]
-        # Tuning leaves a head channels last under another name than the model's.
+        self._raw = [tensors[name] for name in outputs.raw]
+        decoded = [tensors[name] for name in outputs.predictions]
         self._layers = [
-            head.layer if _has_output(outputs, head) else head.layer.to_channels_last()
-            for head in heads
+            head.layer.to_channels_last() if outputs.channels_last else head.layer for head in heads
         ]
         # An engine without plugins ends at its raw heads, and our YoloLayer kernel follows it.
         self._decode_outside_engine = not decoded
@@ -87,13 +82,21 @@ class TensorRtRunner(GpuRunner):
 
     def enqueue(self, batch: int) -> None:
         if not self._contexts[batch].execute_async_v3(self.stream.handle):
-            raise EngineError("TensorRT could not run the engine; its log has the reason")
+            raise trt_failure(self.gpu, "run the engine")
         if self._decode_outside_engine:
             for layer, raw, decoded in zip(self._layers, self._raw, self.predictions, strict=False):
                 layer.enqueue([raw.first(batch)], decoded.first(batch), 0, self.stream.handle)
 
+    def check_capturable(self) -> None:
+        """Raises unless `enqueue` can be recorded in a CUDA graph. Only TensorRT-RTX can tell."""
+        for context in self._contexts.values():
+            if is_rtx() and not context.is_stream_capturable(self.stream.handle):
+                raise EngineError("TensorRT says that a CUDA graph cannot record this engine")
+
     def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        self.run(images)
+        self.gpu.activate()
+        self.stream.upload(self.input, images)
+        self.enqueue(next(size for size in self.batch_sizes if size >= len(images)))
         outputs = [self.stream.download(raw.first(len(images))) for raw in self._raw]
         for index, layer in enumerate(self._layers):
             if layer.channelsLast:
@@ -105,7 +108,3 @@ class TensorRtRunner(GpuRunner):
         self.stream.close()
         self._contexts.clear()
         self._engine = None
-
-
-def _has_output(outputs: dict[str, cuda.Tensor], head: Head) -> bool:
-    return head.output in outputs or head.output + HALF in outputs

@@ -14,10 +14,10 @@ from yoloserve.plugins.graphs import Reader
 from yoloserve.plugins.layers.layer import fits
 from yoloserve.plugins.layers.library import LAYERS
 
-from ...backends.onnxruntime import output_shapes
 from ...errors import ModelError
 from ...graph.lowering import expand, with_boxes
 from ...graph.network import Network
+from ...graph.shapes import output_shapes
 from ...model import Head, Model
 from .importer import import_network
 
@@ -85,7 +85,7 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
 
     batch = shape[0] if shape[0] > 0 else None
     if stored.heads:
-        rows = sum(head.layer.rows for head in stored.heads)
+        predictions = sum(head.layer.predictions for head in stored.heads)
         classes = stored.heads[0].layer.numClasses
     else:
         if {"boxes", "confs"} <= outputs.keys():
@@ -95,7 +95,7 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
         boxes, confs = outputs.get("boxes", ()), outputs.get("confs", ())
         if len(confs) != 3 or not fits(boxes, (*confs[:2], 1, 4)):
             raise ModelError(f"{path} gives {_listed(outputs)}. The known layout is {LAYOUT}.")
-        _, rows, classes = confs
+        _, predictions, classes = confs
     return Model(
         name=path.stem,
         files=(path, *_external_files(path, read)),
@@ -104,7 +104,7 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
         height=shape[2],
         channels=shape[1],
         labels=stored.labels or tuple(map(str, range(classes))),
-        predictions=rows,
+        predictions=predictions,
         parameters=sum(math.prod(tensor.dims) for tensor in graph.initializer),
         heads=stored.heads,
         letterbox=stored.letterbox,

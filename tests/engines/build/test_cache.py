@@ -1,8 +1,6 @@
 """Real engines, built ahead of time by TensorRT-RTX."""
 
 import json
-import logging
-import os
 import shutil
 import subprocess
 import sys
@@ -13,23 +11,15 @@ import pytest
 from tests.support.foreign import write_detector
 from tests.support.models import write_blob_model
 from tests.support.server import COMMAND, run
-from yoloserve.engines.build import attempts as building
 from yoloserve.engines.build.cache import load_or_build, recipe_for
 from yoloserve.engines.errors import EngineError
-from yoloserve.engines.loaders.engine_file import read_members
+from yoloserve.engines.loaders.engine_file import read_bundle
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
 
 pytestmark = pytest.mark.usefixtures("rtx")
 
 AHEAD = ["--compute-capability", "8.9", "--max-batch", "1", "--json"]
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch, caplog):
-    caplog.set_level(logging.INFO)
-    monkeypatch.setenv("YOLOSERVE_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 @pytest.fixture
@@ -72,12 +62,12 @@ def test_builds_file_serves_alone_and_is_rebuilt_on_a_mismatch(blobs, tmp_path, 
     shutil.rmtree(cache)
     model = load_model(file)
     assert model.labels == ("red", "green", "blue")
-    manifest, members = load_or_build(model, recipe_for(model, Options(), "8.9"))
-    assert (manifest.plugins, members) == (("Mish_TRT", "YoloLayer_TRT"), read_members(file))
-    manifest, other = load_or_build(model, recipe_for(model, Options(), "8.6"))
+    same = load_or_build(model, recipe_for(model, Options(), "8.9"))
+    assert same == read_bundle(file)
+    other = load_or_build(model, recipe_for(model, Options(), "8.6"))
     assert "capability was 8.9 and is 8.6" in caplog.text
-    assert manifest.plugins == ("Mish_TRT", "YoloLayer_TRT")
-    assert other != members
+    assert same.manifest.plugins == other.manifest.plugins == ("Mish_TRT", "YoloLayer_TRT")
+    assert other.members != same.members
 
 
 def test_a_changed_recipe_is_rebuilt_with_one_line_saying_why(blob_recipe, caplog):
@@ -106,11 +96,12 @@ def test_the_key_follows_the_files_content_and_the_size(tmp_path):
     [lambda data: data[: len(data) // 2], lambda data: data[:2000] + b"!" * 8 + data[2008:]],
 )
 def test_a_damaged_cache_heals(blob_recipe, cache, caplog, damage):
-    manifest, _ = load_or_build(*blob_recipe)
+    manifest = load_or_build(*blob_recipe).manifest
     (path,) = cache.rglob("*.engine")
     path.write_bytes(damage(path.read_bytes()))
     (killed := path.with_name(".partial-killed")).mkdir()
-    assert load_or_build(*blob_recipe) == (manifest, read_members(path))
+    assert load_or_build(*blob_recipe) == read_bundle(path)
+    assert read_bundle(path).manifest == manifest
     assert "the cached one is damaged" in caplog.text
     assert not killed.exists()
 
@@ -133,17 +124,6 @@ def test_a_read_only_or_full_disk_is_a_clear_message(blobs, cache, option):
     assert done.returncode == 1
     assert "set YOLOSERVE_CACHE_DIR" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
-
-
-def test_auto_says_that_plugins_failed_and_all_is_an_error(blobs, monkeypatch, caplog):
-    monkeypatch.setattr(building, "_environment", lambda _: dict(os.environ))  # TensorRT aborts
-    monkeypatch.setattr(building, "takes_plugins", lambda: True)
-    model = load_model(blobs)
-    manifest, _ = load_or_build(model, recipe_for(model, Options(max_batch=1), "8.9"))
-    assert manifest.plugins == ()
-    assert "Trying FP16 without plugins" in caplog.text
-    with pytest.raises(EngineError, match="FP16 with plugins"):
-        load_or_build(model, recipe_for(model, Options(plugins="all", max_batch=1), "8.9"))
 
 
 def test_an_unknown_capability_lists_the_known(blobs):

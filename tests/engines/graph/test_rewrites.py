@@ -10,7 +10,7 @@ from onnx import helper
 from tests.support.foreign import write_detector
 from tests.support.models import write_random_model
 from yoloserve.engines.backends.onnxruntime import CpuRunner
-from yoloserve.engines.build.attempts import Attempt, lower
+from yoloserve.engines.backends.tensorrt.lowering import Attempt, lower
 from yoloserve.engines.build.comparison import LIMIT, disagreement, probe_pictures
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.graph.lowering import expand
@@ -33,7 +33,7 @@ def run(graph, x):
 
 
 @pytest.mark.parametrize("source", ["spp", "codes", "foreign"])
-def test_tuning_keeps_the_rows(tmp_path, source):
+def test_tuning_keeps_the_predictions(tmp_path, source):
     files = {
         "spp": write_random_model(tmp_path, "\n".join(SPP.split())),
         "foreign": write_detector(tmp_path / "foreign.onnx"),
@@ -77,12 +77,12 @@ def outputs_of(model):
 
 def test_a_trained_mish_model_in_fp16_passes_the_comparison():
     model = load_model("codes")
-    network = lower(model, Attempt("fp16"))
+    network, _ = lower(model, Attempt("fp16"))
     kernels = [value for value in network.constants.values() if value.ndim == 4 and value.size > 8]
     assert {value.dtype for value in kernels} == {np.dtype("f2")}
     outputs = run(network.to_onnx(), probe_pictures(model))
-    rows = np.concatenate([part.reshape(2, -1, 8) for part in outputs[3:]], axis=1)
-    assert 0 < disagreement([*outputs[:3], rows], outputs_of(model)) < LIMIT / 5
+    predictions = np.concatenate([part.reshape(2, -1, 8) for part in outputs[3:]], axis=1)
+    assert 0 < disagreement([*outputs[:3], predictions], outputs_of(model)) < LIMIT / 5
 
 
 @pytest.mark.parametrize("which", [0, 10, -1])

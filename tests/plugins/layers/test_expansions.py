@@ -28,8 +28,8 @@ def test_an_expansion_agrees_with_numpy(case):
 
 def test_mish_in_fp16_does_not_overflow():
     x, graph = np.array([-100, -1, 1, 12, 100], np.float16), Writer()
-    Mish().write(graph, "x.fp16", out="y.fp16")
-    output = run(Network(graph.nodes, {}, "x.fp16", x.shape, ["y.fp16"]), x)
+    Mish().write(graph, "x", out="y")
+    output = run(Network(graph.nodes, {}, "x", x.shape, ["y"], halves=frozenset("xy")), x)
     np.testing.assert_allclose(output, [0, -0.303, 0.865, 12, 100], atol=1e-3)
     np.testing.assert_allclose(output, mish(Mish(), x.astype(float)), atol=1e-3)
 
