@@ -1,35 +1,33 @@
-"""The command line. Results go to standard output; logs and progress go to standard error."""
+"""The command line. Results go to standard output; logs and progress go to standard error.
 
-import logging
+The commands take a second to import. That waits until `main` has taken care of Ctrl-C.
+"""
+
+import os
+import signal
 import sys
 
-import typer
-
-from yoloserve.plugins.errors import Error
-
-from ..logs import start_logging
-from .bench import bench
-from .convert import build, export
-from .detect import detect
-from .doctor import doctor
-from .evaluate import evaluate
-from .serve import serve
-
-app = typer.Typer(
-    help="Serve Darknet YOLO models, with Darknet's answers.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in (serve, detect, export, build, bench, doctor):
-    app.command()(command)
-app.command("eval")(evaluate)
+INTERRUPTED = 130  # the status that shells and Typer give for Ctrl-C
 
 
 def main() -> None:
-    start_logging()
+    # A KeyboardInterrupt will not do here: an extension module that is loading may lose it, or turn
+    # it into an ImportError. There is nothing to clean up yet.
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is signal.default_int_handler:
+        signal.signal(signal.SIGINT, lambda number, frame: os._exit(INTERRUPTED))
+    from .commands import run
+
     try:
-        app(prog_name="yoloserve")
-    except (Error, OSError) as error:
-        logging.getLogger(__name__).error("%s", error)
-        sys.exit(1)
+        signal.signal(signal.SIGINT, handler)
+        run()
+    except KeyboardInterrupt:  # Typer catches only those that come while a command runs
+        sys.exit(INTERRUPTED)
+
+
+def __getattr__(name: str) -> object:
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .commands import app
+
+    return app

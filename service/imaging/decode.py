@@ -1,26 +1,28 @@
-"""Decoding on the CPU. The result is upright, 8 bits a channel, and has its alpha dropped."""
+"""Decoding on the CPU. The result is upright, 8 bits a channel, and has its alpha dropped.
+
+Importing or using this changes no setting of Pillow or OpenCV, as those are the whole program's.
+"""
 
 import io
+import warnings
 from dataclasses import dataclass
 from typing import Protocol
 
 import cv2
 import numpy as np
-import pi_heif
-from PIL import ExifTags, ImageOps, UnidentifiedImageError
-from PIL import Image as Pillow
+from pi_heif import HeifImageFile
+from PIL import ImageOps
+from PIL.AvifImagePlugin import AvifImageFile
+from PIL.GifImagePlugin import GifImageFile
 
 from ..errors import RequestError, TooLarge, Unsupported
-from . import jpeg
+from .headers import Header, read_header
 
 MAX_PIXELS = 250_000_000
-USUAL_SCANS = 10  # of a progressive JPEG
-OPENCV_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "JPEG2000", "PPM", "WEBP")
-PILLOW_FORMATS = ("AVIF", "HEIF", "GIF")  # OpenCV lacks these, or ignores their rotation
-
-pi_heif.register_heif_opener(thumbnails=False)
-Pillow.MAX_IMAGE_PIXELS = None  # our own limit takes its place
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+OPENCV_MAX_PIXELS = 1 << 30
+BYTES_PER_PIXEL = 8  # skipping this much padding takes a decoder about as long as a pixel does
+# OpenCV lacks these formats, or ignores their rotation. It decodes all others.
+PILLOW_PLUGINS = {"AVIF": AvifImageFile, "HEIF": HeifImageFile, "GIF": GifImageFile}
 
 
 class Image(Protocol):
@@ -35,79 +37,67 @@ class Image(Protocol):
         """The picture, as height x width x channels: RGB, or grey."""
 
 
-@dataclass
 class ImageFile:
-    data: bytes
-    header: Pillow.Image
-    format: str
-    width: int
-    height: int
-    effort: int
+    def __init__(self, data: bytes, header: Header) -> None:
+        self.format, self.width, self.height = header.format, header.width, header.height
+        self.effort = max(header.effort, len(data) // BYTES_PER_PIXEL)
+        self._pieces = header.pieces or (data,)
+        self._orientation = header.orientation
 
     def decode(self, channels: int = 3) -> np.ndarray:
+        data = b"".join(self._pieces)
         try:
-            with self.header:
-                picture = self._read(channels)
+            if self.format in PILLOW_PLUGINS:
+                picture = self._decode_with_pillow(data, channels)
+            else:
+                picture = self._decode_with_opencv(data, channels)
         except Exception:  # each codec has errors of its own
-            picture = None
-        if picture is None:
-            raise RequestError(f"the {self.header.format} image is damaged or cut short")
+            raise RequestError(f"the {self.format} image is damaged or cut short") from None
         return picture.reshape(*picture.shape[:2], channels)
 
-    def _read(self, channels: int) -> np.ndarray | None:
-        if self.header.format in PILLOW_FORMATS:
-            ImageOps.exif_transpose(self.header, in_place=True)
-            mode = "RGB" if channels == 3 else "L"
-            return np.asarray(
-                self.header if self.header.mode == mode else self.header.convert(mode)
-            )
+    def _decode_with_pillow(self, data: bytes, channels: int) -> np.ndarray:
+        mode = "RGB" if channels == 3 else "L"
+        with PILLOW_PLUGINS[self.format](io.BytesIO(data)) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+            return np.asarray(image if image.mode == mode else image.convert(mode))
+
+    def _decode_with_opencv(self, data: bytes, channels: int) -> np.ndarray:
         flags = cv2.IMREAD_COLOR_RGB if channels == 3 else cv2.IMREAD_GRAYSCALE
-        data = np.frombuffer(self.data, np.uint8)
-        if self.header.format != "WEBP":
-            return cv2.imdecode(data, flags)
-        # OpenCV misses a WebP file's orientation, but Pillow would take twice the memory.
-        picture = cv2.imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
-        turn = self.header.getexif().get(ExifTags.Base.Orientation)
+        if self.format == "WEBP":  # OpenCV misses the orientation of some, so we apply it to all
+            flags |= cv2.IMREAD_IGNORE_ORIENTATION
+        picture = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
         if picture is None:
-            return None
-        picture = picture.swapaxes(0, 1) if turn in (5, 6, 7, 8) else picture
-        return picture[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
+            raise ValueError("OpenCV cannot decode it")
+        return _turn_upright(picture, self._orientation)
+
+
+def _turn_upright(picture: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation in (5, 6, 7, 8):
+        picture = picture.swapaxes(0, 1)
+    if orientation in (3, 4, 7, 8):
+        picture = picture[::-1]
+    if orientation in (2, 3, 6, 7):
+        picture = picture[:, ::-1]
+    return picture
 
 
 def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image:
     if not data:
         raise RequestError("the image is empty")
-    scans = jpeg.count_scans(data) if data.startswith(jpeg.SIGNATURE) else 1
-    try:
-        header = Pillow.open(io.BytesIO(data), formats=OPENCV_FORMATS + PILLOW_FORMATS)
-    except UnidentifiedImageError:
-        raise Unsupported(
-            "not an image in a supported format (8-bit JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, "
-            "GIF, JPEG 2000 or PPM), or its header is damaged or cut short"
-        ) from None
-    except Exception:
-        raise RequestError("the image's header is damaged or cut short") from None
-    check_pixels(header.width, header.height, max_pixels)
-    effort = header.width * header.height * max(1, scans // USUAL_SCANS)
-    kind = "JPEG" if header.format == "MPO" else str(header.format)
-    return ImageFile(data, header, kind, header.width, header.height, effort)
-
-
-def check_pixels(width: int, height: int, max_pixels: int) -> None:
-    if width * height > max_pixels:
+    header = read_header(data)
+    limit = min(max_pixels, OPENCV_MAX_PIXELS)
+    if header.width * header.height > limit:
         raise TooLarge(
-            f"the image is {width} x {height} pixels; the limit is {max_pixels / 1e6:g} megapixels"
+            f"the image is {header.width} x {header.height} pixels; the limit is "
+            f"{limit / 1e6:g} megapixels"
         )
+    return ImageFile(data, header)
 
 
-def exif_orientation(exif: bytes) -> int:
-    """The value of the orientation tag in a file's EXIF data; 1, or upright, if it has none."""
-    tags = Pillow.Exif()
-    try:
-        tags.load(exif)
-        return int(tags.get(ExifTags.Base.Orientation, 1))
-    except Exception:  # damaged metadata does not spoil the picture
-        return 1
+def silence_decoders() -> None:
+    """For our own programs, which report a bad file themselves. The library must not call it."""
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @dataclass

@@ -4,6 +4,7 @@ Pillow reads them too, but it stops at the first scan, and takes too long for th
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..errors import TooLarge
@@ -12,6 +13,7 @@ from ..errors import TooLarge
 MAX_SCANS = 100
 MAX_SEGMENTS = 10_000  # real files have tens, or hundreds with a depth map in their metadata
 QUICK_SEGMENTS = 64  # what `read_baseline` looks through
+SEARCH_BYTES = 64 << 10  # a search holds the interpreter's lock, so it goes a stretch at a time
 
 SIGNATURE, END = b"\xff\xd8\xff", b"\xff\xd9"
 BASELINE_FRAME, END_OF_IMAGE, START_OF_SCAN, EXIF, ADOBE = 0xC0, 0xD9, 0xDA, 0xE1, 0xEE
@@ -72,17 +74,41 @@ def _baseline(
 
 def count_scans(data: bytes) -> int:
     """Those of the file's first picture. Raises as soon as it is past a limit."""
-    position, scans = 2, 0
-    for _ in range(MAX_SEGMENTS):
-        found = MARKER.search(data, position)
-        if not found or found[0][1] == END_OF_IMAGE:
-            return scans
-        if found[0][1] == START_OF_SCAN:
+    scans = 0
+    for marker, _ in _segments(data):
+        if marker == START_OF_SCAN:
             scans += 1
         if scans > MAX_SCANS:
             raise TooLarge(
                 f"the JPEG image has over {MAX_SCANS} scans, the limit; an ordinary one has up to "
                 "a dozen. Save it again."
             )
+    return scans
+
+
+def first_frame(data: bytes) -> bytes:
+    """The six bytes that hold its bits, height, width and channels; fewer if it is cut short."""
+    for marker, start in _segments(data):
+        if marker in FRAMES:
+            return data[start : start + 6]
+    return b""
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int]]:
+    """The marker of each segment of the first picture, and where its content starts."""
+    position, count = 2, 0
+    while position < len(data):
+        found = MARKER.search(data, position, position + SEARCH_BYTES + 1)
+        if not found:
+            position += SEARCH_BYTES
+            continue
+        marker = found[0][1]
+        if marker == END_OF_IMAGE:
+            return
+        count += 1
+        if count > MAX_SEGMENTS:
+            raise TooLarge(
+                f"the JPEG image has over {MAX_SEGMENTS} segments, the limit. Save it again."
+            )
+        yield marker, found.end() + 2
         position = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
-    raise TooLarge(f"the JPEG image has over {MAX_SEGMENTS} segments, the limit. Save it again.")

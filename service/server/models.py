@@ -4,6 +4,7 @@ from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.loaders.sources import load_models
 
 from ..errors import NotFound
+from ..imaging.decode import silence_decoders
 from ..pipeline.intake import large_image_queue
 from ..pipeline.pipeline import Pipeline
 from ..settings import Settings
@@ -12,6 +13,7 @@ from .metrics import Metrics
 
 class Models:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        silence_decoders()
         self.backend = choose_backend(settings.backend)
         self.pipelines: dict[str, Pipeline] = {}  # by name; the first is the default
         large_images = large_image_queue()

@@ -8,8 +8,8 @@ import numpy as np
 from yoloserve.plugins.cuda import Gpu, Pool, Stream
 from yoloserve.plugins.errors import OutOfGpuMemory
 
-from ...imaging.decode import exif_orientation
 from ...imaging.jpeg import BaselineJpeg
+from ...imaging.tiff import exif_orientation
 from .nvjpeg import NvJpeg, NvJpegError
 from .picture import GpuPicture
 

@@ -1,6 +1,8 @@
 import inspect
 import json
 import os
+import subprocess
+import sys
 
 import cv2
 import pytest
@@ -158,3 +160,30 @@ def test_eval_matches_coco_categories_by_name(blobs, folder, tmp_path):
     assert json.loads(run(*arguments, "--annotations", path).stdout)["ap"] == 1
     path.write_text(json.dumps(coco).replace("Blue", "purple"))
     assert "purple" in run(*arguments, "--annotations", path).stderr
+
+
+CTRL_C_AT_AN_IMPORT = """
+import os, runpy, signal, sys
+
+def press_ctrl_c(event, arguments):
+    if event == "import" and arguments[0].startswith(module):
+        os.kill(os.getpid(), signal.SIGINT)
+
+module, sys.argv = sys.argv[1], ["yoloserve", "doctor"]
+signal.signal(signal.SIGINT, signal.default_int_handler)  # the tests may run in the background
+sys.addaudithook(press_ctrl_c)
+runpy.run_module("yoloserve.service.cli", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("module", ["numpy", "typer", "cv2"])
+def test_ctrl_c_during_the_imports_prints_nothing(module):
+    done = subprocess.run([sys.executable, "-c", CTRL_C_AT_AN_IMPORT, module], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")
+
+
+def test_a_damaged_file_gets_our_message_and_not_opencvs(blobs, tmp_path):
+    (tmp_path / "cut.bmp").write_bytes(encode(blob_picture(), ".bmp")[:2000])
+    done = run("detect", "--model", blobs, "--backend", "cpu", tmp_path / "cut.bmp")
+    assert "BMP image is damaged" in done.stdout + done.stderr
+    assert "imdecode" not in done.stderr

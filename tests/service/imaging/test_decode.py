@@ -1,12 +1,15 @@
 import io
 import re
+import subprocess
+import sys
 
 import cv2
 import numpy as np
 import pytest
+from pi_heif import HeifImageFile
 from PIL import ExifTags, Image, ImageOps
 
-from tests.support.models import encode, png_header
+from tests.support.models import blob_picture, encode, png_header
 from yoloserve.service.errors import RequestError, TooLarge, Unsupported
 from yoloserve.service.imaging.decode import open_image
 
@@ -29,7 +32,8 @@ def test_every_ordinary_file_is_upright_and_looks_as_pillow_shows_it(shared, rea
     for name, width, height in listed:
         if name == "jpeg_12bit.jpg":
             continue
-        picture, shown = read(name), ImageOps.exif_transpose(Image.open(folder / name))
+        opener = HeifImageFile if name.endswith((".heic", ".heif")) else Image.open
+        picture, shown = read(name), ImageOps.exif_transpose(opener(folder / name))
         assert (picture.shape, picture.dtype) == ((int(height), int(width), 3), np.uint8), name
         deep = shown.mode.startswith("I;16")  # Pillow would clip these
         expected = np.array(shown)[..., None] >> 8 if deep else np.array(shown.convert("RGB"))
@@ -86,3 +90,43 @@ def test_nothing_and_text_say_so():
 def test_the_pixel_limit_needs_only_the_header():
     with pytest.raises(TooLarge, match="30000 x 30000"):
         open_image(png_header(30000, 30000))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000"])
+@pytest.mark.filterwarnings("error")
+def test_pillows_pixel_limit_does_not_apply(kind, monkeypatch):
+    file, frames = io.BytesIO(), [Image.new("RGB", (60, 40), colour) for colour in ("red", "blue")]
+    animated = {"append_images": frames[1:], "disposal": 2} if kind == "GIF" else {}
+    frames[0].save(file, kind, **animated)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert difference(open_image(file.getvalue()).decode(), np.array(frames[0])) < 3
+
+
+SETTINGS_STAY = """
+import sys, warnings
+import cv2, pi_heif
+from PIL import Image
+
+def settings():
+    level, threads = cv2.utils.logging.getLogLevel(), cv2.getNumThreads()
+    ignored = [rule for rule in warnings.filters if "PIL" in str(rule)]
+    heif = "HEIF" in Image.OPEN, pi_heif.options.THUMBNAILS
+    return Image.MAX_IMAGE_PIXELS, level, threads, ignored, heif
+
+def watch(frame, event, argument):
+    if Image.MAX_IMAGE_PIXELS != before[0] or cv2.utils.logging.getLogLevel() != before[1]:
+        changed_meanwhile.append(frame.f_code)
+
+before, changed_meanwhile = settings(), []
+import threading
+threading.setprofile(watch)
+from yoloserve.service import Detector
+detector = Detector(sys.argv[1], backend="cpu")
+assert len(detector.detect(sys.argv[2]).detections) == 1
+assert (settings(), changed_meanwhile) == (before, [])
+"""
+
+
+def test_the_library_leaves_its_users_program_as_it_was(blobs, tmp_path):
+    (tmp_path / "photo.png").write_bytes(encode(blob_picture((0, 1, 1))))
+    subprocess.run([sys.executable, "-c", SETTINGS_STAY, blobs, tmp_path / "photo.png"], check=True)

@@ -10,8 +10,9 @@ from PIL import ExifTags, Image, ImageOps
 from tests.support.models import blob_picture, encode, with_scans
 from yoloserve.plugins.cuda import Tensor
 from yoloserve.service.errors import TooLarge
-from yoloserve.service.imaging.decode import exif_orientation, open_image
+from yoloserve.service.imaging.decode import open_image
 from yoloserve.service.imaging.jpeg import count_scans, read_baseline
+from yoloserve.service.imaging.tiff import exif_orientation
 from yoloserve.service.imaging.tiling import Window
 from yoloserve.service.pipeline.gpu.picture import GpuPicture
 

@@ -1,0 +1,37 @@
+"""The table of commands, and what all of them do first and last."""
+
+import logging
+import sys
+
+import typer
+
+from yoloserve.plugins.errors import Error
+
+from ..imaging.decode import silence_decoders
+from ..logs import start_logging
+from .bench import bench
+from .convert import build, export
+from .detect import detect
+from .doctor import doctor
+from .evaluate import evaluate
+from .serve import serve
+
+app = typer.Typer(
+    help="Serve Darknet YOLO models, with Darknet's answers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (serve, detect, export, build, bench, doctor):
+    app.command()(command)
+app.command("eval")(evaluate)
+
+
+def run() -> None:
+    start_logging()
+    silence_decoders()
+    try:
+        app(prog_name="yoloserve")
+    except (Error, OSError) as error:
+        logging.getLogger(__name__).error("%s", error)
+        sys.exit(1)
