@@ -1,61 +1,154 @@
-"""The CPU backend: ONNX Runtime."""
+"""The CPU backend: ONNX Runtime.
 
+Much of this file keeps a model small in memory. Left alone, each session would hold its weights
+twice, once as the bytes that it was made from, and an arena as large as its busiest moment.
+"""
+
+import ctypes
+import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper
 
+from yoloserve.plugins.graphs import Writer
+
+from ..errors import EngineError
 from ..graph.lowering import expand, rational_mish, with_predictions
 from ..graph.network import Network
-from ..graph.winograd import winograd
+from ..graph.winograd import shareable_weights, winograd
 from ..model import Model
 from .runner import Runner
 
+# malloc maps a block of this size on its own, and so unmaps it when it is freed. Smaller ones stay
+# in the heap of the thread that asked. Only the pages that are used take memory.
+ARENA_STEP = 64 << 20
+
+
+@dataclass(frozen=True)
+class CpuGraph:
+    """A network as ONNX Runtime gets it. Sessions that are made from one share most weights."""
+
+    serialized: bytes
+    shared: dict[str, np.ndarray]  # weights that are inputs, as a session copies any constant
+    input: str
+    batch: int
+    outputs: Sequence[str]
+
+    @classmethod
+    def of(cls, network: Network) -> "CpuGraph":
+        batch = max(1, network.shape[0])
+        network = replace(network, shape=(batch, *network.shape[1:]))
+        network = winograd(rational_mish(expand(network)))
+        shared = shareable_weights(network)
+        own = {name: value for name, value in network.constants.items() if name not in shared}
+        proto = replace(network, constants=own).to_onnx()
+        for name, value in shared.items():
+            declared = helper.make_tensor_value_info(name, TensorProto.FLOAT, value.shape)
+            proto.graph.input.append(declared)
+        return cls(proto.SerializeToString(), shared, network.input, batch, network.outputs)
+
 
 class Session:
-    """Runs a network on any number of pictures, from any number of threads."""
+    """Runs a graph on any number of pictures, from any number of threads."""
 
-    def __init__(self, network: Network, threads: int) -> None:
-        import onnxruntime
+    def __init__(self, graph: CpuGraph, threads: int) -> None:
+        self._input = graph.input
+        self._batch = graph.batch
+        self._shared = graph.shared
+        self._session = _open_session(graph.serialized, threads)
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads  # once this is set, no thread is pinned to a core
-        options.log_severity_level = 4  # errors arrive as exceptions
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._input, self._batch = network.input, max(1, network.shape[0])
-        network = replace(network, shape=(self._batch, *network.shape[1:]))
-        graph = winograd(rational_mish(expand(network))).to_onnx().SerializeToString()
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    def run(self, images: np.ndarray, outputs: Sequence[str]) -> list[np.ndarray]:
+        """One at a time, to stay in the cache. A fixed batch is filled with copies."""
+        if self._session is None:
+            raise EngineError("the runner is closed")
+        by_image = []
+        for image in images:
+            batch = np.ascontiguousarray(np.broadcast_to(image, (self._batch, *image.shape)))
+            by_image.append(self._session.run(outputs, {self._input: batch, **self._shared}))
+        by_output = zip(*by_image, strict=True)
+        return [np.stack([batch[0] for batch in batches]) for batches in by_output]
 
     def close(self) -> None:
-        """ONNX Runtime frees a session's threads and memory with its last reference."""
-        self._session = None
-
-    def run_batch(self, batch: np.ndarray, outputs: Sequence[str]) -> list[np.ndarray]:
-        return self._session.run(outputs, {self._input: np.ascontiguousarray(batch)})
-
-    def run(self, images: np.ndarray, outputs: list[str]) -> list[np.ndarray]:
-        """One at a time, to stay in the cache. A fixed batch is filled with copies."""
-        results = []
-        for image in images:
-            batch = np.broadcast_to(image, (self._batch, *image.shape))
-            results.append(self.run_batch(batch, outputs))
-        return [np.stack([array[0] for array in arrays]) for arrays in zip(*results, strict=True)]
+        self._session = None  # ONNX Runtime ends a session's threads with its last reference
+        self._shared = {}
+        release_memory()
 
 
 class CpuRunner(Runner):
-    def __init__(self, model: Model, threads: int) -> None:
-        network = with_predictions(model)
-        self._session, self._entries = Session(network, threads), 5 + len(model.labels)
+    def __init__(self, model: Model, threads: int, graph: CpuGraph | None = None) -> None:
+        """Give several runners of a model one `graph`, from `graph_of`, to share its weights."""
+        graph = graph or graph_of(model)
+        self._session = Session(graph, threads)
+        self._entries = 5 + len(model.labels)
         self._raw = model.outputs
-        self._predictions = list(network.outputs[len(self._raw) :])
+        self._predictions = graph.outputs[len(self._raw) :]
 
     def run(self, images: np.ndarray) -> np.ndarray:
-        parts = self._session.run(images, self._predictions)
-        return np.concatenate([p.reshape(len(images), -1, self._entries) for p in parts], axis=1)
+        heads = self._session.run(images, self._predictions)
+        shape = (len(images), -1, self._entries)
+        return np.concatenate([head.reshape(shape) for head in heads], axis=1)
+
+    def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
+        return self._session.run(images, self._raw)
 
     def close(self) -> None:
         self._session.close()
 
-    def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        return self._session.run(images, self._raw)
+
+def graph_of(model: Model) -> CpuGraph:
+    return CpuGraph.of(with_predictions(model))
+
+
+def release_memory() -> None:
+    """Give the system what the shared arena and malloc have kept of freed memory."""
+    import onnxruntime
+
+    # The arena can be shrunk only at the end of a run, so this runs a graph of one node.
+    graph = Writer()
+    output = graph.op("Neg", "x")
+    network = Network(graph.nodes, constants={}, input="x", shape=(1,), outputs=[output])
+    shrink = onnxruntime.RunOptions()
+    shrink.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    session = _open_session(network.to_onnx().SerializeToString(), threads=1)
+    session.run(None, {"x": np.zeros(1, np.float32)}, shrink)
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+def _open_session(serialized: bytes, threads: int) -> Any:
+    import onnxruntime
+
+    _register_shared_arena(os.getpid())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads  # once this is set, no thread is pinned to a core
+    options.log_severity_level = 4  # errors arrive as exceptions
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    # Weights stay out of the arena, where they would pin the space round them.
+    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+    # A session that is given bytes keeps them for good. This file is in memory, and goes at once.
+    with open(os.memfd_create("graph"), "wb") as file:
+        file.write(serialized)
+        file.flush()
+        path = f"/proc/self/fd/{file.fileno()}"
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+@cache
+def _register_shared_arena(process: int) -> None:
+    """One arena holds the feature maps of all our sessions. Other sessions do not use it.
+
+    A forked process registers its own, as another thread may have held the parent's locked.
+    """
+    import onnxruntime
+
+    kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT)
+    growth = {
+        "initial_growth_chunk_size_bytes": ARENA_STEP,
+        "max_power_of_two_extend_bytes": ARENA_STEP,
+    }
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg(growth))

@@ -5,6 +5,10 @@ import numpy as np
 
 from yoloserve.engines.model import Model
 
+# Lines that are resized at a time. malloc keeps for each thread the most that it has ever used,
+# and a whole picture in FP32 would leave 15 MiB with every lane of every model.
+BAND = 64
+
 
 def inner_size(model: Model, width: int, height: int) -> tuple[int, int]:
     """The width and height that a picture takes up in the network's input."""
@@ -20,14 +24,21 @@ def to_input(picture: np.ndarray, model: Model) -> np.ndarray:
     width, height = inner_size(model, picture.shape[1], picture.shape[0])
     picture, y = _samples(picture, 0, height)
     picture, x = _samples(picture, 1, width)
-    xs, ys = np.meshgrid(x, y)
-    floats = picture.astype(np.float32, order="C")
-    inner = cv2.remap(floats, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     planes = np.full(model.input_shape, 0.5, np.float32)
     left, top = (model.width - width) // 2, (model.height - height) // 2
     window = planes[:, top : top + height, left : left + width]
-    np.divide(inner.reshape(height, width, -1).transpose(2, 0, 1), 255, out=window)
+    for start in range(0, height, BAND):
+        band = _interpolate(picture, x, y[start : start + BAND])
+        np.divide(band.transpose(2, 0, 1), 255, out=window[:, start : start + BAND])
     return planes
+
+
+def _interpolate(picture: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    first, last = int(y[0]), int(y[-1]) + 1
+    floats = picture[first : last + 1].astype(np.float32, order="C")
+    xs, ys = np.meshgrid(x, y - np.float32(first))
+    band = cv2.remap(floats, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return band.reshape(len(y), len(x), -1)
 
 
 def _samples(picture: np.ndarray, axis: int, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from yoloserve.engines.backends.onnxruntime import CpuRunner
+from yoloserve.engines.backends.onnxruntime import CpuRunner, graph_of, release_memory
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.model import Model
 
@@ -24,6 +24,7 @@ class CpuDevice(Device):
     def __init__(self, model: Model) -> None:
         cores = available_cores()
         self._lane = CpuLane(model, cores)
+        release_memory()  # preparing a model takes several times the memory that it keeps
         self.lanes = [self._lane] * cores
         self.jpeg_decoders = []
         self.batch_sizes = [1]
@@ -49,8 +50,9 @@ class CpuLane:
 
     def __init__(self, model: Model, cores: int) -> None:
         self._model = model
-        self._one_core = CpuRunner(model, 1)
-        self._all_cores = CpuRunner(model, cores) if cores > 1 else self._one_core
+        graph = graph_of(model)
+        self._one_core = CpuRunner(model, 1, graph)
+        self._all_cores = CpuRunner(model, cores, graph) if cores > 1 else self._one_core
         self._running: set[int] = set()
         self._crowded_until = 0.0
 

@@ -55,12 +55,15 @@ def test_dilating_one_cell_changes_nothing():
     assert disagreement(run(graph, pictures), expected) < 1e-4
 
 
-@pytest.mark.parametrize(("height", "width"), [(24, 24), (25, 31)])
-def test_winograd_is_a_convolution(height, width):
+@pytest.mark.parametrize(
+    ("filters", "channels", "height", "width"),
+    [(136, 128, 24, 24), (136, 128, 25, 31), (520, 256, 13, 10)],  # the last has shared weights
+)
+def test_winograd_is_a_convolution(filters, channels, height, width):
     random, graph = np.random.default_rng(0), Writer(["x"])
     kernel, bias, x = (
         random.normal(size=shape).astype("f4")
-        for shape in [(136, 128, 3, 3), 136, (1, 128, height, width)]
+        for shape in [(filters, channels, 3, 3), filters, (1, channels, height, width)]
     )
     output = graph.op("Conv", "x", kernel / 30, bias, pads=[1] * 4)
     direct = Network(graph.nodes, graph.constants, "x", x.shape, [output])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.models import write_weights
-from yoloserve.engines.backends.onnxruntime import Session
+from yoloserve.engines.backends.onnxruntime import CpuGraph, Session
 from yoloserve.engines.graph.network import Network
 from yoloserve.engines.loaders.darknet.activations import ACTIVATIONS
 from yoloserve.engines.loaders.darknet.cfg import read_cfg
@@ -28,7 +28,7 @@ def run(tmp_path):
         last, constants = stack.previous, read_weights(tmp_path / "weights", stack.claims)
         name = stack.graph.op("Identity", last.name)
         network = Network([], constants, "x", (-1, *X.shape), []).extended(stack.graph, [name])
-        ((output,),) = Session(network, 1).run(X[None], [name])
+        ((output,),) = Session(CpuGraph.of(network), 1).run(X[None], [name])
         assert output.shape == (last.channels, last.height, last.width)
         return output
 
