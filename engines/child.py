@@ -14,6 +14,7 @@ from yoloserve.plugins.errors import OutOfGpuMemory, PluginError
 
 from .errors import Crash, EngineError, Refusal, Shortage, TimedOut
 
+BUILD_SECONDS = 3600
 REFUSED = 3  # the exit code of a child that has explained why it cannot do the job
 # Signals that come from outside or from a limit, unlike those of a fault in the child's own code.
 KILLED = {

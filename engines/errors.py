@@ -9,6 +9,10 @@ class DownloadError(ModelError):
     """A known model could not be fetched."""
 
 
+class UnsupportedModel(ModelError):
+    """One backend cannot run this model, though another may."""
+
+
 class EngineError(Error):
     """An engine could not be built, stored or run."""
 

@@ -5,7 +5,8 @@ from typing import Literal
 
 from .model import Model
 
-BackendName = Literal["auto", "tensorrt", "cpu"]
+BackendName = Literal["auto", "fused", "tensorrt", "cpu"]
+GpuBackend = Literal["fused", "tensorrt"]
 Precision = Literal["fp16", "fp32"]
 Plugins = Literal["auto", "all", "none"]
 

@@ -3,7 +3,7 @@ import os
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self, cast
+from typing import Self, cast, get_args
 
 import numpy as np
 
@@ -44,8 +44,10 @@ class Detector:
         backend: BackendName = "auto",
         precision: Precision = _DEFAULT_PRECISION,
     ) -> None:
-        if backend not in ("auto", "tensorrt", "cpu") or precision not in ("fp16", "fp32"):
-            raise BadOption("backend is auto, tensorrt or cpu, and precision is fp16 or fp32")
+        if backend not in get_args(BackendName) or precision not in ("fp16", "fp32"):
+            raise BadOption(
+                "backend is auto, fused, tensorrt or cpu, and precision is fp16 or fp32"
+            )
         chosen = choose_backend(backend)
         log.info("backend %s: %s", chosen.name, chosen.reason)
         loaded = load_model(os.fspath(model), Path(names) if names else None, size)

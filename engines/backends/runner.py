@@ -46,10 +46,14 @@ class GpuRunner(Runner, Protocol):
         It only launches, so it can be recorded in a CUDA graph.
         """
 
+    def batch_for(self, images: int) -> int:
+        """The smallest batch size that holds that many."""
+        return next(size for size in self.batch_sizes if size >= images)
+
     def run(self, images: np.ndarray) -> np.ndarray:
         self.gpu.activate()
         self.stream.upload(self.input, images)
-        self.enqueue(next(size for size in self.batch_sizes if size >= len(images)))
+        self.enqueue(self.batch_for(len(images)))
         return np.stack([self.download_predictions(index) for index in range(len(images))])
 
     def download_predictions(self, index: int) -> np.ndarray:

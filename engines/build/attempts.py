@@ -21,18 +21,17 @@ from yoloserve.plugins.layers.library import layer_of
 from ..backends.tensorrt.builder import can_share_gpu, child_environment
 from ..backends.tensorrt.lowering import Attempt, attempts_for, lower
 from ..backends.tensorrt.probe import ProbeFailed, takes_plugins
-from ..child import run_child
+from ..child import BUILD_SECONDS, run_child
 from ..cores import available_cores
 from ..errors import Crash, Disagreement, EngineError, Refusal, Shortage, TimedOut
 from ..loaders.engine_file import Bundle, Manifest, Recipe, Setback
 from ..model import Model, Outputs
 from ..options import REPLICA_MEMORY, Precision
 from . import worker
-from .comparison import LIMIT, Reference
+from .comparison import REFERENCE, Reference, require_agreement
+from .fused import build_fused
 
 log = logging.getLogger(__name__)
-
-BUILD_SECONDS = 3600
 
 
 def build(
@@ -41,9 +40,11 @@ def build(
     """The first attempt that builds and agrees with the CPU. `ready` plans are tried first."""
     try:
         with tempfile.TemporaryDirectory(prefix="yoloserve-build-") as folder:
-            run = _Build(model, recipe, Path(folder), _most_children(gpu_memory))
             if recipe.gpu:
-                Reference.of(model).save(Path(folder, worker.REFERENCE))
+                Reference.of(model).save(Path(folder, REFERENCE))
+            if recipe.backend == "fused":
+                return build_fused(model, recipe, Path(folder), ready)
+            run = _Build(model, recipe, Path(folder), _most_children(gpu_memory))
             if ready and (checked := run.check_ready(ready)):
                 return checked
             return run.first_good_attempt()
@@ -162,15 +163,12 @@ class _Build:
         ]
         reports = self._run_jobs(jobs)
         error = max(report.error or 0 for report in reports) if recipe.gpu else None
-        if error is not None and error > LIMIT:
-            raise Disagreement(f"it differs from the CPU by {error:.1%}; the limit is {LIMIT:.0%}")
+        require_agreement(error)
         done = jobs[: len(reports)]
         if len(done) < len(jobs):
-            reason = (
-                f"the largest batch is {done[-1].batch} and not {jobs[-1].batch}, as the GPU was "
-                "out of memory in the build"
+            self._setbacks.append(
+                Setback.smaller_batch(recipe.batches[: len(done)], recipe.batches)
             )
-            self._note("smaller_batch", reason, may_pass=True)
         manifest = Manifest(
             name=self._model.name,
             recipe=recipe,

@@ -9,14 +9,23 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from yoloserve import plugins
+import yoloserve.plugins
 from yoloserve.plugins.cuda import Gpu
 
+from ..backends.fused.requirements import check_target, triton_version
 from ..backends.tensorrt.builder import check_capability, tensorrt_version
 from ..errors import ModelError
-from ..loaders.engine_file import Bundle, Recipe, read_bundle, read_manifest, write_bundle
+from ..loaders.engine_file import (
+    Bundle,
+    Recipe,
+    engine_file_of,
+    own_recipe,
+    read_bundle,
+    read_manifest,
+    write_bundle,
+)
 from ..model import Model
-from ..options import Options
+from ..options import GpuBackend, Options, Plugins, Precision
 from ..storage import cache_dir, sole_writer
 from .attempts import build
 
@@ -26,13 +35,15 @@ log = logging.getLogger(__name__)
 @cache
 def source_digest() -> str:
     """Of `plugins` and `engines`, so that no engine outlives the code that wrote its graph."""
-    folders = (Path(plugins.__file__).parent, Path(__file__).parents[1])
+    folders = (Path(yoloserve.plugins.__file__).parent, Path(__file__).parents[1])
     files = (path for folder in folders for path in sorted(folder.rglob("*")))
     texts = (path.read_bytes() for path in files if path.suffix in (".py", ".cu", ".cuh"))
     return hashlib.sha256(b"".join(texts)).hexdigest()
 
 
-def recipe_for(model: Model, options: Options, target: Gpu | str) -> Recipe:
+def recipe_for(
+    model: Model, options: Options, target: Gpu | str, backend: GpuBackend = "tensorrt"
+) -> Recipe:
     """`target` is the GPU at hand, or a compute capability to build for ahead of time.
 
     Each setting is the user's choice; else that of the model's `.engine` file; else the default.
@@ -41,17 +52,23 @@ def recipe_for(model: Model, options: Options, target: Gpu | str) -> Recipe:
         major, minor = target.capability
         capability, gpu_name, memory = f"{major}.{minor}", target.name, target.memory
     else:
-        check_capability(target)
+        (check_target if backend == "fused" else check_capability)(target)
         capability, gpu_name, memory = target, "", None
-    file = _engine_file(model)
-    own = read_manifest(file).recipe if file else None
+    own = own_recipe(model)
+    precision: Precision = "fp16"
+    plugins: Plugins = "auto"
+    if backend == "tensorrt":  # the fused backend has neither choice
+        precision = options.precision or (own.precision if own else precision)
+        plugins = options.plugins or (own.plugins if own else plugins)
     return Recipe(
         model=own.model if own else model.digest,
-        precision=options.precision or (own.precision if own else "fp16"),
-        plugins=options.plugins or (own.plugins if own else "auto"),
+        precision=precision,
+        plugins=plugins,
         batches=own.batches if own and not options.max_batch else options.batches(model, memory),
         source=source_digest(),
-        tensorrt=tensorrt_version(),
+        backend=backend,
+        tensorrt=tensorrt_version() if backend == "tensorrt" else "",
+        triton=triton_version() if backend == "fused" else "",
         capability=capability,
         gpu=gpu_name,
     )
@@ -91,13 +108,9 @@ def _cached(path: Path, oldest_provisional: float) -> Bundle | None:
     return None
 
 
-def _engine_file(model: Model) -> Path | None:
-    return model.files[0] if model.files[0].suffix.lower() == ".engine" else None
-
-
 def _ready_plans(model: Model, recipe: Recipe) -> Bundle | None:
     """The plans in the model's own `.engine` file, if they are what the recipe asks for."""
-    file = _engine_file(model)
+    file = engine_file_of(model)
     if file is None:
         return None
     manifest = read_manifest(file)
@@ -118,7 +131,7 @@ def _why(model: Model, recipe: Recipe, path: Path) -> str:
             if read_manifest(path).is_provisional:
                 return "the cached one followed a failure that may have passed"
         return "the cached one is damaged"
-    if file := _engine_file(model):
+    if file := engine_file_of(model):
         if misfits := _misfits(read_manifest(file).recipe, recipe):
             return f"the file's own does not fit: {'; '.join(misfits)}"
         return "the file's own followed a failure that may have passed"

@@ -9,10 +9,12 @@ import numpy as np
 from ..backends.onnxruntime import CpuRunner
 from ..backends.runner import Runner
 from ..cores import available_cores
+from ..errors import Disagreement
 from ..model import Model
 
 LIMIT = 0.1  # docs/engines.md has the measurements behind it
 RUNS = 3  # a race does not show every time
+REFERENCE = "reference.npz"  # its file in a build's folder
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,12 @@ class Reference:
     def error_of(self, runner: Runner, batch: int) -> float:
         pictures = self.pictures[np.arange(batch) % len(self.pictures)]
         return max(disagreement(_outputs(runner, pictures), self.outputs) for _ in range(RUNS))
+
+
+def require_agreement(error: float | None) -> None:
+    """`error` is None for an engine that has had no GPU to run on."""
+    if error is not None and error > LIMIT:
+        raise Disagreement(f"it differs from the CPU by {error:.1%}; the limit is {LIMIT:.0%}")
 
 
 def _outputs(runner: Runner, pictures: np.ndarray) -> list[np.ndarray]:

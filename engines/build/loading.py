@@ -1,19 +1,22 @@
 """From a model to runners on a GPU: what the service calls of the build."""
 
 import gc
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from yoloserve.plugins.cuda import Gpu
 from yoloserve.plugins.errors import OutOfGpuMemory
 
+from ..backends.fused.runner import FusedRunner, LoadedProgram
 from ..backends.runner import GpuRunner
 from ..backends.tensorrt.engine import Engine
 from ..backends.tensorrt.runner import TensorRtRunner
 from ..fallbacks import Fallbacks
 from ..loaders.engine_file import Bundle
 from ..model import Model
-from ..options import Options, Precision
+from ..options import GpuBackend, Options, Precision
 from .cache import load_or_build, recipe_for
 
 # A server's replicas start one after another, and must not each repeat a build that has failed.
@@ -29,7 +32,12 @@ class Loaded:
 
 
 def prepare_engine(
-    model: Model, options: Options, target: Gpu | str, fallbacks: Fallbacks, retry_after: float = 0
+    model: Model,
+    options: Options,
+    target: Gpu | str,
+    fallbacks: Fallbacks,
+    retry_after: float = 0,
+    backend: GpuBackend = "tensorrt",
 ) -> Bundle:
     """The engine from the cache, built if need be. It takes no GPU memory in this process.
 
@@ -37,7 +45,7 @@ def prepare_engine(
     """
     bundle = load_or_build(
         model,
-        recipe_for(model, options, target),
+        recipe_for(model, options, target, backend),
         gpu_memory=target.memory if isinstance(target, Gpu) else None,
         retry_after=retry_after,
     )
@@ -48,10 +56,17 @@ def prepare_engine(
 
 
 def load_runners(
-    model: Model, options: Options, gpu: Gpu, count: int, fallbacks: Fallbacks
+    model: Model,
+    options: Options,
+    gpu: Gpu,
+    count: int,
+    fallbacks: Fallbacks,
+    backend: GpuBackend = "tensorrt",
 ) -> Loaded:
     """`count` runners that share one engine, with the largest batch that there is memory for."""
-    bundle = prepare_engine(model, options, gpu, fallbacks, retry_after=RETRY_SECONDS)
+    bundle = prepare_engine(
+        model, options, gpu, fallbacks, retry_after=RETRY_SECONDS, backend=backend
+    )
     manifest = bundle.manifest
     for largest in reversed(manifest.batches):
         headroom = HEADROOM if largest > manifest.batches[0] else 0
@@ -74,17 +89,23 @@ def load_runners(
     )
 
 
+def _load(model: Model, bundle: Bundle, gpu: Gpu) -> Callable[[], GpuRunner]:
+    """Put the engine on the GPU. Gives the function that makes a runner of it."""
+    manifest = bundle.manifest
+    if manifest.recipe.backend == "fused":
+        program = LoadedProgram.from_members(gpu, bundle.members, manifest.batches)
+        return partial(FusedRunner, program, model.heads)
+    assert manifest.outputs  # only format 1 lacks them, and the cache holds none
+    engine = Engine(gpu, bundle.members, manifest.outputs, holds_plugins=bool(manifest.plugins))
+    return partial(TensorRtRunner, engine, model.heads, len(model.labels))
+
+
 def _open_runners(
     model: Model, bundle: Bundle, gpu: Gpu, count: int, headroom: int
 ) -> list[GpuRunner]:
-    manifest = bundle.manifest
-    assert manifest.outputs  # only format 1 lacks them, and the cache holds none
-    engine = Engine(gpu, bundle.members, manifest.outputs, holds_plugins=bool(manifest.plugins))
+    new_runner = _load(model, bundle, gpu)
     with ExitStack() as opened:
-        runners: list[GpuRunner] = [
-            opened.enter_context(TensorRtRunner(engine, model.heads, len(model.labels)))
-            for _ in range(count)
-        ]
+        runners: list[GpuRunner] = [opened.enter_context(new_runner()) for _ in range(count)]
         for runner in runners:
             for batch in runner.batch_sizes:  # kernels take their memory at first use
                 runner.enqueue(batch)

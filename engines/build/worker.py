@@ -14,9 +14,9 @@ from ..backends.tensorrt.runner import TensorRtRunner
 from ..child import child_main
 from ..model import Head, Outputs
 from ..storage import replacing
-from .comparison import Reference
+from .comparison import REFERENCE, Reference
 
-GRAPH, REFERENCE = "graph.onnx", "reference.npz"
+GRAPH = "graph.onnx"
 
 
 class Job(BaseModel):

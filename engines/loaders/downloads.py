@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pooch
 import requests
-from rich.console import Console
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
 from ..errors import DownloadError
 from ..storage import cache_dir, sole_writer
+from ..terminal import stderr
 
 RELEASES = "https://github.com/AlexeyAB/darknet/releases/download/"
 CFGS = (
@@ -96,7 +96,7 @@ def _download(url: str, target: str, _: object) -> None:
     with requests.get(url, stream=True, timeout=TIMEOUT) as reply:
         reply.raise_for_status()
         columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
-        with Progress(*columns, console=Console(stderr=True)) as bar, open(target, "wb") as file:
+        with Progress(*columns, console=stderr) as bar, open(target, "wb") as file:
             size = int(reply.headers.get("content-length", 0)) or None
             task = bar.add_task(url.rpartition("/")[2], total=size)
             for piece in reply.iter_content(1 << 16):

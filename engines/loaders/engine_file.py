@@ -1,11 +1,11 @@
-"""The `.engine` file: a zip of a manifest, a plan for each batch size and, from `build`, the graph.
+"""The `.engine` file: a zip of a manifest, a backend's own files and, from `build`, the graph.
 
 Cached engines are the same file without the graph. Zip's checksums show any damage.
 """
 
 import json
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +15,11 @@ from pydantic import BaseModel, ConfigDict
 
 from ..errors import ModelError
 from ..model import Model, Outputs
-from ..options import Plugins, Precision
+from ..options import GpuBackend, Plugins, Precision
 from ..storage import replacing
 from .onnx.file import load_onnx
 
-FORMAT = 2  # format 1 lacks the manifest's `batches`, `outputs` and `setbacks`
+FORMAT = 2  # format 1 is for TensorRT, and lacks `batches`, `outputs` and `setbacks`
 MANIFEST, GRAPH = "manifest.json", "model.onnx"
 
 
@@ -33,7 +33,9 @@ class Recipe(BaseModel):
     plugins: Plugins
     batches: tuple[int, ...]
     source: str  # a digest of the plugins and of the code that writes the graph
-    tensorrt: str
+    backend: GpuBackend = "tensorrt"
+    tensorrt: str  # the version of the backend's compiler; the other is empty
+    triton: str = ""
     capability: str
     gpu: str  # empty if built ahead of time
 
@@ -50,6 +52,14 @@ class Setback(BaseModel):
     kind: str
     reason: str
     may_pass: bool
+
+    @classmethod
+    def smaller_batch(cls, built: Sequence[int], wanted: Sequence[int]) -> "Setback":
+        reason = (
+            f"the largest batch is {built[-1]} and not {wanted[-1]}, as the GPU was out of memory "
+            "in the build"
+        )
+        return cls(kind="smaller_batch", reason=reason, may_pass=True)
 
 
 class Manifest(BaseModel):
@@ -72,12 +82,15 @@ class Manifest(BaseModel):
 @dataclass(frozen=True)
 class Bundle:
     manifest: Manifest
-    members: Mapping[str, bytes]  # plans (`8.plan`), and TensorRT-RTX's kernels (`8.kernels`)
+    # For TensorRT its plans (`8.plan`) and compiled kernels (`8.kernels`). For the fused backend
+    # one program and its weights.
+    members: Mapping[str, bytes]
 
     def up_to(self, largest_batch: int) -> "Bundle":
         batches = tuple(batch for batch in self.manifest.batches if batch <= largest_batch)
+        dropped = {str(batch) for batch in self.manifest.batches if batch > largest_batch}
         members = {
-            name: data for name, data in self.members.items() if int(Path(name).stem) in batches
+            name: data for name, data in self.members.items() if Path(name).stem not in dropped
         }
         return Bundle(self.manifest.model_copy(update={"batches": batches}), members)
 
@@ -109,10 +122,21 @@ def read_manifest(path: Path) -> Manifest:
 def read_bundle(path: Path) -> Bundle:
     """All but the graph."""
     manifest = read_manifest(path)
-    plans = [f"{batch}.plan" for batch in manifest.batches]
     with _opened(path) as archive:
-        kernels = [name for name in archive.namelist() if name.endswith(".kernels")]
-        return Bundle(manifest, {name: archive.read(name) for name in plans + kernels})
+        names = set(archive.namelist()) - {MANIFEST, GRAPH}
+        if manifest.recipe.backend == "tensorrt":
+            names |= {f"{batch}.plan" for batch in manifest.batches}  # a missing one is damage
+        return Bundle(manifest, {name: archive.read(name) for name in sorted(names)})
+
+
+def engine_file_of(model: Model) -> Path | None:
+    return model.files[0] if model.files[0].suffix.lower() == ".engine" else None
+
+
+def own_recipe(model: Model) -> Recipe | None:
+    """What the model's `.engine` file was built with, if it came from one."""
+    file = engine_file_of(model)
+    return read_manifest(file).recipe if file else None
 
 
 def write_bundle(path: Path, bundle: Bundle, graph: onnx.ModelProto | None = None) -> None:

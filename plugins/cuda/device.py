@@ -14,6 +14,7 @@ class Gpu:
     name: str
     capability: tuple[int, int]
     memory: int  # in bytes, used or not
+    shared_memory: int = 0  # the most bytes of it that one block of threads can have
 
     @cuda_errors()
     def activate(self) -> None:
@@ -61,6 +62,7 @@ def gpus() -> list[Gpu]:
                 name=device.name,
                 capability=tuple(device.compute_capability),
                 memory=call("cuDeviceTotalMem", device.device_id),
+                shared_memory=device.properties.max_shared_memory_per_block_optin,
             )
             for device in core().Device.get_all_devices()
         ]

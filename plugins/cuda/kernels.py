@@ -11,7 +11,7 @@ import numpy as np
 
 from .compiler import compile_cubin
 from .device import current_index
-from .driver import call, core, cuda_errors
+from .driver import bindings, call, core, cuda_errors
 from .memory import Tensor
 
 MAX_RANK = 8
@@ -45,6 +45,19 @@ class Module:
         x, y, z = (*grid, 1, 1)[:3]
         address = ctypes.addressof(pointers)
         call("cuLaunchKernel", int(kernel), x, y, z, threads, 1, 1, 0, stream, address, 0)
+
+
+class CompiledKernel:
+    """Machine code from another compiler, for the calling thread's GPU. See `Stream.launch`."""
+
+    @cuda_errors()
+    def __init__(self, cubin: bytes, name: str, threads: int, shared_bytes: int) -> None:
+        self.threads = threads
+        self.shared_bytes = shared_bytes
+        self.kernel = core().ObjectCode.from_cubin(cubin).get_kernel(name)
+        # A kernel gets more than 48 KiB only if it asks.
+        limit = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call("cuKernelSetAttribute", limit, shared_bytes, self.kernel.handle, current_index())
 
 
 def load(source: Path, dtype: np.dtype) -> Module:

@@ -2,9 +2,10 @@
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from .device import current_index
 from .driver import call, core, cuda_errors
+from .kernels import CompiledKernel
 from .memory import Pool, Tensor
 
 
@@ -78,6 +80,42 @@ class Stream:
         return array
 
     @cuda_errors()
+    def launch(
+        self,
+        kernel: CompiledKernel,
+        arguments: Sequence[np.generic],
+        *,
+        blocks: int,
+        starts_early: bool,
+    ) -> None:
+        """A kernel that `starts_early` may start while the one before it ends, and waits for it."""
+        config = core().LaunchConfig(
+            grid=blocks,
+            block=kernel.threads,
+            shmem_size=kernel.shared_bytes,
+            programmatic_stream_serialization=starts_early,
+        )
+        core().launch(self._stream, config, kernel.kernel, *arguments)
+
+    @cuda_errors()
+    def time(self, work: Callable[[], None], repeats: int) -> float:
+        """The GPU's seconds for what `work` puts on this stream: the best of three rounds."""
+
+        def repeated() -> None:
+            for _ in range(repeats):
+                work()
+
+        options = core().EventOptions(timing_enabled=True)
+        graph = self._record(repeated)
+        marks = []
+        for _ in range(4):  # the first warms up, and the others are queued before it ends
+            graph.launch(self._stream)
+            marks.append(self._stream.record(options=options))
+        self.wait()
+        graph.close()
+        return min(end - start for start, end in pairwise(marks)) / 1e3 / repeats
+
+    @cuda_errors()
     def wait(self) -> None:
         self._stream.sync()
 
@@ -86,6 +124,11 @@ class Stream:
         """Record what `work` puts on this stream. It runs once first, to load its kernels."""
         work()
         self.wait()
+        graph = self._record(work)
+        self._owned.callback(graph.close)
+        return Graph(graph, self._stream)
+
+    def _record(self, work: Callable[[], None]) -> Any:
         recording = self._stream.create_graph_builder().begin_building()
         try:
             work()
@@ -93,8 +136,7 @@ class Stream:
             recording.end_building()
         graph = recording.complete()
         recording.close()
-        self._owned.callback(graph.close)
-        return Graph(graph, self._stream)
+        return graph
 
     @cuda_errors()
     def close(self) -> None:

@@ -21,6 +21,7 @@ from yoloserve.engines.loaders import downloads
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import BackendName, Plugins, Precision
+from yoloserve.engines.terminal import stderr
 
 from ..errors import RequestError, TooLarge
 from ..logs import printable
@@ -56,7 +57,7 @@ ConfidenceOption = Annotated[float, Option(help="Keep scores above this.")]
 IouOption = Annotated[float, Option(help="Drop a box that overlaps a better one by more.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 
-errors = Console(stderr=True)
+errors = stderr
 
 
 def with_first_model(settings: Settings) -> tuple[Settings, str | None]:

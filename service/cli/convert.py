@@ -5,12 +5,13 @@ from typing import Annotated
 
 from typer import Option
 
-from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.backends.choice import Backend, choose_backend
 from yoloserve.engines.build.loading import prepare_engine
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.engine_file import write_bundle
 from yoloserve.engines.loaders.onnx.file import export_onnx
+from yoloserve.engines.options import GpuBackend
 from yoloserve.engines.storage import replacing
 from yoloserve.plugins.cuda import Gpu
 
@@ -42,18 +43,19 @@ def build(
     model: common.ModelOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
+    backend: Annotated[GpuBackend, Option(help="What to build for.")] = "tensorrt",
     precision: common.PrecisionOption = None,
     plugins: common.PluginsOption = None,
     max_batch: common.MaxBatchOption = None,
     compute_capability: Annotated[
-        str | None, Option(metavar="8.9", help="Build for this kind of RTX GPU; none need be here.")
+        str | None, Option(metavar="8.9", help="Build for this kind of GPU; none need be here.")
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Also write an .engine file that serves alone.")
     ] = None,
     json: common.JsonOption = False,
 ) -> None:
-    """Build a model's TensorRT engine into the cache, and say what it holds."""
+    """Build a model's engine into the cache, and say what it holds."""
     if output:
         _check_output(output, ".engine")
     settings = Settings.given(
@@ -64,25 +66,19 @@ def build(
         plugins=plugins,
         max_batch=max_batch,
     )
-    loaded, backend = common.model_of(settings), choose_backend("auto")
-    gpu = next(iter(backend.gpus), None)
-    target: Gpu | str
-    if gpu and compute_capability in (None, "{}.{}".format(*gpu.capability)):
-        target = gpu
-    elif compute_capability:
-        target = compute_capability
-    else:
-        raise EngineError(
-            f"{backend.reason}. With the extra `rtx`, --compute-capability needs no GPU."
-        )
+    loaded, target = common.model_of(settings), _target(backend, compute_capability)
+    Backend(backend, "as asked").for_model(loaded, settings.options)
     with common.errors.status("Building"):
-        bundle = prepare_engine(loaded, settings.options, target, Fallbacks(loaded.name))
+        bundle = prepare_engine(
+            loaded, settings.options, target, Fallbacks(loaded.name), backend=backend
+        )
     if output:
         write_bundle(output, bundle, graph=export_onnx(loaded, keep_plugins=True))
     manifest, recipe = bundle.manifest, bundle.manifest.recipe
     facts = {
         "model": loaded.name,
-        "tensorrt": recipe.tensorrt,
+        "backend": backend,
+        "tensorrt": recipe.tensorrt or None,
         "compute_capability": recipe.capability,
         "precision": manifest.precision,
         "batch_sizes": list(manifest.batches),
@@ -99,6 +95,20 @@ def build(
         if v is not None
     ]
     common.print_table(["engine", ""], rows)
+
+
+def _target(backend: GpuBackend, capability: str | None) -> Gpu | str:
+    """The GPU at hand, unless another kind is asked for."""
+    try:
+        gpu = choose_backend(backend).gpus[0]
+    except EngineError as error:
+        if capability:
+            return capability
+        raise EngineError(
+            f"{error.__cause__}. With `rtx` or `fused`, --compute-capability needs no GPU."
+        ) from None
+    major, minor = gpu.capability
+    return capability if capability and capability != f"{major}.{minor}" else gpu
 
 
 def _check_output(path: Path, suffix: str) -> None:

@@ -2,6 +2,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 
 from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.backends.fused.requirements import triton_version
 from yoloserve.engines.backends.tensorrt.probe import takes_plugins
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.storage import cache_dir
@@ -38,6 +39,10 @@ def _tensorrt() -> str:
     return f"{trt.__name__} {trt.__version__}, {'with' if takes_plugins() else 'without'} plugins"
 
 
+def _fused() -> str:
+    return f"Triton {triton_version()}"
+
+
 def _compiler() -> str:
     compile_cubin(Mish.source, FLOAT16, (7, 5))
     return "NVRTC compiles our kernels"
@@ -59,6 +64,7 @@ def _decoder() -> str:
 CHECKS: dict[str, tuple[Callable[[], str], str]] = {
     "driver": (_driver, "for a GPU, install NVIDIA driver 580 or later"),
     "GPU": (_gpus, "check nvidia-smi; a container needs --gpus all"),
+    "fused": (_fused, "pip install '.[fused]', for a GPU of compute capability 8.0 or more"),
     "TensorRT": (_tensorrt, EXTRAS),
     "compiler": (_compiler, EXTRAS),
     "decoder": (_decoder, EXTRAS),
@@ -66,7 +72,7 @@ CHECKS: dict[str, tuple[Callable[[], str], str]] = {
 
 
 def doctor() -> None:
-    """Say what is here of driver, GPU, TensorRT and decoder, and what to install."""
+    """Say what is here of driver, GPU, backends and decoder, and what to install."""
     cpu = f"{available_cores()} cores, ONNX Runtime {version('onnxruntime')}"
     rows = [("yoloserve", "ok", version("yoloserve")), ("CPU", "ok", cpu)]
     for name, (check, advice) in CHECKS.items():

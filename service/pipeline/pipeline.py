@@ -65,9 +65,9 @@ class Pipeline:
     ) -> None:
         """Pipelines that are given one queue for `large_images` decode one at a time together."""
         self.model = model
-        self.backend = backend
+        self.backend = backend.for_model(model, options)
         self.fallbacks = Fallbacks(model.name)
-        self.device = _open_device(model, backend, options, preprocess, self.fallbacks)
+        self.device = _open_device(model, self.backend, options, preprocess, self.fallbacks)
         self._max_pixels = max_pixels
         self._on_batch = on_batch
         self._process = os.getpid()
@@ -288,7 +288,7 @@ def _open_device(
     check_preprocess(preprocess, backend)
     if not backend.gpus:
         return CpuDevice(model)
-    return GpuDevice(model, backend.gpus[0], options, preprocess, fallbacks)
+    return GpuDevice(model, backend, options, preprocess, fallbacks)
 
 
 def check_preprocess(wanted: Preprocess, backend: Backend) -> None:

@@ -76,15 +76,20 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
     files = find_models(settings.model)
     models = load_models(files, settings.names, settings.input_size)
     for model in models:  # here a failure is one clear message, and not one for each replica
-        if backend.gpus:
+        own = backend.for_model(model, settings.options)
+        if own.name != "cpu":
             fallbacks = Fallbacks(model.name)
-            prepare_engine(model, settings.options, backend.gpus[0], fallbacks)
+            prepare_engine(model, settings.options, own.gpus[0], fallbacks, backend=own.name)
             fallbacks.keep_out_of_childrens_logs()
         else:
             model.network()
     gpus = len(backend.gpus)
     replicas = settings.replicas or (gpus and gpus * replicas_per_gpu(models, backend)) or 1
-    decided = {"model": list(map(str, files)), "backend": backend.name}
+    # Where `auto` chooses model by model, each replica makes the same choices again.
+    decided = {
+        "model": list(map(str, files)),
+        "backend": "auto" if backend.alternative else backend.name,
+    }
     preload = [f"{__package__}.deployment"] if available_cores() > 4 else []
     with private_environment(frugal=not gpus and available_cores() <= 4) as folder:
         # The more the replicas can take, the more the proxy has to refuse in an overload.
@@ -123,8 +128,10 @@ def _join(settings: Settings, notice: str | None, on_ready: Callable[[str], None
     except (ConnectionError, ValueError) as error:
         raise BadOption(f"cannot join Ray at {settings.ray_address}: {error}") from None
     gpus = 0 if settings.backend == "cpu" else int(ray.cluster_resources().get("GPU", 0))
-    if settings.backend == "tensorrt" and not gpus:
-        raise EngineError("the backend tensorrt needs a GPU, but the Ray cluster has none")
+    if settings.backend in ("fused", "tensorrt") and not gpus:
+        raise EngineError(
+            f"the backend {settings.backend} needs a GPU, but the Ray cluster has none"
+        )
     log.info("joined a Ray cluster; using %d GPUs", gpus)
     sources = [os.path.abspath(m) if os.path.exists(m) else m for m in settings.model]
     decided = {"model": sources, "backend": settings.backend if gpus else "cpu"}

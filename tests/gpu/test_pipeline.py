@@ -41,13 +41,14 @@ JPEG = encode(blob_picture((0, 1, 1), scale=4), ".jpg")
 
 
 def open_pipeline(path, preprocess="auto"):
-    backend = choose_backend("tensorrt")
+    backend = choose_backend("auto")
     return closing(Pipeline(load_model(path), backend, OPTIONS, preprocess=preprocess))
 
 
 @pytest.fixture(scope="module")
 def device(gpu, tiny):
-    with closing(GpuDevice(load_model(tiny), gpu, OPTIONS, "gpu", Fallbacks("tiny"))) as opened:
+    backend = choose_backend("auto")
+    with closing(GpuDevice(load_model(tiny), backend, OPTIONS, "gpu", Fallbacks("tiny"))) as opened:
         yield opened
 
 

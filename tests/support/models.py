@@ -85,8 +85,8 @@ def png_header(width, height):
     )
 
 
-def write_random_model(folder, text, name="random", seed=0):
-    """Any cfg, with positive weights that are small enough to keep every layer finite."""
+def write_random_model(folder, text, name="random", seed=0, weights=(0, 0.1)):
+    """Any cfg, with weights in a range. Batch norm needs a positive one for its variances."""
     cfg = folder / f"{name}.cfg"
     cfg.write_text(text)
     net, *sections = read_cfg(cfg)
@@ -94,7 +94,7 @@ def write_random_model(folder, text, name="random", seed=0):
     for section in sections:
         stack.layers.append(BUILDERS[section.kind](section, stack))
     count = sum(claim.count for claim in stack.claims)
-    write_weights(cfg.with_suffix(".weights"), np.random.default_rng(seed).uniform(0, 0.1, count))
+    write_weights(cfg.with_suffix(".weights"), np.random.default_rng(seed).uniform(*weights, count))
     return cfg
 
 

@@ -5,12 +5,13 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
+from yoloserve.engines.backends.choice import Backend
 from yoloserve.engines.build.loading import load_runners
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import Options
-from yoloserve.plugins.cuda import Gpu, Pool, Stream, Tensor
+from yoloserve.plugins.cuda import Pool, Stream, Tensor
 from yoloserve.plugins.errors import OutOfGpuMemory
 
 from ...imaging.resize import to_input
@@ -30,14 +31,21 @@ KEPT_BYTES = 256 << 20  # of freed pictures, for the next ones
 
 class GpuDevice(Device):
     def __init__(
-        self, model: Model, gpu: Gpu, options: Options, preprocess: Preprocess, fallbacks: Fallbacks
+        self,
+        model: Model,
+        backend: Backend,
+        options: Options,
+        preprocess: Preprocess,
+        fallbacks: Fallbacks,
     ) -> None:
         if preprocess == "gpu":
             _require_decoder_library()
+        assert backend.name != "cpu"
+        gpu = backend.gpus[0]
         self._model = model
         self._gpu = gpu
         self._fallbacks = fallbacks
-        loaded = load_runners(model, options, gpu, LANES, fallbacks)
+        loaded = load_runners(model, options, gpu, LANES, fallbacks, backend.name)
         self.precision = loaded.precision
         self.plugins = loaded.plugins
         self.batch_sizes = loaded.runners[0].batch_sizes

@@ -61,7 +61,7 @@ class GpuLane:
         self._table[: self._masks_offset] = 0
         for slot, view in enumerate(views):
             self._fill(slot, view)
-        self._graphs[next(size for size in self._graphs if size >= len(views))].launch()
+        self._graphs[self.runner.batch_for(len(views))].launch()
         self.runner.stream.wait()
         counts = self._kept_counts[: len(views)].tolist()
         seconds = dict(zip(STAGES, (np.diff(self._clock) / 1e9).tolist(), strict=True))

@@ -1,0 +1,105 @@
+"""Builds a plan's program: compiles its steps' tiles, and takes the fastest on the GPU."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from yoloserve.plugins.cuda import Gpu
+
+from ...model import Head
+from .calls import Call, Layout, flatten
+from .compiler import Progress, compile_kernels, kernel_key
+from .planner.steps import Plan
+from .program import PROGRAM, WEIGHTS, Kernel, Launch, Program, Schedule
+from .runner import FusedRunner, LoadedProgram
+from .tiles import candidates
+from .weights import Weights
+
+REPEATS = 6  # launches of a tile that are timed together
+
+
+class Builder:
+    """Each way to build gives the members of an engine file."""
+
+    def __init__(self, plan: Plan, batch_sizes: Sequence[int], on_progress: Progress) -> None:
+        self._plan = plan
+        self._weights = Weights(plan)
+        self._layouts = {size: Layout(plan, self._weights, size) for size in batch_sizes}
+        self._on_progress = on_progress
+        self._tiles = [candidates(step) for step in plan.steps]
+
+    def build_untimed(self, capability: tuple[int, int]) -> dict[str, bytes]:
+        """For a GPU that is not at hand. Each step has its first tile."""
+        self._tiles = [tiles[:1] for tiles in self._tiles]
+        return self._members(self._program(self._compile(capability), choose=_first))
+
+    def build_timed(
+        self, gpu: Gpu, heads: Sequence[Head], pictures: np.ndarray
+    ) -> dict[str, bytes]:
+        """A kernel's time depends on its data, so `pictures` should be lifelike."""
+        compiled = self._compile(gpu.capability)
+        kernels = {key: k for key, k in compiled.items() if k.shared_bytes <= gpu.shared_memory}
+        trial = self._program(kernels, choose=_first).model_copy(update={"kernels": kernels})
+        with FusedRunner(LoadedProgram(gpu, trial, self._weights.data), heads) as runner:
+            runner.run(pictures[np.arange(runner.batch_sizes[-1]) % len(pictures)])
+            return self._members(self._program(kernels, choose=_Timer(runner).fastest))
+
+    def _compile(self, capability: tuple[int, int]) -> dict[str, Kernel]:
+        layout = next(iter(self._layouts.values()))  # the batch size changes no machine code
+        calls = [
+            layout.call(index, tile, range(1))
+            for index, tiles in enumerate(self._tiles)
+            for tile in tiles
+        ]
+        return compile_kernels(calls, capability, self._on_progress)
+
+    def _program(
+        self, kernels: Mapping[str, Kernel], choose: Callable[[list[Launch]], Launch]
+    ) -> Program:
+        schedules = {}
+        for size, layout in self._layouts.items():
+            launches = []
+            for index, images in layout.arena.rounds(size):
+                options = (_launch(layout.call(index, tile, images)) for tile in self._tiles[index])
+                launches.append(choose([one for one in options if one.kernel in kernels]))
+            heads = [layout.arena.offset(output) for output in self._plan.outputs]
+            schedules[size] = Schedule(
+                launches=launches, arena_bytes=layout.arena.size, heads=heads
+            )
+        used = {launch.kernel for schedule in schedules.values() for launch in schedule.launches}
+        return Program(
+            input_shape=self._plan.input.shape,
+            kernels={key: kernels[key] for key in sorted(used)},
+            schedules=schedules,
+        )
+
+    def _members(self, program: Program) -> dict[str, bytes]:
+        return {PROGRAM: program.model_dump_json().encode(), WEIGHTS: bytes(self._weights.data)}
+
+
+class _Timer:
+    """Launches that differ only in their addresses are timed once."""
+
+    def __init__(self, runner: FusedRunner) -> None:
+        self._runner = runner
+        self._known: dict[tuple, float] = {}
+
+    def fastest(self, launches: list[Launch]) -> Launch:
+        return min(launches, key=self._seconds)
+
+    def _seconds(self, launch: Launch) -> float:
+        key = (launch.kernel, *(value for value in launch.arguments if isinstance(value, int)))
+        if key not in self._known:
+            work = partial(self._runner.launch, launch)
+            self._known[key] = self._runner.stream.time(work, REPEATS)
+        return self._known[key]
+
+
+def _first(launches: list[Launch]) -> Launch:
+    return launches[0]
+
+
+def _launch(call: Call) -> Launch:
+    values = [value for _, value in flatten(tuple(call.arguments.values()))]
+    return Launch(kernel=kernel_key(call), blocks=call.blocks, arguments=values)

@@ -1,0 +1,87 @@
+"""Compiles calls with Triton. That needs no GPU, no C compiler and no CUDA toolkit."""
+
+import hashlib
+import multiprocessing
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+from ...cores import available_cores
+from .arguments import ALIGNMENT, Aligned, Pointer
+from .calls import Call, flatten
+from .program import Kernel
+
+MOST_PROCESSES = 16  # each takes a few hundred MiB
+
+Progress = Callable[[int, int], None]  # hears how many kernels are done, and of how many
+
+
+def kernel_key(call: Call) -> str:
+    """The same for all calls that can share machine code."""
+    parts = (call.kernel, call.constants, call.tile.warps, call.tile.stages)
+    return f"{call.kernel}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
+
+
+def compile_kernels(
+    calls: Iterable[Call], capability: tuple[int, int], on_progress: Progress
+) -> dict[str, Kernel]:
+    """By key."""
+    distinct = {kernel_key(call): call for call in calls}
+    processes = min(available_cores(), MOST_PROCESSES, len(distinct))
+    kernels = {}
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        futures = {
+            key: pool.submit(compile_kernel, call, capability) for key, call in distinct.items()
+        }
+        for key, future in futures.items():
+            kernels[key] = future.result()
+            on_progress(len(kernels), len(futures))
+    return kernels
+
+
+def compile_kernel(call: Call, capability: tuple[int, int]) -> Kernel:
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    major, minor = capability
+    constants = {**call.constants, "EARLY_START": major >= 9}
+    signature = {name: _type_of(value) for name, value in call.arguments.items()}
+    signature |= dict.fromkeys(constants, "constexpr")
+    hints = {}
+    for path, value in flatten(tuple(call.arguments.values())):
+        if isinstance(value, Pointer) and value.block != "input":
+            hints[path] = [["tt.divisibility", 16]]
+        elif isinstance(value, Aligned):
+            hints[path] = [["tt.divisibility", ALIGNMENT]]
+    compiled = triton.compile(
+        ASTSource(kernel_function(call.kernel), signature, constants, hints),
+        target=GPUTarget("cuda", 10 * major + minor, 32),
+        options={
+            "num_warps": call.tile.warps,
+            "num_stages": call.tile.stages,
+            "enable_fp_fusion": True,
+        },
+    )
+    return Kernel(
+        name=compiled.metadata.name,
+        cubin=compiled.asm["cubin"],
+        threads=32 * compiled.metadata.num_warps,
+        shared_bytes=compiled.metadata.shared,
+        starts_early=constants["EARLY_START"],
+    )
+
+
+def kernel_function(name: str) -> Any:
+    from .kernels import channelwise, convolution
+
+    return getattr(convolution if name == "convolution" else channelwise, name)
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, Pointer):
+        return f"*{value.element}"
+    if not isinstance(value, tuple):
+        return "i32"
+    types = [_type_of(item) for item in value]
+    return type(value)(*types) if hasattr(value, "_fields") else tuple(types)

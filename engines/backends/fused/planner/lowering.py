@@ -1,0 +1,237 @@
+"""From a network's nodes to steps. A node joins the step before it wherever it can."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+from onnx import NodeProto
+
+from yoloserve.plugins.graphs import Reader, attributes
+
+from ....graph.lowering import shapes_of
+from ....graph.network import Network
+from ..arguments import ALIGNMENT, Activation, Window
+from . import operators
+from .steps import Chain, Combine, Convolution, FeatureMap, Plan, Rearrange, Slide, Step
+
+LINEAR = Activation()
+
+
+@dataclass(frozen=True)
+class _Moved:
+    """A tensor that only moves the values of a map. It gets a step once it is computed on."""
+
+    source: FeatureMap
+    places: np.ndarray  # with a first axis for the batch
+
+
+def lower(network: Network) -> Plan:
+    """Raises UnsupportedModel, with the operator's name, for what the kernels cannot do."""
+    operators.require_known_operators(network)
+    graph = shapes_of(replace(network, shape=(1, *network.shape[1:])))
+    network = operators.with_swish(network)
+    lowering = _Lowering(network, graph)
+    for node in network.nodes:
+        lowering.add(node)
+    outputs = [lowering.output(name) for name in network.outputs]
+    return Plan(lowering.input, lowering.steps, outputs)
+
+
+class _Lowering:
+    def __init__(self, network: Network, graph: Reader) -> None:
+        self.steps: list[Step] = []
+        self._graph = graph
+        self._readers = Counter(name for node in network.nodes for name in node.input)
+        self._readers.update(network.outputs)
+        _, channels, height, width = network.shape
+        self.input = FeatureMap(channels, height, width, is_input=True)
+        self._tensors: dict[str, FeatureMap | _Moved] = {network.input: self.input}
+        self._readers_of_map = Counter[FeatureMap]()  # under any of its names
+
+    def add(self, node: NodeProto) -> None:
+        result = self._tensors[node.output[0]] = self._lower(node)
+        if isinstance(result, FeatureMap):
+            self._readers_of_map[result] += self._readers[node.output[0]]
+        for name in node.input:  # a node that gave a map a second name no longer reads it
+            if self._tensors.get(name) is result and isinstance(result, FeatureMap):
+                self._readers_of_map[result] -= 1
+
+    def output(self, name: str) -> FeatureMap:
+        result = self._map(name)
+        return self._copy(result) if result.parent else result
+
+    def _is_fusable(self, source: FeatureMap) -> bool:
+        """Whether the last step made it for one reader, whose work that step may therefore do."""
+        return source is self.steps[-1].output and self._readers_of_map[source] == 1
+
+    def _lower(self, node: NodeProto) -> FeatureMap | _Moved:
+        match node.op_type:
+            case "Identity":
+                return self._tensors[node.input[0]]
+            case "Conv":
+                return self._convolution(node)
+            case "Add" | "Mul":
+                return self._arithmetic(node)
+            case "Concat":
+                return self._route(node)
+            case "Resize":
+                return self._upsample(node)
+            case kind if kind in operators.POOLS:
+                return self._pool(node)
+            case kind if kind in operators.MOVES:
+                return self._move(node)
+        activation = operators.activation_of(node, self._constants(node))
+        return self._activate(node.input[0], activation)
+
+    def _convolution(self, node: NodeProto) -> FeatureMap:
+        kernel, *rest = self._constants(node)
+        if kernel is None or any(bias is None for bias in rest):
+            raise operators.refuse(node, "whose weights are computed")
+        filters, group_channels, height, width = kernel.shape
+        bias = np.asarray(rest[0]) if rest else np.zeros(filters, np.float32)
+        groups, window = (
+            attributes(node).get("group", 1),
+            operators.window_of(node, (height, width)),
+        )
+        output = self._new_map(node)
+        if groups == filters > 1 and group_channels == 1:
+            weights = np.vstack([kernel.reshape(filters, -1).T, bias])
+            return self._emit(Slide(self._map(node.input[0]), output, window, "depthwise", weights))
+        source = self._tensors[node.input[0]]
+        if not isinstance(source, FeatureMap):  # unlike other steps, it reads the input as it is
+            source = self._map(node.input[0])
+        link = Convolution(source, output, _without_groups(kernel, groups), bias, window)
+        return self._emit(Chain([link]))
+
+    def _pool(self, node: NodeProto) -> FeatureMap:
+        source = self._map(node.input[0])
+        if node.op_type == "GlobalAveragePool":
+            window = Window(source.height, source.width)
+        else:
+            window = operators.window_of(node, attributes(node)["kernel_shape"])
+        is_max = node.op_type == "MaxPool"
+        output, no_weights = self._new_map(node), np.zeros((0, source.channels), np.float32)
+        return self._emit(Slide(source, output, window, "max" if is_max else "average", no_weights))
+
+    def _activate(self, name: str, activation: Activation) -> FeatureMap:
+        source = self._map(name)
+        if self._is_fusable(source):
+            last = self.steps[-1]
+            target = last.links[0] if isinstance(last, Chain) else last
+            has_shortcut = isinstance(target, Convolution) and target.shortcut
+            if not (isinstance(target, Rearrange) or has_shortcut or target.activation != LINEAR):
+                target.activation = activation
+                return source
+        return self._emit(Combine([source], FeatureMap(*source.shape), activation=activation))
+
+    def _arithmetic(self, node: NodeProto) -> FeatureMap:
+        is_sum = node.op_type == "Add"
+        first, second = sorted(node.input, key=lambda name: name not in self._tensors)
+        constant = self._graph.constant(second)
+        if constant is not None and constant.size == 1:
+            scale, shift = (
+                (1.0, float(constant.item())) if is_sum else (float(constant.item()), 0.0)
+            )
+            return self._activate(first, Activation("affine", scale, shift))
+        source, output = self._map(first), self._new_map(node)
+        if constant is not None and constant.shape[-3:] != (output.channels, 1, 1):
+            raise operators.refuse(node, "of a constant that differs from pixel to pixel")
+        other = self._map(second) if constant is None else constant.ravel()
+        last = self.steps[-1]
+        if is_sum and isinstance(other, FeatureMap) and isinstance(last, Chain):
+            (link,) = last.links
+            if self._is_fusable(source) and other.shape == source.shape and not link.shortcut:
+                link.shortcut = other
+                return source
+        return self._emit(Combine([source, other], output, "add" if is_sum else "multiply"))
+
+    def _upsample(self, node: NodeProto) -> FeatureMap:
+        source, output, given = self._map(node.input[0]), self._new_map(node), attributes(node)
+        wanted = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
+        is_whole = output.height % source.height == output.width % source.width == 0
+        if given != wanted | {"mode": b"nearest"} or not is_whole:
+            raise operators.refuse(node, "but to the nearest pixel, by a whole factor")
+        return self._emit(Combine([source], output))
+
+    def _route(self, node: NodeProto) -> FeatureMap | _Moved:
+        if attributes(node)["axis"] != 1:
+            raise operators.refuse(node, "but of channels")
+        joined, parts = self._new_map(node), []
+        channels: list[int] = []
+        joined.channels = 0
+        for name in node.input:
+            part = self._map(name)
+            if part.parent:  # it lies in another map already
+                part = self._copy(part)
+            part.parent, part.offset = joined, joined.padded_channels
+            joined.channels = part.offset + part.channels
+            parts.append(part)
+            channels += range(part.offset, joined.channels)
+        joined.parts = parts
+        if len(channels) == joined.channels:
+            return joined
+        # Each part starts at an aligned channel, which has left gaps between them.
+        return _Moved(joined, _own_places(joined)[:, channels])
+
+    def _move(self, node: NodeProto) -> FeatureMap | _Moved:
+        source, constants = self._tensors[node.input[0]], self._constants(node)
+        shape = self._graph.shape(node.output[0])
+        if isinstance(source, FeatureMap):
+            span = operators.channel_span(constants) if node.op_type == "Slice" else None
+            if span and span.start % ALIGNMENT == 0 and not source.is_input:
+                return replace(self._new_map(node), parent=source, offset=span.start)
+            source = _Moved(source, _own_places(source))
+        if node.op_type != "ReduceMax":
+            return _Moved(source.source, operators.move(node, source.places, constants, shape))
+        if (
+            source.places.ndim != 5
+            or [np.asarray(axes).tolist() for axes in constants] != [[1]]
+            or len(shape) != 4
+        ):
+            raise operators.refuse(node, "but across blocks of channels")
+        return self._emit(Rearrange(source.source, self._new_map(node), source.places[0]))
+
+    def _map(self, name: str) -> FeatureMap:
+        """A tensor as a map with its channels last."""
+        tensor = self._tensors[name]
+        if isinstance(tensor, FeatureMap):
+            if not tensor.is_input:
+                return tensor
+            tensor = _Moved(tensor, _own_places(tensor))
+        _, channels, height, width = tensor.places.shape
+        output = FeatureMap(channels, height, width)
+        self._tensors[name] = self._emit(Rearrange(tensor.source, output, tensor.places))
+        return output
+
+    def _copy(self, source: FeatureMap) -> FeatureMap:
+        return self._emit(Combine([source], FeatureMap(*source.shape)))
+
+    def _emit(self, step: Step) -> FeatureMap:
+        self.steps.append(step)
+        return step.output
+
+    def _new_map(self, node: NodeProto) -> FeatureMap:
+        shape = self._graph.shape(node.output[0])
+        if len(shape) != 4 or min(shape) < 1:
+            raise operators.refuse(node, "whose result is not a map of a known size")
+        _, channels, height, width = shape
+        return FeatureMap(channels, height, width)
+
+    def _constants(self, node: NodeProto) -> list[np.ndarray | None]:
+        return [self._graph.constant(name) for name in node.input[1:]]
+
+
+def _own_places(source: FeatureMap) -> np.ndarray:
+    return np.arange(math.prod(source.shape), dtype=np.int32).reshape(1, *source.shape)
+
+
+def _without_groups(kernel: np.ndarray, groups: int) -> np.ndarray:
+    """The same convolution over all channels, with zeros for those of other groups."""
+    if groups == 1:
+        return kernel
+    filters, channels, height, width = kernel.shape
+    dense = np.zeros((groups, filters // groups, groups, channels, height, width), kernel.dtype)
+    for group, own in enumerate(np.split(kernel, groups)):
+        dense[group, :, group] = own
+    return dense.reshape(filters, groups * channels, height, width)

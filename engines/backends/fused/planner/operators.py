@@ -1,0 +1,105 @@
+"""Which ONNX operators the fused backend has, and what their attributes mean to its kernels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import NodeProto
+
+from yoloserve.plugins.graphs import Reader, Writer, attributes, either_order
+from yoloserve.plugins.layers.mish import SATURATED, Mish
+
+from ....errors import UnsupportedModel
+from ....graph.network import Network
+from ..arguments import Activation, Window
+
+ACTIVATIONS = {
+    *(Mish.name, "Swish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"),
+    *("Elu", "Selu", "Clip", "HardSigmoid"),
+}
+POOLS = {"MaxPool", "AveragePool", "GlobalAveragePool"}
+MOVES = {"Slice", "Pad", "Reshape", "SpaceToDepth", "ReduceMax"}
+OPERATORS = ACTIVATIONS | POOLS | MOVES | {"Conv", "Add", "Mul", "Concat", "Resize", "Identity"}
+
+
+def refuse(node: NodeProto, problem: str) -> UnsupportedModel:
+    return UnsupportedModel(f"the fused backend has no {node.op_type} {problem}")
+
+
+def require_known_operators(network: Network) -> None:
+    if missing := sorted({node.op_type for node in network.nodes} - OPERATORS):
+        raise UnsupportedModel(f"the fused backend lacks the operators {', '.join(missing)}")
+
+
+def with_swish(network: Network) -> Network:
+    """x * sigmoid(x) as one node, which a convolution can take as its activation."""
+    source = Reader(network.nodes, network.constants)
+
+    def rule(node: NodeProto, graph: Writer) -> object:
+        for x, gate in either_order(node) if node.op_type == "Mul" else ():
+            sigmoid = source.producer(gate, "Sigmoid")
+            if sigmoid and sigmoid.input[0] == x:
+                return graph.op("Swish", x, out=node.output[0])
+        return False
+
+    return network.rewritten(rule)
+
+
+def activation_of(node: NodeProto, constants: Sequence[np.ndarray | None]) -> Activation:
+    """`constants` are the node's inputs after the first. Defaults are ONNX's."""
+    given = attributes(node)
+    match node.op_type:
+        case Mish.name if given.get("threshold", SATURATED) >= SATURATED:
+            return Activation("mish")
+        case "Swish" | "Sigmoid" | "Tanh":
+            return Activation(node.op_type.lower())
+        case "Relu":
+            return Activation("leaky", 0.0)
+        case "LeakyRelu" if 0 <= given.get("alpha", 0.01) <= 1:
+            return Activation("leaky", given.get("alpha", 0.01))
+        case "Elu":
+            return Activation("elu", given.get("alpha", 1.0), 1.0)
+        case "Selu":
+            return Activation("elu", given.get("alpha", 1.6732632), given.get("gamma", 1.050701))
+        case "HardSigmoid":
+            return Activation("hard_sigmoid", given.get("alpha", 0.2), given.get("beta", 0.5))
+        case "Clip" if len(constants) == 2 and all(bound is not None for bound in constants):
+            low, high = (float(np.asarray(bound).item()) for bound in constants)
+            return Activation("clip", low, high)
+    raise refuse(node, "with these settings")
+
+
+def window_of(node: NodeProto, size: Sequence[int]) -> Window:
+    given = attributes(node)
+    if given.get("auto_pad", b"NOTSET") != b"NOTSET" or given.get("count_include_pad"):
+        raise refuse(node, "with auto_pad or count_include_pad")
+    height, width = size
+    stride_y, stride_x = given.get("strides", (1, 1))
+    pad_top, pad_left, *_ = given.get("pads", (0, 0))
+    dilation_y, dilation_x = given.get("dilations", (1, 1))
+    return Window(height, width, stride_y, stride_x, pad_top, pad_left, dilation_y, dilation_x)
+
+
+def move(node: NodeProto, x: np.ndarray, constants: Sequence, shape: Sequence[int]) -> np.ndarray:
+    """What one of MOVES, but for ReduceMax, does to the places `x`. `shape` is its result's.
+
+    Both have a first axis for the batch, of 1.
+    """
+    if node.op_type == "Reshape":
+        return x.reshape(shape)
+    if node.op_type == "SpaceToDepth":
+        size, (_, channels, height, width) = attributes(node)["blocksize"], x.shape
+        blocks = x.reshape(1, channels, height // size, size, width // size, size)
+        return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(shape)
+    if node.op_type == "Pad" and len(constants) == 1 and not attributes(node):
+        return np.pad(x, constants[0].reshape(2, -1).T, constant_values=-1)
+    if node.op_type == "Slice" and (span := channel_span(constants)):
+        return x[:, span.start : span.stop]
+    raise refuse(node, "with these settings")
+
+
+def channel_span(constants: Sequence) -> range | None:
+    """The channels that a Slice with these inputs takes, or None if it does anything else."""
+    if len(constants) != 3 or any(value is None for value in constants):
+        return None
+    starts, ends, axes = (value.tolist() for value in constants)
+    return range(starts[0], ends[0]) if axes == [1] and 0 <= starts[0] < ends[0] else None

@@ -1,0 +1,159 @@
+"""A network as the kernels see it: a list of steps that read and write feature maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from ..arguments import ALIGNMENT, Activation, Window
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+@dataclass(eq=False)
+class FeatureMap:
+    """Height x width x channels for each image.
+
+    A map with a `parent` has no memory of its own: it is some of the parent's channels. That is how
+    a route needs no copy. Its parts are written straight into the joined map.
+    """
+
+    channels: int
+    height: int
+    width: int
+    parent: "FeatureMap | None" = None
+    offset: int = 0  # its first channel in the parent
+    parts: Sequence["FeatureMap"] = ()  # that a route joined to make it
+    is_input: bool = False  # the network's own, which has a plane for each channel instead
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.height, self.width
+
+    @property
+    def padded_channels(self) -> int:
+        return round_up(self.channels, ALIGNMENT)
+
+    @property
+    def root(self) -> "FeatureMap":
+        """The map that owns its memory."""
+        return self.parent.root if self.parent else self
+
+    @property
+    def first_channel(self) -> int:
+        """In the root."""
+        return self.parent.first_channel + self.offset if self.parent else 0
+
+    @property
+    def image_bytes(self) -> int:
+        """From one image to the next."""
+        channels = self.channels if self.is_input else self.root.padded_channels
+        return 2 * self.height * self.width * channels
+
+    def overlaps(self, other: "FeatureMap") -> bool:
+        start = max(self.first_channel, other.first_channel)
+        end = min(self.first_channel + self.channels, other.first_channel + other.channels)
+        return self.root is other.root and start < end
+
+
+@dataclass(eq=False)
+class Convolution:
+    """output = activation(kernel * source + bias) + shortcut"""
+
+    source: FeatureMap
+    output: FeatureMap
+    kernel: np.ndarray  # filters x channels x height x width
+    bias: np.ndarray
+    window: Window
+    activation: Activation = field(default_factory=Activation)
+    shortcut: FeatureMap | None = None
+    # As a later link of a chain, it may read a second map from memory, with weights for that.
+    joined: FeatureMap | None = None
+    joined_kernel: np.ndarray | None = None
+    is_stored: bool = True
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.window == Window() and self.source.shape[1:] == self.output.shape[1:]
+
+
+@dataclass(eq=False)
+class Chain:
+    """A convolution, and the 1 x 1 convolutions that the same kernel runs on its result."""
+
+    links: list[Convolution]
+
+    @property
+    def output(self) -> FeatureMap:
+        return self.links[0].output
+
+    def reads(self) -> list[FeatureMap]:
+        others = (one for link in self.links for one in (link.shortcut, link.joined) if one)
+        return [self.links[0].source, *others]
+
+    def writes(self) -> list[FeatureMap]:
+        return [link.output for link in self.links if link.is_stored]
+
+
+@dataclass(eq=False)
+class Slide:
+    """A pool, or a depthwise convolution."""
+
+    source: FeatureMap
+    output: FeatureMap
+    window: Window
+    kind: Literal["max", "average", "depthwise"]
+    weights: np.ndarray  # a row of channels for each cell, then the bias; empty for a pool
+    activation: Activation = field(default_factory=Activation)
+
+    def reads(self) -> list[FeatureMap]:
+        return [self.source]
+
+    def writes(self) -> list[FeatureMap]:
+        return [self.output]
+
+
+@dataclass(eq=False)
+class Combine:
+    """A copy, an upsampling, an activation, a sum or a product."""
+
+    operands: list[FeatureMap | np.ndarray]  # an array has a constant for each channel
+    output: FeatureMap
+    operator: Literal["add", "multiply"] = "add"
+    activation: Activation = field(default_factory=Activation)
+
+    def reads(self) -> list[FeatureMap]:
+        return [operand for operand in self.operands if isinstance(operand, FeatureMap)]
+
+    def writes(self) -> list[FeatureMap]:
+        return [self.output]
+
+
+@dataclass(eq=False)
+class Rearrange:
+    """Each value is the largest of some of the source's, and most often is just one of them."""
+
+    source: FeatureMap
+    output: FeatureMap
+    # Candidates x channels x height x width: places in the source, counted channels first as ONNX
+    # has them, or -1 for zero.
+    places: np.ndarray
+
+    def reads(self) -> list[FeatureMap]:
+        return [self.source]
+
+    def writes(self) -> list[FeatureMap]:
+        return [self.output]
+
+
+Step = Chain | Slide | Combine | Rearrange
+
+
+@dataclass(frozen=True)
+class Plan:
+    input: FeatureMap
+    steps: Sequence[Step]
+    outputs: Sequence[FeatureMap]  # each owns its memory, as YoloLayer's kernel needs

@@ -1,0 +1,37 @@
+"""What a build leaves: machine code, and the launches for each batch size."""
+
+from pydantic import BaseModel, ConfigDict
+
+from .arguments import Pointer
+
+PROGRAM, WEIGHTS = "program.json", "weights.bin"  # members of an engine file
+
+
+class Kernel(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    name: str
+    cubin: bytes
+    threads: int
+    shared_bytes: int
+    starts_early: bool  # it waits by itself for the kernel before it
+
+
+class Launch(BaseModel):
+    kernel: str  # a key of the program's kernels
+    blocks: int
+    arguments: list[int | Pointer]
+
+
+class Schedule(BaseModel):
+    """The work for one batch size."""
+
+    launches: list[Launch]
+    arena_bytes: int
+    heads: list[int]  # each raw head's offset in the arena; it has its channels last
+
+
+class Program(BaseModel):
+    input_shape: tuple[int, int, int]
+    kernels: dict[str, Kernel]
+    schedules: dict[int, Schedule]  # by batch size

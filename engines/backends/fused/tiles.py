@@ -1,0 +1,78 @@
+"""The ways to cut a step's work into blocks. The tuner times them, and takes the fastest."""
+
+from typing import NamedTuple
+
+from .planner.steps import Chain, Convolution, Step
+
+SMALLEST = 16  # rows, columns or depth of a product on the tensor cores
+
+
+class Tile(NamedTuple):
+    rows: int  # pixels
+    columns: int  # filters, or channels
+    warps: int
+    depth: int = 0  # values of each window that a convolution multiplies at a time
+    stages: int = 1  # how many such pieces are on their way from memory
+
+
+def power_of_two(channels: int) -> int:
+    return max(SMALLEST, 1 << (channels - 1).bit_length())
+
+
+def channel_multiple(convolution: Convolution) -> int:
+    """What the weights of each cell are padded to a multiple of. No tile's depth overruns them."""
+    if convolution.source.is_input:
+        return 32
+    return SMALLEST if convolution.source.channels <= SMALLEST else 32
+
+
+def candidates(step: Step) -> list[Tile]:
+    """The first is fair anywhere, and fits the shared memory of every GPU."""
+    if not isinstance(step, Chain):
+        columns = min(64, power_of_two(step.output.channels))
+        return [Tile(1024 // columns, columns, warps=4), Tile(4096 // columns, columns, warps=4)]
+    first = step.links[0]
+    filters, depth = power_of_two(first.output.channels), channel_multiple(first)
+    if first.source.is_input:
+        columns = min(filters, 128)
+        return [
+            Tile(128, columns, 4, depth),
+            Tile(256, columns, 4, depth),
+            Tile(64, columns, 4, depth),
+        ]
+    padded = first.source.padded_channels
+    if padded % 64 == 0:
+        depth = 64
+    tiles = _for_chain(filters, depth) if len(step.links) > 1 else _for_one(filters, depth, padded)
+    # More stages than pieces would only take shared memory from other blocks.
+    pieces = first.window.height * first.window.width * -(-padded // depth)
+    return list(dict.fromkeys(t._replace(stages=min(t.stages, pieces + 1)) for t in tiles))
+
+
+def _for_chain(filters: int, depth: int) -> list[Tile]:
+    """A block has all the filters."""
+    return [
+        Tile(64, filters, 4, depth, 3),
+        Tile(64, filters, 4, depth, 5),
+        Tile(128, filters, 4, depth, 3),
+        Tile(128, filters, 4, min(depth, 32), 4),
+        Tile(128, filters, 8, depth, 3),
+        Tile(256, filters, 8, depth, 3),
+    ]
+
+
+def _for_one(filters: int, depth: int, channels: int) -> list[Tile]:
+    tiles = [
+        Tile(128, min(filters, 128), 4, min(depth, 32), 4),
+        Tile(128, min(filters, 128), 4, depth, 3),
+        Tile(128, min(filters, 128), 8, depth, 3),
+        Tile(64, min(filters, 128), 4, depth, 2),
+        Tile(64, min(filters, 128), 4, depth, 4),
+        Tile(64, min(filters, 64), 4, depth, 4),
+    ]
+    if filters >= 256:
+        tiles += [Tile(128, 256, 8, depth, 3), Tile(128, 256, 8, depth, 4)]
+    if channels % 128 == 0:
+        # For one image, whose few blocks each wait for a long row of weights.
+        tiles += [Tile(64, min(filters, 64), 4, 128, 5), Tile(64, min(filters, 32), 4, 128, 6)]
+    return tiles

@@ -1,0 +1,90 @@
+"""Lays the steps' constants out as the kernels read them, in one block."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arguments import Pointer
+from .planner.steps import Chain, Combine, Convolution, Plan, Rearrange, Slide, Step, round_up
+from .tiles import channel_multiple, power_of_two
+
+PLACE_ALIGNMENT = 256
+WIDEST_TILE = 256
+
+
+@dataclass(frozen=True)
+class Constants:
+    """Where one convolution's are. Other steps have only `weights`."""
+
+    weights: Pointer
+    bias: Pointer | None = None
+    joined_weights: Pointer | None = None
+
+
+class Weights:
+    def __init__(self, plan: Plan) -> None:
+        self.data = bytearray(PLACE_ALIGNMENT)  # never empty, for a network without constants
+        self.by_step = [self._add(step) for step in plan.steps]
+
+    def _add(self, step: Step) -> list[Constants]:
+        """An entry for each link of a chain, and for each operand that is a constant."""
+        channels = step.output.padded_channels
+        match step:
+            case Chain(links=[first, *later]):
+                return [self._first_link(first), *map(self._later_link, later)]
+            case Slide():
+                return [Constants(self._fp32(_padded(step.weights, len(step.weights), channels)))]
+            case Combine():
+                arrays = (one for one in step.operands if isinstance(one, np.ndarray))
+                return [Constants(self._fp16(_padded(array, channels))) for array in arrays]
+        assert isinstance(step, Rearrange)
+        return [Constants(Pointer("weights", self._append(_table(step)), "i32"))]
+
+    def _first_link(self, link: Convolution) -> Constants:
+        filters, _, height, width = link.kernel.shape
+        rows = round_up(filters, min(power_of_two(filters), WIDEST_TILE))
+        # The input's few planes are not padded cell by cell, which would be mostly zeros.
+        cells = 1 if link.source.is_input else height * width
+        kernel = link.kernel.transpose(0, 2, 3, 1).reshape(filters, cells, -1)
+        depth = round_up(kernel.shape[2], channel_multiple(link))
+        weights = self._fp16(_padded(kernel, rows, cells, depth))
+        return Constants(weights, self._fp32(_padded(link.bias, rows)))
+
+    def _later_link(self, link: Convolution) -> Constants:
+        def matrix(kernel: np.ndarray) -> Pointer:
+            filters, channels = map(power_of_two, kernel.shape[:2])
+            return self._fp16(_padded(kernel[:, :, 0, 0], filters, channels))
+
+        bias = self._fp32(_padded(link.bias, power_of_two(len(link.bias))))
+        joined = None if link.joined_kernel is None else matrix(link.joined_kernel)
+        return Constants(matrix(link.kernel), bias, joined)
+
+    def _fp16(self, array: np.ndarray) -> Pointer:
+        limit = np.finfo(np.float16).max
+        return Pointer("weights", self._append(np.clip(array, -limit, limit).astype(np.float16)))
+
+    def _fp32(self, array: np.ndarray) -> Pointer:
+        return Pointer("weights", self._append(array.astype(np.float32)), "fp32")
+
+    def _append(self, array: np.ndarray) -> int:
+        offset = len(self.data)
+        self.data += array.tobytes()
+        self.data += bytes(-len(self.data) % PLACE_ALIGNMENT)
+        return offset
+
+
+def _padded(array: np.ndarray, *shape: int) -> np.ndarray:
+    return np.pad(
+        array, [(0, wanted - size) for wanted, size in zip(shape, array.shape, strict=True)]
+    )
+
+
+def _table(step: Rearrange) -> np.ndarray:
+    """Candidates x height x width x padded channels, of places in the source's memory."""
+    places, source = step.places, step.source
+    if not source.is_input:
+        channel, pixel = np.divmod(places, source.height * source.width)
+        places = np.where(places < 0, -1, pixel * source.root.padded_channels + channel)
+    extra = step.output.padded_channels - step.output.channels
+    table = places.transpose(0, 2, 3, 1).astype(np.int32)
+    return np.pad(table, [(0, 0), (0, 0), (0, 0), (0, extra)], constant_values=-1)

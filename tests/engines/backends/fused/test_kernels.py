@@ -1,0 +1,65 @@
+"""The real kernels with no GPU: interpreted against ONNX Runtime, and compiled for each GPU."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.models import blob_picture
+from tests.support.server import run
+from tests.support.zoo import MODELS, write_zoo_model
+from yoloserve.engines.backends.fused.calls import Layout
+from yoloserve.engines.backends.fused.compiler import compile_kernel
+from yoloserve.engines.backends.fused.planner import plan_model
+from yoloserve.engines.backends.fused.planner.steps import Chain
+from yoloserve.engines.backends.fused.requirements import CAPABILITIES
+from yoloserve.engines.backends.fused.tiles import candidates
+from yoloserve.engines.backends.fused.weights import Weights
+from yoloserve.engines.loaders.sources import load_model
+from yoloserve.service import Detector
+
+pytest.importorskip("triton", reason="needs the extra `fused`")
+
+LEAST_SHARED_MEMORY = 99 << 10  # that a block can have, of any compute capability from 8.0
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_kernels_agree_with_the_cpu(tmp_path, name):
+    command = [sys.executable, "-m", "tests.support.interpreter", write_zoo_model(tmp_path, name)]
+    error = subprocess.check_output(command, cwd=Path(__file__).parents[4], timeout=600)
+    assert float(error) < 0.004
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES)
+def test_each_kind_of_kernel_compiles_and_fits(tmp_path, monkeypatch, capability):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "kernels"))
+    calls = {}
+    for name in ("stages", "moves"):
+        plan = plan_model(load_model(write_zoo_model(tmp_path, name)))
+        layout = Layout(plan, Weights(plan), 1)
+        for index, step in enumerate(plan.steps):
+            call = layout.call(index, candidates(step)[0], range(1))
+            is_wide = isinstance(step, Chain) and step.output.channels > 128
+            joins = isinstance(step, Chain) and any(link.joined for link in step.links)
+            calls.setdefault((call.kernel, is_wide, joins), call)
+    assert len(calls) == 6
+    for call in calls.values():
+        kernel = compile_kernel(call, tuple(map(int, capability.split("."))))
+        assert kernel.cubin.startswith(b"\x7fELF")
+        assert kernel.shared_bytes <= LEAST_SHARED_MEMORY
+
+
+def test_build_writes_a_file_that_serves_alone_and_is_cached(blobs, tmp_path):
+    file = tmp_path / "blobs.engine"
+    options = ("--backend", "fused", "--compute-capability", "8.6", "--json")
+    first, again = (run("build", "--model", blobs, *options, "-o", file) for _ in range(2))
+    facts = json.loads(first.stdout)
+    assert (facts["backend"], facts["batch_sizes"]) == ("fused", [1, 4, 8, 16])
+    assert "Compiling kernels" in first.stderr
+    assert "building" not in again.stderr
+    with Detector(file, backend="cpu") as detector:
+        assert [found.label for found in detector.detect(blob_picture((1, 2, 1))).detections] == [
+            "green"
+        ]

@@ -1,0 +1,79 @@
+"""The fused backend on a real GPU, against the CPU and against Darknet."""
+
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.support.models import blob_picture
+from tests.support.parity import partnered, rows_of
+from tests.support.server import run
+from tests.support.zoo import MODELS, write_zoo_model
+from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.backends.onnxruntime import CpuRunner
+from yoloserve.engines.build import fused
+from yoloserve.engines.build.loading import load_runners
+from yoloserve.engines.errors import EngineError
+from yoloserve.engines.fallbacks import Fallbacks
+from yoloserve.engines.loaders.sources import load_model
+from yoloserve.engines.options import Options
+from yoloserve.service import Detector
+
+
+@pytest.fixture(autouse=True)
+def usable(gpu):
+    try:
+        choose_backend("fused")
+    except EngineError as error:
+        pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_kind_of_layer_agrees_with_the_cpu_at_odd_sizes_and_batches(gpu, tmp_path, name):
+    model = load_model(write_zoo_model(tmp_path, name))
+    loaded = load_runners(model, Options(max_batch=5), gpu, 1, Fallbacks(name), backend="fused")
+    images = np.random.default_rng(0).random((5, *model.input_shape), np.float32)
+    with loaded.runners[0] as runner, CpuRunner(model, 1) as cpu:
+        for count in (5, 1, 3):
+            outputs = runner.raw_outputs(images[:count]), cpu.raw_outputs(images[:count])
+            for ours, theirs in zip(*outputs, strict=True):
+                np.testing.assert_allclose(ours, theirs, atol=0.004 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("name", ["yolov4-tiny", "yolo-fastest-1.1-xl"])
+def test_trained_models_give_darknets_answers(shared, name):
+    answers = json.loads((shared / f"expected/{name}.json").read_text())["images"]
+    with Detector(shared / f"data/models/{name}.cfg", backend="fused") as detector:
+        found = [rows_of(detector.detect(shared / photo)) for photo in answers]
+    matched, total = sum(map(partnered, answers.values(), found)), sum(map(len, answers.values()))
+    print(f"{name}: {matched} of {total} rows have a partner")
+    assert matched >= 0.98 * total
+
+
+def test_a_program_that_disagrees_is_never_served(blobs, tmp_path, monkeypatch):
+    plan_model = fused.plan_model
+
+    def swap_colours(model):
+        plan = plan_model(model)
+        first = plan.steps[-1].links[0]
+        first.kernel = first.kernel[:, ::-1]
+        return plan
+
+    monkeypatch.setenv("YOLOSERVE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(fused, "plan_model", swap_colours)
+    with pytest.raises(EngineError, match="differs from the CPU"):
+        Detector(blobs, backend="fused")
+    assert not list(tmp_path.rglob("*.engine"))
+
+
+def test_builds_file_is_checked_and_served_without_compiling(blobs, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("YOLOSERVE_CACHE_DIR", str(cache := tmp_path / "cache"))
+    file = tmp_path / "blobs.engine"
+    assert run("build", "--model", blobs, "--backend", "fused", "-o", file).returncode == 0
+    shutil.rmtree(cache)
+    with caplog.at_level(logging.INFO), Detector(file) as detector:
+        (found,) = detector.detect(blob_picture((1, 2, 1))).detections
+    assert (found.label, "the file's own is yet to be checked" in caplog.text) == ("green", True)
+    assert not (cache / "kernels").exists()
