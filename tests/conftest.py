@@ -90,6 +90,7 @@ def server(isolated, tmp_path_factory):
 def keyed_server(isolated, blobs):
     """With a key, JSON logs and low limits."""
     limits = "--max-request-mib 2 --max-images 3 --max-megapixels 4 --deepstack-max-detections 20"
+    limits += " --max-queue 64"
     with Server("--model", blobs, "--json-logs", *limits.split(), key="s3cret key") as running:
         yield running
 

@@ -133,6 +133,8 @@ class MultipartReader:
 @lru_cache(256)  # a client sends the same few again and again, and they are slow to parse
 def _parse_disposition(header: bytes) -> tuple[str, bool]:
     """A part's name, which for a file is the file's own if it has one, and whether it is a file."""
+    if header.count(b";") > 255:  # more than a file's name can hold, and each takes a microsecond
+        raise _unreadable("a part's Content-Disposition has too many parameters")
     _, options = parse_options_header(header)
     if b"name" not in options:
         raise _unreadable("a part has no name in its Content-Disposition")

@@ -4,7 +4,6 @@ import hmac
 
 from starlette.requests import Request
 
-from ..errors import Unauthorized
 from ..settings import Settings
 
 WRONG_KEY = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
@@ -20,8 +19,3 @@ def has_key(settings: Settings, request: Request) -> bool:
         return True
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return scheme.lower() == "bearer" and is_key(settings, token.strip().encode("latin-1"))
-
-
-def check_key(settings: Settings, request: Request) -> None:
-    if not has_key(settings, request):
-        raise Unauthorized(WRONG_KEY)

@@ -11,17 +11,17 @@ from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
-from ..errors import BadOption, RequestError
+from ..errors import BadOption, RequestError, Unauthorized
 from ..pipeline.pipeline import Pipeline
 from ..query import Query, class_numbers
 from ..results import ImageResult
 from ..server.models import Models
 from ..server.replica import Replica
-from .keys import check_key
+from .keys import WRONG_KEY, has_key
 from .protocol import Protocol, Route
 from .replies import Problem, json_reply
 from .schema import DETECT_DOCS, KEYED, MOST_DETECTIONS, DetectQuery
-from .uploads import Upload
+from .uploads import Upload, delay_refusal
 
 WEB = Path(__file__).parents[1] / "web"
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src 'self' blob:"
@@ -29,7 +29,9 @@ PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src 'self' 
 
 async def detect(replica: Replica, request: Request) -> Response:
     """Detect in one image sent as the body, or in several sent as multipart files."""
-    check_key(replica.settings, request)
+    if not has_key(replica.settings, request):
+        await delay_refusal(replica, request)
+        raise Unauthorized(WRONG_KEY)
     options = _parse_options(replica.models, request.scope["query_string"])
     pipeline, model = options.pipeline, options.pipeline.model
     with Upload(replica, request) as upload:
@@ -101,7 +103,8 @@ def _server_timing(result: ImageResult) -> str:
 
 async def models(replica: Replica, request: Request) -> Response:
     """The models. The first is the default."""
-    check_key(replica.settings, request)
+    if not has_key(replica.settings, request):
+        raise Unauthorized(WRONG_KEY)
     described = [pipeline.describe() for pipeline in replica.models.pipelines.values()]
     default = described[0]["name"]
     return json_reply({"default": default, "models": described, "notice": replica.notice})

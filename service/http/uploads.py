@@ -1,11 +1,13 @@
 """Receives a request's body within the limits on its size, its time and the replica's memory."""
 
 import asyncio
+import time
+from contextlib import suppress
 from typing import Self
 
 from starlette.requests import ClientDisconnect, Request
 
-from ..errors import Full, TooLarge, TooSlow, Unauthorized
+from ..errors import Full, RequestError, TooLarge, TooSlow, Unauthorized
 from ..server.admission import Body, Displaced
 from ..server.replica import Replica
 from .forms import Form, MultipartReader, PlainReader
@@ -19,6 +21,7 @@ class Upload:
 
     def __init__(self, replica: Replica, request: Request, key_field: str | None = None) -> None:
         """`key_field` is for a client that has yet to show the key, in the field of that name."""
+        self._replica = replica
         self._settings = replica.settings
         self._bodies = replica.bodies
         self._request = request
@@ -26,18 +29,31 @@ class Upload:
         self._form = Form()
         self._deadline = asyncio.timeout(UPLOAD_SECONDS)
         self._body = Body(has_key=key_field is None)
+        self._parsing_seconds = 0.0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._bodies.release(self._body)
-        # An error's traceback can keep this object alive until the next garbage collection.
-        self._form.images.clear()
-        self._form.fields.clear()
+        self._release()
 
     async def read(self) -> Form:
-        self._check_size(int(self._request.headers.get("content-length") or 0))
+        self._check_size(_declared_size(self._request))
+        try:
+            await self._receive_in_time()
+            if not self._body.has_key:
+                raise Unauthorized(WRONG_KEY)
+        except (Displaced, TooLarge, TooSlow, Full):
+            raise  # at once, as these replies stop an upload or have the proxy hold others back
+        except RequestError:
+            if not self._body.has_key:
+                size = self._body.size
+                self._release()
+                await delay_refusal(self._replica, self._request, size, self._parsing_seconds)
+            raise
+        return self._form
+
+    async def _receive_in_time(self) -> None:
         try:
             async with self._deadline:
                 self._bodies.start_upload(self._body, interrupt=self._interrupt)
@@ -48,9 +64,6 @@ class Upload:
             raise TooSlow(f"the upload took over {UPLOAD_SECONDS} s") from None
         finally:
             self._bodies.end_upload(self._body)
-        if not self._body.has_key:
-            raise Unauthorized(WRONG_KEY)
-        return self._form
 
     async def _receive(self) -> None:
         reader = self._choose_reader()
@@ -66,7 +79,9 @@ class Upload:
                 # With no room left, read on and keep nothing: a client hears no reply mid-upload.
                 fits = fits and self._bodies.take(self._body, len(piece))
                 if fits:
+                    started = time.perf_counter()
                     reader.write(piece)
+                    self._parsing_seconds += time.perf_counter() - started
                     if not more:
                         reader.finish()
                     if not self._body.has_key and self._form_has_key():
@@ -93,3 +108,24 @@ class Upload:
     def _interrupt(self) -> None:
         if not self._deadline.expired():
             self._deadline.reschedule(0)
+
+    def _release(self) -> None:
+        self._bodies.release(self._body)
+        # An error's traceback can keep this object alive until the next garbage collection.
+        self._form.images.clear()
+        self._form.fields.clear()
+
+
+async def delay_refusal(
+    replica: Replica, request: Request, received: int = 0, parsing_seconds: float = 0
+) -> None:
+    """Wait for the turn of a client without the key. Ray would keep what it sends meanwhile."""
+    size = min(max(received, _declared_size(request)), replica.bodies.largest)
+    with replica.refusals.turn(size, parsing_seconds) as seconds, suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+
+
+def _declared_size(request: Request) -> int:
+    return int(request.headers.get("content-length") or 0)

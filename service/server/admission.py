@@ -1,4 +1,4 @@
-"""The limits on what a replica takes on: images to detect in, and bodies in memory.
+"""The limits on what a replica takes on: images, bodies in memory, and clients without the key.
 
 Only the event loop uses these classes, which is why their counts need no lock.
 """
@@ -13,7 +13,12 @@ from ..errors import Busy, Full
 NEARLY_FULL = 7 / 8
 # The bodies in memory add up to at most this many of the largest size.
 BODIES_WITH_KEY, BODIES_WITHOUT_KEY = 4, 2
-MOST_UPLOADS_WITHOUT_KEY = 256
+# Stalled uploads get no reply, and only replies tell the proxy that there is room besides them. It
+# refuses others from 200 requests in a second, so the first is best displaced well before that.
+UPLOADS_WITHOUT_KEY = 128
+REFUSALS_PER_SECOND, REFUSED_BYTES_PER_SECOND = 50, 32 << 20
+REFUSED_PARSING_SHARE = 0.05  # of the event loop's time
+MOST_WAITING_REFUSALS, LONGEST_WAIT_SECONDS = 256, 10
 
 
 class ImageQueue:
@@ -80,8 +85,10 @@ class Bodies:
     is displaced: were the newcomer refused, a few stalled uploads would shut all real clients out.
     """
 
-    def __init__(self, largest: int) -> None:
+    def __init__(self, largest: int, places: int) -> None:
+        """As many real clients may be uploading at once as the queue has `places`."""
         self.largest = largest
+        self._most_without_key = max(UPLOADS_WITHOUT_KEY, places)
         self._free_with_key = BODIES_WITH_KEY * largest
         self._free_without_key = BODIES_WITHOUT_KEY * largest
         self._uploads_with_key: set[Body] = set()
@@ -96,7 +103,7 @@ class Bodies:
         if body.has_key:
             self._uploads_with_key.add(body)
             return
-        if len(self._uploads_without_key) == MOST_UPLOADS_WITHOUT_KEY:
+        if len(self._uploads_without_key) == self._most_without_key:
             self._displace(next(iter(self._uploads_without_key)))
         self._uploads_without_key[body] = interrupt
 
@@ -147,3 +154,34 @@ class Bodies:
         body.displaced = True
         self.release(body)
         interrupt()
+
+
+class Refusals:
+    """Spaces out the replies to uploads without the key.
+
+    Receiving one costs as much as receiving a real one, and Ray cannot be made to read slowly. But
+    most clients wait for the reply before they send again. One now and then is answered at once.
+    """
+
+    def __init__(self) -> None:
+        self.waiting = 0
+        self._next_turn = 0.0
+
+    @contextmanager
+    def turn(self, size: int, parsing_seconds: float) -> Iterator[float]:
+        """Gives the seconds for which the reply is to wait."""
+        now = time.monotonic()
+        wait = min(max(0, self._next_turn - now), LONGEST_WAIT_SECONDS)
+        cost = max(
+            1 / REFUSALS_PER_SECOND,
+            size / REFUSED_BYTES_PER_SECOND,
+            parsing_seconds / REFUSED_PARSING_SHARE,
+        )
+        self._next_turn = now + wait + cost
+        if self.waiting >= MOST_WAITING_REFUSALS:  # each holds one of the proxy's connections
+            wait = 0
+        self.waiting += 1
+        try:
+            yield wait
+        finally:
+            self.waiting -= 1

@@ -29,6 +29,7 @@ class Models:
                 on_batch=metrics.batch_size.labels(model.name).observe,
             )
             self.pipelines[model.name] = pipeline
+            metrics.watch_fallbacks(model.name, pipeline.fallbacks)
 
     def pipeline(self, name: str | None) -> Pipeline:
         if not name:

@@ -10,7 +10,7 @@ from ..pipeline.pipeline import Pipeline
 from ..query import Query
 from ..results import ImageResult
 from ..settings import Settings
-from .admission import Bodies, ImageQueue
+from .admission import Bodies, ImageQueue, Refusals
 from .metrics import Metrics
 from .models import Models
 
@@ -28,16 +28,18 @@ class Replica:
         self.notice = notice  # tells users that the model is a stand-in
         self.scrape = scrape  # gives the metrics of all replicas together
         self.models = Models(settings, metrics)
-        self.bodies = Bodies(largest=round(settings.max_request_mib * 2**20))
         default_places = 256 if self.models.backend.gpus else max(64, 8 * available_cores())
         self.queue = ImageQueue(settings.max_queue or default_places)
+        largest = round(settings.max_request_mib * 2**20)
+        self.bodies = Bodies(largest=largest, places=self.queue.places)
+        self.refusals = Refusals()
         metrics.replicas.set(1)
         metrics.queue_depth.set_function(lambda: self.queue.images)
 
     @property
     def room(self) -> int:
         """The most requests that should be on their way here, or here, at a time."""
-        return self.queue.places + self.bodies.uploading
+        return self.queue.places + self.bodies.uploading + self.refusals.waiting
 
     async def detect(
         self, pipeline: Pipeline, images: Sequence[bytes], query: Query

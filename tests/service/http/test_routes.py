@@ -16,8 +16,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis.errors import Unsatisfiable
 
 from tests.conftest import ODD_LABELS
-from tests.support.models import blob_picture, encode, png_header
+from tests.support.models import blob_picture, encode, png_header, with_scans
 from tests.support.server import post_head, wait_until
+from yoloserve.service.http.routes import ROUTES
+from yoloserve.service.ray.proxy import RULES
 
 PICTURE = encode(blob_picture((0, 1, 2), (1, 3, 0, 0.7), (2, 5, 3, 0.6)))
 KEYED = {"Authorization": "Bearer s3cret key"}
@@ -59,6 +61,8 @@ def test_the_query(server, query, expected):
         ("", b"http://127.0.0.1:1/photo.jpg", 415, "not an image"),
         ("", encode(blob_picture(scale=3), ".jpg")[:2000], 400, "JPEG image is damaged"),
         ("", png_header(30000, 30000), 413, "250 megapixels"),
+        ("", png_header(2_000_000, 2), 413, "1,000,000 a side"),
+        ("", with_scans(blob_picture(), 101), 413, "over 100 scans"),
         ("model=../../etc/passwd", PICTURE, 404, "blobs, odd"),
         ("confidence=nan", PICTURE, 422, "confidence"),
         ("iou=45", PICTURE, 422, "iou"),
@@ -200,3 +204,14 @@ def test_schemathesis_finds_no_server_error(server):
 
         with suppress(Unsatisfiable, SkipTest):  # a route with no input has no wrong input
             call()
+
+
+def test_the_proxys_rules_name_the_routes_that_detect():
+    """The proxy does not import the table, which would delay each change of replicas."""
+    counted = re.findall(
+        r"sc-inc-gpc\((\d),0\) if \{ (?:path|path_beg) (\S+) \}", RULES.read_text()
+    )
+    refused = re.findall(r"acl detects (?:path|path_beg) (.*)", RULES.read_text())
+    paths = [route.path.partition("{")[0] for route in ROUTES if route.detects]
+    assert counted == [(str(number), path) for number, path in enumerate(paths)]
+    assert " ".join(refused).split() == paths
