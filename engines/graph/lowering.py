@@ -91,8 +91,9 @@ def shapes_of(network: Network) -> Reader:
 
 
 def rational_mish(network: Network) -> Network:
-    """Mish as x - x / (1 + e + e * e / 2) with e = exp(x), where ONNX's takes three such functions.
+    """Mish as x - x / (1 + e + e * e / 2) with e = exp(x).
 
+    That takes one exp, where ONNX's own takes an exp, a log and a tanh.
     If e overflows, the quotient is 0 and the result is still right.
     """
 
@@ -101,9 +102,8 @@ def rational_mish(network: Network) -> Network:
             return False
         x = node.input[0]
         e = graph.op("Exp", x)
-        divisor = graph.op(
-            "Add", graph.op("Mul", e, graph.op("Add", graph.op("Mul", e, 0.5), 1.0)), 1.0
-        )
+        half_e_plus_one = graph.op("Add", graph.op("Mul", e, 0.5), 1.0)
+        divisor = graph.op("Add", graph.op("Mul", e, half_e_plus_one), 1.0)
         return graph.op("Sub", x, graph.op("Div", x, divisor), out=node.output[0])
 
     return network.rewritten(rule)

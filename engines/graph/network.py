@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from yoloserve.plugins.graphs import OPSET, Writer
 from yoloserve.plugins.layers.layer import NAMESPACE
@@ -21,10 +21,12 @@ class Network:
     halves: frozenset[str] = frozenset()  # the tensors that `to_half` has made FP16
 
     def writer(self) -> Writer:
+        """For new nodes, whose names must differ from all that are here."""
         made = (name for node in self.nodes for name in (node.name, *node.output))
         return Writer([self.input, *self.constants, *made])
 
     def extended(self, graph: Writer, outputs: Sequence[str]) -> "Network":
+        """With the writer's nodes behind its own."""
         return self.remade([*self.nodes, *graph.nodes], graph, outputs)
 
     def rewritten(self, rule: Callable[[NodeProto, Writer], object]) -> "Network":
@@ -45,27 +47,20 @@ class Network:
                 needed.update(inputs_of(node))
                 needed.discard("")
                 kept.append(node)
-        constants = {k: v for k, v in {**self.constants, **graph.constants}.items() if k in needed}
+        known = {**self.constants, **graph.constants}
+        constants = {name: value for name, value in known.items() if name in needed}
         return replace(self, nodes=kept[::-1], constants=constants, outputs=outputs)
 
     def to_onnx(self, shapes: Mapping[str, Sequence[int]] | None = None) -> ModelProto:
         """`shapes` are those of the outputs, where they are to be declared."""
-        shapes = {self.input: self.shape, **(shapes or {})}
-        values = [
-            helper.make_tensor_value_info(
-                name,
-                TensorProto.FLOAT16 if name in self.halves else TensorProto.FLOAT,
-                ["batch" if size < 0 else size for size in shapes[name]]
-                if name in shapes
-                else None,
-            )
-            for name in (self.input, *self.outputs)
-        ]
+        shapes = shapes or {}
+        image = self._declare(self.input, self.shape)
+        outputs = [self._declare(name, shapes.get(name)) for name in self.outputs]
         domains = {"", *(node.domain for node in self.nodes)}
         versions = {NAMESPACE: 1, **self.opsets}
         opsets = [helper.make_opsetid(name, versions[name]) for name in sorted(domains)]
         model = helper.make_model(
-            helper.make_graph(self.nodes, "detector", values[:1], values[1:]),
+            helper.make_graph(self.nodes, "detector", [image], outputs),
             opset_imports=opsets,
             ir_version=helper.find_min_ir_version_for(opsets, ignore_unknown=True),
             producer_name="yoloserve",
@@ -73,6 +68,11 @@ class Network:
         for name, value in self.constants.items():
             model.graph.initializer.append(numpy_helper.from_array(value, name))
         return model
+
+    def _declare(self, name: str, shape: Sequence[int] | None) -> ValueInfoProto:
+        kind = TensorProto.FLOAT16 if name in self.halves else TensorProto.FLOAT
+        sizes = None if shape is None else ["batch" if size < 0 else size for size in shape]
+        return helper.make_tensor_value_info(name, kind, sizes)
 
 
 def inputs_of(node: NodeProto) -> Iterator[str]:

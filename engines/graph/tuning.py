@@ -34,7 +34,7 @@ def chain_pools(network: Network) -> Network:
         if node.op_type != "MaxPool" or not (reach := _reach(node)):
             return False
         x, covered = done.get(node.input[0], (node.input[0], 0))
-        if covered >= reach:
+        if covered >= reach:  # the last pool was no smaller, so start again from the input
             x, covered = node.input[0], 0
         while step := min(2, reach - covered):
             x = graph.op("MaxPool", x, kernel_shape=[2 * step + 1] * 2, pads=[step] * 4)
@@ -75,8 +75,9 @@ def split_concat_convolutions(network: Network) -> Network:
             or shape[1] < 0
         ):
             return False
-        second = graph.op("Conv", joined.input[1], kernel[:, shape[1] :], **given)
-        first = graph.op("Conv", joined.input[0], kernel[:, : shape[1]], *node.input[2:], **given)
+        split, bias = shape[1], node.input[2:]  # the bias is optional, and is added once
+        second = graph.op("Conv", joined.input[1], kernel[:, split:], **given)
+        first = graph.op("Conv", joined.input[0], kernel[:, :split], *bias, **given)
         return graph.op("Add", first, second, out=node.output[0])
 
     return network.rewritten(rule)
@@ -92,20 +93,28 @@ def keep_convolutions(graph: GraphProto) -> None:
         if given.get("kernel_shape") == [1, 1]:
             del node.attribute[:]
             given["dilations"] = [2, 2]
-            node.attribute.extend(helper.make_attribute(*item) for item in given.items())
+            node.attribute.extend(helper.make_attribute(key, value) for key, value in given.items())
 
 
 def _channels_last(head: Head, source: Reader, graph: Writer) -> Head:
     """Tensor cores write channels last and in eights, so such a head needs no conversion."""
     layer = head.layer.to_channels_last()
-    extra, end = layer.pitch - layer.channels, source.producer(head.output, "Identity")
-    sigmoid = end and source.producer(end.input[0], "Sigmoid")
-    conv = end and source.producer((sigmoid or end).input[0], "Conv")
-    if not conv or attributes(conv).get("group", 1) != 1:
-        x = graph.op("Pad", head.output, [0, 0, 0, 0, 0, extra, 0, 0])
+    missing = layer.pitch - layer.channels
+    # A head from a cfg ends in Conv, perhaps Sigmoid, and Identity.
+    identity = source.producer(head.output, "Identity")
+    sigmoid = identity and source.producer(identity.input[0], "Sigmoid")
+    conv = identity and source.producer((sigmoid or identity).input[0], "Conv")
+    if conv and attributes(conv).get("group", 1) == 1:
+        # Filters of zeros give the missing channels with no copy.
+        kernel_and_bias = [_with_zeros(source.constant(name), missing) for name in conv.input[1:]]
+        x = graph.op("Conv", conv.input[0], *kernel_and_bias, **attributes(conv))
+        if sigmoid:
+            x = graph.op("Sigmoid", x)
     else:
-        parameters = (np.asarray(source.constant(name)) for name in conv.input[1:])
-        padded = (np.pad(p, [(0, extra)] + [(0, 0)] * (p.ndim - 1)) for p in parameters)
-        x = graph.op("Conv", conv.input[0], *padded, **attributes(conv))
-        x = graph.op("Sigmoid", x) if sigmoid else x
+        x = graph.op("Pad", head.output, [0, 0, 0, 0, 0, missing, 0, 0])
     return Head(graph.op("Transpose", x, perm=[0, 2, 3, 1]), layer)
+
+
+def _with_zeros(parameter: np.ndarray | None, filters: int) -> np.ndarray:
+    values = np.asarray(parameter)
+    return np.pad(values, [(0, filters)] + [(0, 0)] * (values.ndim - 1))

@@ -63,8 +63,11 @@ KNOWN = {
 
 def fetch(name: str) -> Path:
     """The cfg of a known model, with its weights and labels beside it."""
-    cfg, *_ = [_fetch(remote) for remote in (*KNOWN[name], NAMES)]
-    return cfg
+    cfg, weights = KNOWN[name]
+    path = _fetch(cfg)
+    _fetch(weights)
+    _fetch(NAMES)
+    return path
 
 
 def _fetch(remote: Remote) -> Path:

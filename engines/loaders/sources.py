@@ -31,7 +31,9 @@ def _find(source: str) -> list[Path]:
         return [downloads.fetch(source.lower())]
     if path.is_dir():
         # A cfg and what was exported or built from it are one model.
-        found = {p.stem: p for s in reversed(MODEL_SUFFIXES) for p in _files(path, s)}
+        found: dict[str, Path] = {}
+        for suffix in reversed(MODEL_SUFFIXES):  # the preferred one comes last, and wins
+            found |= {file.stem: file for file in _files(path, suffix)}
         if not found:
             raise ModelError(f"the folder {path} holds no .cfg, .onnx or .engine file")
         return [found[stem].absolute() for stem in sorted(found)]
@@ -72,12 +74,20 @@ def _load(path: Path, names: Path | None, size: tuple[int, int] | None) -> Model
         model = load_onnx(path) if suffix == ".onnx" else load_engine_file(path)
         if size not in (None, (model.width, model.height)):
             raise ModelError(f"{path} is fixed at {model.width}x{model.height}; --size needs a cfg")
-    if names is None and model.labels == tuple(map(str, range(len(model.labels)))):
-        beside = _files(path.parent, ".names")
-        stems = {path.stem.lower(), model.files[0].stem.lower()}
-        own = [file for file in beside if file.stem.lower() in stems]
-        names = own[0] if own else beside[0] if len(beside) == 1 else None
+    has_only_numbers = model.labels == tuple(map(str, range(len(model.labels))))
+    if names is None and has_only_numbers:
+        names = _names_beside(path, model)
     return replace(model, labels=read_labels(names, len(model.labels))) if names else model
+
+
+def _names_beside(path: Path, model: Model) -> Path | None:
+    """The names file with the model's stem, or else the folder's only one."""
+    beside = _files(path.parent, ".names")
+    stems = {path.stem.lower(), model.files[0].stem.lower()}
+    for file in beside:
+        if file.stem.lower() in stems:
+            return file
+    return beside[0] if len(beside) == 1 else None
 
 
 def _files(folder: Path, suffix: str) -> list[Path]:
@@ -87,18 +97,21 @@ def _files(folder: Path, suffix: str) -> list[Path]:
 
 def _partner(path: Path, suffix: str) -> Path:
     """The file of the same stem. Training saves `x.cfg`'s weights as `x_best.weights` and so on."""
-    stem, beside = path.stem.lower(), _files(path.parent, suffix)
-    same = [file for file in beside if file.stem.lower() == stem]
-    trained = [
-        file
-        for file in beside
-        for cfg, weights in [(path, file) if suffix == ".weights" else (file, path)]
-        if weights.stem.lower().rpartition("_")[0] == cfg.stem.lower()
-    ]
-    found = [file for file in same if file.stem == path.stem] or same or trained
+    beside = _files(path.parent, suffix)
+    exact = [file for file in beside if file.stem == path.stem]
+    in_any_case = [file for file in beside if file.stem.lower() == path.stem.lower()]
+    if suffix == ".weights":
+        trained = [file for file in beside if _was_trained_from(weights=file, cfg=path)]
+    else:
+        trained = [file for file in beside if _was_trained_from(weights=path, cfg=file)]
+    found = exact or in_any_case or trained
     if len(found) > 1:
         listed = ", ".join(file.name for file in found)
         raise ModelError(f"{path} could go with {listed}; name the .weights file that you want")
     if not found:
         raise ModelError(f"{path} needs {path.stem}{suffix} beside it, and there is none")
     return found[0]
+
+
+def _was_trained_from(weights: Path, cfg: Path) -> bool:
+    return weights.stem.lower().rpartition("_")[0] == cfg.stem.lower()

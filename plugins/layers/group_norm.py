@@ -31,13 +31,22 @@ class GroupNorm(Normalization):
         self, inputs: Sequence[Tensor], output: Tensor, workspace: int, stream: int
     ) -> None:
         x, scale, bias = inputs
-        self.normalize((x, output, scale, bias), self.num_groups, self.epsilon, workspace, stream)
+        self.normalize(
+            x,
+            output,
+            scale=scale,
+            bias=bias,
+            groups=self.num_groups,
+            epsilon=self.epsilon,
+            workspace=workspace,
+            stream=stream,
+        )
 
     def expand(self, graph: Writer, *inputs: str) -> None:
         x, scale, bias = inputs
-        ones = np.ones(self.num_groups, np.float32)
+        ones, zeros = np.ones(self.num_groups, np.float32), np.zeros(self.num_groups, np.float32)
         y = graph.op("Reshape", x, [0, self.num_groups, -1])
-        y = graph.op("InstanceNormalization", y, ones, 0 * ones, epsilon=self.epsilon)
+        y = graph.op("InstanceNormalization", y, ones, zeros, epsilon=self.epsilon)
         y = graph.op("Reshape", y, graph.op("Concat", [0], graph.op("Shape", scale), [-1], axis=0))
         y = graph.op("Mul", y, graph.op("Reshape", scale, [1, -1, 1]))
         y = graph.op("Add", y, graph.op("Reshape", bias, [1, -1, 1]))
@@ -47,9 +56,12 @@ class GroupNorm(Normalization):
     def recognise(cls, node: NodeProto, source: Reader, graph: Writer) -> str | None:
         if node.op_type == "GroupNormalization":
             return cls._from_operator(node, source, graph)
-        for scaled, bias in either_order(node) if node.op_type == "Add" else ():
-            multiply = source.producer(scaled, "Mul")
-            for normal, scale in either_order(multiply) if multiply else ():
+        if node.op_type != "Add":
+            return None
+        for scaled, bias in either_order(node):
+            if not (multiply := source.producer(scaled, "Mul")):
+                continue
+            for normal, scale in either_order(multiply):
                 if found := cls._from_pytorch(normal, scale, bias, source, graph):
                     return found
         return None
@@ -58,15 +70,18 @@ class GroupNorm(Normalization):
     def _from_operator(cls, node: NodeProto, source: Reader, graph: Writer) -> str | None:
         fields = attributes(node)
         fields.pop("stash_type", None)
-        layer, (x, scale, bias) = cls.from_fields(fields), node.input
+        layer = cls.from_fields(fields)
+        x, scale, bias = node.input
         if source.shape(scale) == (layer.num_groups,):
             # Opset 18 has one scale and bias a group, where opset 21 has one a channel.
             share = graph.op("Div", graph.op("Shape", x, start=1, end=2), [layer.num_groups])
             spread = graph.op("Concat", [layer.num_groups], share, axis=0)
-            scale, bias = (
-                graph.op("Reshape", graph.op("Expand", graph.op("Unsqueeze", v, [1]), spread), [-1])
-                for v in (scale, bias)
-            )
+
+            def for_each_channel(values: str) -> str:
+                column = graph.op("Unsqueeze", values, [1])
+                return graph.op("Reshape", graph.op("Expand", column, spread), [-1])
+
+            scale, bias = for_each_channel(scale), for_each_channel(bias)
         return layer.write(graph, x, scale, bias)
 
     @classmethod
@@ -85,19 +100,19 @@ class GroupNorm(Normalization):
         constants = [value for value in found if value is not None]
         if len(constants) < len(found) or len(shape) < 3:
             return None
-        target, ones, zeros, gamma, beta = constants
-        per_channel = (gamma.size,) + (1,) * (len(shape) - 2)
+        split_shape, norm_scale, norm_bias, gamma, beta = constants
+        groups, channels = len(norm_scale), gamma.size
         same_shape = -1 not in shape[1:] and source.shape(normal)[1:] == shape[1:]
-        if not (
-            (same_shape or (shape_node and shape_node.input[0] == x))
-            and len(target) == 3
-            and target[0] in (0, shape[0])
-            and (ones == 1).all()
-            and not zeros.any()
-            and fits(shape[1:2], (gamma.size,))
-            and gamma.size % len(ones) == 0
-            and all(v.shape in (per_channel, (1, *per_channel)) for v in (gamma, beta))
-        ):
+        restores_shape = same_shape or (shape_node and shape_node.input[0] == x)
+        splits_each_sample = len(split_shape) == 3 and split_shape[0] in (0, shape[0])
+        only_normalizes = (norm_scale == 1).all() and not norm_bias.any()
+        per_channel = (channels,) + (1,) * (len(shape) - 2)
+        scales_channels = (
+            fits(shape[1:2], (channels,))
+            and channels % groups == 0
+            and {gamma.shape, beta.shape} <= {per_channel, (1, *per_channel)}
+        )
+        if not (restores_shape and splits_each_sample and only_normalizes and scales_channels):
             return None
-        layer = cls.from_fields({**attributes(norm), "num_groups": len(ones)})
+        layer = cls.from_fields({**attributes(norm), "num_groups": groups})
         return layer.write(graph, x, gamma.ravel(), beta.ravel())

@@ -35,8 +35,16 @@ class InstanceNorm(Normalization):
         self, inputs: Sequence[Tensor], output: Tensor, workspace: int, stream: int
     ) -> None:
         affine = Tensor(self.on_device.address, (2, len(self.scales)), FLOAT32)
-        tensors = (inputs[0], output, affine[0], affine[1])
-        self.normalize(tensors, len(self.scales), self.epsilon, workspace, stream)
+        self.normalize(
+            inputs[0],
+            output,
+            scale=affine[0],
+            bias=affine[1],
+            groups=len(self.scales),
+            epsilon=self.epsilon,
+            workspace=workspace,
+            stream=stream,
+        )
 
     def expand(self, graph: Writer, *inputs: str) -> None:
         scales, bias = np.array([self.scales, self.bias], np.float32)

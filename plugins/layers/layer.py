@@ -35,11 +35,13 @@ class Layer(BaseModel):
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> Self:
+        """TensorRT gives every field as an array, even one that holds a single number."""
         values = {}
         for name, value in fields.items():
             items = np.ravel(value).tolist()
-            single = name in cls.model_fields and cls.model_fields[name].annotation in (int, float)
-            values[name] = items[0] if single and len(items) == 1 else items
+            field = cls.model_fields.get(name)
+            is_number = field is not None and field.annotation in (int, float)
+            values[name] = items[0] if is_number and len(items) == 1 else items
         try:
             return cls(**values)
         except ValidationError as error:
@@ -116,6 +118,8 @@ class Layer(BaseModel):
 
 
 def fits(shape: Sequence[int], expected: Sequence[int]) -> bool:
-    return len(shape) == len(expected) and all(
-        a == b or -1 in (a, b) for a, b in zip(shape, expected, strict=True)
-    )
+    """Whether two shapes can be the same. -1 fits any size."""
+    if len(shape) != len(expected):
+        return False
+    pairs = zip(shape, expected, strict=True)
+    return all(size == wanted or -1 in (size, wanted) for size, wanted in pairs)

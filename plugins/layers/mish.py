@@ -7,7 +7,8 @@ from ..cuda import Tensor, kernels
 from ..graphs import Reader, Writer, either_order
 from .layer import Layer
 
-THREADS, PACKS = 256, 2
+THREADS = 256
+THREAD_BYTES = 2 * 16  # each thread takes two packs, as in mish.cu
 SATURATED = 10  # from here on, softplus(x) and x have the same tanh in FP32
 
 
@@ -23,7 +24,7 @@ class Mish(Layer):
         self, inputs: Sequence[Tensor], output: Tensor, workspace: int, stream: int
     ) -> None:
         (x,) = inputs
-        grid = (kernels.blocks(x.nbytes, THREADS * PACKS * 16),)
+        grid = (kernels.blocks(x.nbytes, THREADS * THREAD_BYTES),)
         arguments = (x, output, x.size, self.threshold)
         module = kernels.load(self.source, x.dtype)
         module.launch("mish", arguments, grid=grid, threads=THREADS, stream=stream)
@@ -40,7 +41,9 @@ class Mish(Layer):
     def recognise(cls, node: NodeProto, source: Reader, graph: Writer) -> str | None:
         if node.op_type == "Mish":
             return cls().write(graph, node.input[0])
-        for x, gate in either_order(node) if node.op_type == "Mul" else ():
+        if node.op_type != "Mul":
+            return None
+        for x, gate in either_order(node):
             tanh = source.producer(gate, "Tanh")
             if not tanh:
                 continue

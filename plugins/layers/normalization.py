@@ -9,6 +9,9 @@ from .layer import FLOAT32, Layer, Shapes
 
 FULL_GRID = 512  # blocks that keep the largest GPUs busy
 MIN_PART = 32768  # bytes; a smaller part does not repay a second launch
+MOMENTS_BYTES = 3 * 4  # `Moments` in normalization.cu
+WARP, MAX_THREADS = 32, 1024
+THREAD_BYTES = 6 * 16  # what a thread should get at least: six packs
 
 
 class Normalization(Layer):
@@ -19,30 +22,36 @@ class Normalization(Layer):
         self.require(len(shapes[0]) >= 3, f"the input is {shapes[0]}; it needs rank 3 or more")
 
     def workspace_size(self, shapes: Shapes) -> int:
-        return FULL_GRID * 3 * 4
+        return FULL_GRID * MOMENTS_BYTES
 
     def normalize(
         self,
-        tensors: tuple[Tensor, Tensor, Tensor, Tensor],
+        x: Tensor,
+        y: Tensor,
+        *,
+        scale: Tensor,
+        bias: Tensor,
         groups: int,
         epsilon: float,
         workspace: int,
         stream: int,
     ) -> None:
-        """`tensors` are the input, the output, and each channel's scale and bias."""
-        x, y, scale, bias = tensors
+        """From `x` to `y`. `scale` and `bias` have a value for each channel."""
         if not x.size:
             return
-        count, plane = x.shape[0] * groups, math.prod(x.shape[2:])
-        length = x.size // count
+        all_groups, plane = x.shape[0] * groups, math.prod(x.shape[2:])
+        length = x.size // all_groups
         self.require(length < 2**31 - 2**16, f"a group of {length} values is too large")
-        # One block a group reads it twice, the second time from cache. Too few groups to fill
-        # the GPU are cut into parts, whose statistics a first launch leaves in the workspace.
-        size = length * x.dtype.itemsize
-        parts = max(1, min(FULL_GRID // count, size // MIN_PART)) if count < FULL_GRID // 4 else 1
-        threads = min(1024, 32 * kernels.blocks(size // parts, 32 * 16 * 6))
+        # A block takes one group and reads it twice, the second time from the cache. Where there
+        # are too few groups to fill the GPU, each is cut into parts with a block each, and a first
+        # launch leaves the parts' statistics in the workspace.
+        group_bytes, parts = length * x.dtype.itemsize, 1
+        if all_groups < FULL_GRID // 4:
+            parts = max(1, min(FULL_GRID // all_groups, group_bytes // MIN_PART))
+        warps = kernels.blocks(group_bytes // parts, WARP * THREAD_BYTES)
+        threads = min(MAX_THREADS, WARP * warps)
         module = kernels.load(self.source, x.dtype)
-        launch = partial(module.launch, grid=(count, parts), threads=threads, stream=stream)
+        launch = partial(module.launch, grid=(all_groups, parts), threads=threads, stream=stream)
         if parts > 1:
             launch("measure_parts", (x, y, length, workspace))
         is_fp32 = scale.dtype == FLOAT32

@@ -11,6 +11,7 @@ from ..graphs import Reader, Writer, attributes
 from .layer import INT64, Layer, Shapes, fits
 
 THREADS = 256
+PACK = 16  # bytes that one instruction moves
 
 
 class ScatterND(Layer):
@@ -25,7 +26,9 @@ class ScatterND(Layer):
     index_shape: tuple[int, ...] = ()
 
     def model_post_init(self, context: object) -> None:
-        for name, shape in self.model_dump().items() if self.fields() else ():
+        if not self.fields():  # ONNX's form
+            return
+        for name, shape in self.model_dump().items():
             valid = len(shape) == 3 and min(shape[1:]) > 0
             self.require(valid, f"field {name} is {shape}; it needs a batch and 2 positive sizes")
 
@@ -33,11 +36,13 @@ class ScatterND(Layer):
         super().check(shapes)
         data, indices, updates = shapes
         if self.output_shape:
-            batch, (_, rows, channels), count = data[:1], self.output_shape, self.index_shape[1]
+            batch = data[0] if data else -1
+            rows, channels = self.output_shape[1:]
+            count = self.index_shape[1]
             self.require(fits(data, (-1, rows, channels)), f"data is {data}, unlike output_shape")
-            valid = fits(indices, (*batch, count, 2))
-            self.require(valid, f"indices is {indices}; index_shape needs {(*batch, count, 2)}")
-            wanted = (*batch, count, channels)
+            valid = fits(indices, (batch, count, 2))
+            self.require(valid, f"indices is {indices}; index_shape needs {(batch, count, 2)}")
+            wanted: tuple[int, ...] = (batch, count, channels)
         else:
             valid = bool(indices) and 0 < indices[-1] <= len(data)
             self.require(valid, f"indices is {indices}, which cannot index data of {data}")
@@ -45,6 +50,7 @@ class ScatterND(Layer):
         self.require(fits(updates, wanted), f"updates is {updates}; it should be {wanted}")
 
     def workspace_size(self, shapes: Shapes) -> int:
+        """An int for each row of each sample, which says what update it takes."""
         return 4 * math.prod(shapes[0][:2]) if self.output_shape else 0
 
     def enqueue(
@@ -53,11 +59,14 @@ class ScatterND(Layer):
         data, indices, updates = inputs
         if not data.size:
             return
-        wide, depth = indices.dtype == INT64, 2 if self.output_shape else indices.shape[-1]
-        length, count = math.prod(data.shape[depth:]), indices.size // indices.shape[-1]
-        # A thread moves a pack of 16 bytes where slices are made of whole packs, or else a value.
-        packed = not (length * data.dtype.itemsize | output.address | updates.address) % 16
-        steps = length * data.dtype.itemsize // 16 if packed else length
+        is_int64 = indices.dtype == INT64
+        depth = 2 if self.output_shape else indices.shape[-1]  # the axes that an index picks from
+        count = indices.size // indices.shape[-1]
+        slice_size = math.prod(data.shape[depth:])
+        slice_bytes = slice_size * data.dtype.itemsize
+        # A thread moves a pack where slices are made of whole, aligned packs, or else one value.
+        packed = all(value % PACK == 0 for value in (slice_bytes, output.address, updates.address))
+        steps = slice_bytes // PACK if packed else slice_size
 
         def launch(name: str, items: int, *arguments: kernels.Argument) -> None:
             grid = (kernels.blocks(items, THREADS),)
@@ -66,13 +75,35 @@ class ScatterND(Layer):
 
         if self.output_shape:
             cuda.zero(output, stream)
-            claims = (indices, wide, indices.shape[1], data.shape[1], workspace)
-            launch("claim_rows", count, *claims)
-            launch("fill_rows", count * steps, *claims, updates, output, steps, packed)
+            per_sample, rows = indices.shape[1], data.shape[1]
+            launch("claim_rows", count, indices, is_int64, per_sample, rows, workspace)
+            launch(
+                "fill_rows",
+                count * steps,
+                indices,
+                is_int64,
+                per_sample,
+                rows,
+                workspace,
+                updates,
+                output,
+                steps,
+                packed,
+            )
         else:
             cuda.copy(output.address, data.address, data.nbytes, stream)
-            where = (indices, wide, data.shape, depth)
-            launch("scatter", count * steps, *where, updates, output, steps, packed)
+            launch(
+                "scatter",
+                count * steps,
+                indices,
+                is_int64,
+                data.shape,
+                depth,
+                updates,
+                output,
+                steps,
+                packed,
+            )
 
     def expand(self, graph: Writer, *inputs: str) -> None:
         data, indices, updates = inputs
@@ -90,7 +121,7 @@ class ScatterND(Layer):
         unclaimed = graph.op("Expand", np.array([[count]], np.int32), table)
         claims = graph.op("Expand", np.arange(count, dtype=np.int32), graph.op("Shape", wanted))
         owners = graph.op("ScatterElements", unclaimed, wanted, claims, axis=1)
-        owners = graph.op("Unsqueeze", graph.slice(owners, 1, 0, rows), [2])
+        owners = graph.op("Unsqueeze", graph.slice(owners, axis=1, start=0, end=rows), [2])
         owners = graph.op("Expand", owners, graph.op("Shape", data))
         graph.op("GatherElements", graph.op("Pad", updates, [0, 0, 0, 0, 1, 0]), owners, axis=1)
 

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ from ..cuda import Tensor, kernels
 from ..graphs import Writer
 from .layer import FLOAT32, Layer, Shapes, fits
 
-THREADS, CELLS = 256, 32
+THREADS = 256
+CELLS = 32  # of the grid, that one block decodes
 MAX_LOG_SIZE = 20.0  # keeps a box's area finite in FP32
 
 
@@ -48,7 +50,8 @@ class YoloLayer(Layer):
 
     @property
     def pitch(self) -> int:
-        return -(-self.channels // 8) * 8
+        """The channels of an input that has them last, which are padded to a multiple of 8."""
+        return 8 * math.ceil(self.channels / 8)
 
     def to_channels_last(self) -> "YoloLayer":
         return self.from_fields(self.fields() | {"channelsLast": 1})
@@ -64,7 +67,9 @@ class YoloLayer(Layer):
         )
 
     def result_shape(self, shape: Sequence[Any]) -> Sequence[Any]:
-        return shape[0], self.predictions * (5 + self.numClasses if self.allClasses else 7), 1, 1
+        # Behind the box and objectness come all probabilities, or the best class and its own.
+        entries = 5 + (self.numClasses if self.allClasses else 2)
+        return shape[0], self.predictions * entries, 1, 1
 
     def result_type(self, dtype: np.dtype) -> np.dtype:
         return FLOAT32
@@ -100,10 +105,14 @@ class YoloLayer(Layer):
         entries, grid = 5 + self.numClasses, np.array([self.yoloWidth, self.yoloHeight])
         (x,) = inputs
         if self.channelsLast:
-            x = graph.op("Transpose", graph.slice(x, 3, 0, self.channels), perm=[0, 3, 1, 2])
+            x = graph.op(
+                "Transpose", graph.slice(x, axis=3, start=0, end=self.channels), perm=[0, 3, 1, 2]
+            )
         x = graph.op("Reshape", x, [0, self.numAnchors, entries, -1])
         x = graph.op("Transpose", x, perm=[0, 1, 3, 2])
-        centre, size, scores = (graph.slice(x, 3, *s) for s in ((0, 2), (2, 4), (4, entries)))
+        centre = graph.slice(x, axis=3, start=0, end=2)
+        size = graph.slice(x, axis=3, start=2, end=4)
+        scores = graph.slice(x, axis=3, start=4, end=entries)
         anchors = np.array(self.constants(), np.float32).reshape(1, -1, 1, 2)
         if self.newCoords:
             size = graph.op("Mul", graph.op("Mul", size, size), 4 * anchors)
@@ -116,11 +125,11 @@ class YoloLayer(Layer):
         corner = graph.op("Sub", graph.op("Add", centre, origins), graph.op("Mul", size, 0.5))
         columns = [corner, size, scores]
         if not self.allClasses:
-            classes = graph.slice(scores, 3, 1, entries - 4)
+            classes = graph.slice(scores, axis=3, start=1, end=entries - 4)
             # Logits keep their order where two probabilities both round to 1.
-            best = graph.op("ArgMax", graph.slice(x, 3, 5, entries), axis=3)
+            best = graph.op("ArgMax", graph.slice(x, axis=3, start=5, end=entries), axis=3)
             columns[2:] = [
-                graph.slice(scores, 3, 0, 1),
+                graph.slice(scores, axis=3, start=0, end=1),
                 graph.op("Cast", best, to=TensorProto.FLOAT),
                 graph.op("ReduceMax", classes, [3]),
             ]

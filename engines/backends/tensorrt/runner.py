@@ -43,8 +43,10 @@ class TensorRtRunner(GpuRunner):
         self.stream.wait()
         for size, plan in engine.plans.items():
             self._contexts[size] = self._create_context(plan, tensors, scratch)
-        (image,) = (n for n in tensors if largest.get_tensor_mode(n) == trt.TensorIOMode.INPUT)
-        self.input = tensors.pop(image)
+        (input_name,) = (
+            name for name in tensors if largest.get_tensor_mode(name) == trt.TensorIOMode.INPUT
+        )
+        self.input = tensors.pop(input_name)
         return tensors
 
     def _create_context(

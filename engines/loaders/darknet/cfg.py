@@ -21,6 +21,8 @@ ALIASES = {
 }
 # A semicolon in front of a number is more likely a wrong separator than a comment.
 COMMENT = re.compile(r"^;.*|#.*|;(?![-.\d]).*")
+# As C's atof does, Darknet ignores letters behind a number, such as the f of 0.5f. The bounds on
+# digits and exponent keep a number finite.
 NUMBER = re.compile(r"([-+]?(?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e(?:-\d+|\+?0*\d))?)[a-z]*", re.ASCII)
 
 
@@ -57,7 +59,7 @@ class Section:
             raise self.error(f"`{key}` takes one number; write decimals with a point", key)
         return first
 
-    def integer(self, key: str, default: int | None = None, least: int = 0) -> int:
+    def integer(self, key: str, default: int | None = None, *, least: int = 0) -> int:
         value = int(self.number(key, default))
         if value < least:
             raise self.error(f"`{key}` is {value}; it must be at least {least}", key)
@@ -81,19 +83,21 @@ def read_cfg(path: Path) -> list[Section]:
     sections: list[Section] = []
     text = path.read_text("utf-8-sig", errors="replace")  # only comments go beyond ASCII
     for number, raw in enumerate(text.split("\n"), 1):
-        line = COMMENT.sub("", "".join(raw.split())).lower()
+        line = COMMENT.sub("", "".join(raw.split())).lower()  # Darknet drops every space
+        if not line:
+            continue
         key, equals, value = line.partition("=")
         if line.startswith("["):
             kind = line.strip("[]")
             sections.append(Section(path, number, ALIASES.get(kind, kind)))
-        elif line and not sections:
+        elif not sections:
             raise ModelError(
                 f"{path}, line {number}: found {raw[:40]!r} where [net] should come. "
                 "Is this a Darknet cfg, saved as UTF-8 text?"
             )
-        elif line and not (equals and value):
+        elif not (equals and value):
             log.warning("%s, line %d: ignoring %r, as Darknet does", path, number, raw[:40])
-        elif line and key not in sections[-1].values:
+        elif key not in sections[-1].values:  # the first of two equal keys wins
             sections[-1].values[key] = value.rstrip(",") if key == "anchors" else value
             sections[-1].lines[key] = number
     if not sections or sections[0].kind != "net":

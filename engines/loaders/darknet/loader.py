@@ -39,7 +39,8 @@ def load_darknet(cfg: Path, weights: Path, size: tuple[int, int] | None = None) 
 
     def network() -> Network:
         constants = read_weights(weights, stack.claims)
-        empty = Network([], constants, stack.image.name, (-1, channels, height, width), [])
+        shape = (-1, channels, height, width)
+        empty = Network([], constants, input=stack.image.name, shape=shape, outputs=[])
         return empty.extended(stack.graph, [head.output for head in stack.heads])
 
     return Model(

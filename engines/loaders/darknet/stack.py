@@ -22,7 +22,7 @@ class FeatureMap:
     height: int
     width: int
     parameters: Sequence[str] = ()  # a convolution's kernel and bias
-    kernel: tuple[int, ...] = ()
+    kernel_shape: tuple[int, ...] = ()
 
     def named(self, name: str) -> "FeatureMap":
         return replace(self, name=name)
@@ -38,7 +38,7 @@ class Stack:
         self.layers: list[FeatureMap] = []
         self.claims: list[Claim] = []
         self.heads: list[Head] = []
-        self.bytes_per_class = 0
+        self.bytes_per_class = 0  # to tell which number of classes a wrong weights file is for
 
     @property
     def previous(self) -> FeatureMap:
@@ -57,10 +57,9 @@ class Stack:
         self, count: int, arrays: int, convert: Callable[[np.ndarray], Sequence[np.ndarray]]
     ) -> Sequence[str]:
         """Names for the `arrays` constants that will be made of the next `count` weights."""
-        self.claims.append(
-            Claim(count, [self.graph.name("weight") for _ in range(arrays)], convert)
-        )
-        return self.claims[-1].names
+        names = [self.graph.name("weight") for _ in range(arrays)]
+        self.claims.append(Claim(count, names, convert))
+        return names
 
     def activate(self, section: Section, x: str, default: str = "linear") -> str:
         return ACTIVATIONS[section.word("activation", default, ACTIVATIONS)](self.graph, x)

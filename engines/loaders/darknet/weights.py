@@ -19,7 +19,9 @@ class Claim:
 
 
 def header_size(path: Path) -> int:
+    """Three numbers of a version, then a count of images, which has 64 bits from version 0.2."""
     with path.open("rb") as file:
+        # A file that is too short is padded to read as a late version. `check_size` refuses it.
         major, minor = struct.unpack("<2i", file.read(8).ljust(8, b"\2"))
     return 16 if 0 <= major * 10 + minor < 2 else 20
 
@@ -31,11 +33,11 @@ def check_size(path: Path, claims: Sequence[Claim], classes: int, bytes_per_clas
         return
     with path.open("rb") as file:
         start = file.read(64).lstrip()
-    more, rest = divmod(actual - expected, bytes_per_class or actual + expected)
+    more_classes, rest = divmod(actual - expected, bytes_per_class)
     if start.startswith((b"<", b"version https")):
         cause = "It is a web page or a Git LFS pointer; download the weights themselves"
-    elif not rest and classes + more > 0:
-        cause = f"It fits classes={classes + more}, where the cfg has classes={classes}"
+    elif not rest and classes + more_classes > 0:
+        cause = f"It fits classes={classes + more_classes}, where the cfg has classes={classes}"
     elif actual in ends[1:]:
         cause = "It ends between two layers, like a *.conv.N file, which is only for training"
     elif actual < expected:
@@ -52,8 +54,9 @@ def read_weights(path: Path, claims: Sequence[Claim]) -> dict[str, np.ndarray]:
     constants: dict[str, np.ndarray] = {}
     start = 0
     for claim in claims:
+        claimed = values[start : start + claim.count]
         with np.errstate(all="ignore"):
-            arrays = [a.astype(np.float32) for a in claim.convert(values[start:][: claim.count])]
+            arrays = [array.astype(np.float32) for array in claim.convert(claimed)]
         if not all(np.isfinite(array).all() for array in arrays):
             raise ModelError(f"{path} holds NaN or infinite weights. Did its training diverge?")
         constants.update(zip(claim.names, arrays, strict=True))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,39 +18,46 @@ def convolutional(section: Section, stack: Stack) -> FeatureMap:
     for key in UNSUPPORTED:
         if section.flag(key):
             raise section.error(f"`{key}` is not supported", key)
-    filters, size, groups = (section.integer(key, 1, 1) for key in ("filters", "size", "groups"))
+    filters = section.integer("filters", default=1, least=1)
+    size = section.integer("size", default=1, least=1)
+    groups = section.integer("groups", default=1, least=1)
     padding = size // 2 if section.flag("pad") else section.integer("padding", 0)
-    dilation = section.integer("dilation", 1, 1) if size > 1 else 1
+    dilation = section.integer("dilation", default=1, least=1) if size > 1 else 1
     if dilation > 1 and 2 * padding != size - 1:
         raise section.error("`dilation` needs an odd `size` and `pad=1`", "dilation")
     if x.channels % groups or filters % groups:
         problem = f"groups={groups} must divide {x.channels} channels and {filters} filters"
         raise section.error(problem, "groups")
 
-    kernel = (filters, x.channels // groups, size, size)
+    kernel_shape = (filters, x.channels // groups, size, size)
     normalized = section.flag("batch_normalize") or section.flag("cbn")
     if "share_index" in section.values:
         owner = stack.sources(section, "share_index")[0]
-        if owner.kernel != kernel:
+        if owner.kernel_shape != kernel_shape:
             raise section.error("`share_index` needs a convolution of this shape", "share_index")
         parameters = owner.parameters
     else:
-        count = math.prod(kernel) + filters * (4 if normalized else 1)
-        parameters = stack.claim(count, 2, lambda values: _fold(values, kernel, normalized))
+        # Each filter has a bias, and with batch norm a scale, a mean and a variance too.
+        count = math.prod(kernel_shape) + filters * (4 if normalized else 1)
+        fold = partial(_fold, shape=kernel_shape, normalized=normalized)
+        parameters = stack.claim(count, arrays=2, convert=fold)
 
     strides = _strides(section)
+    kernel, bias = parameters
     name = stack.graph.op(
-        *("Conv", x.name, *parameters),
+        "Conv",
+        x.name,
+        kernel,
+        bias,
         kernel_shape=[size, size],
         strides=strides,
         pads=[padding * dilation] * 4,
         dilations=[dilation, dilation],
         group=groups,
     )
-    name = stack.activate(section, name, "logistic")
-    y = FeatureMap(
-        name, filters, *_slide(section, x, size, 2 * padding, strides), parameters, kernel
-    )
+    name = stack.activate(section, name, default="logistic")
+    height, width = _output_size(section, x, size, 2 * padding, strides)
+    y = FeatureMap(name, filters, height, width, parameters, kernel_shape)
     return _antialias(section, stack, y)
 
 
@@ -66,15 +74,15 @@ def _fold(values: np.ndarray, shape: tuple[int, ...], normalized: bool) -> list[
 def pool(section: Section, stack: Stack) -> FeatureMap:
     x, graph = stack.previous, stack.graph
     if section.flag("maxpool_depth"):
-        channels = section.integer("out_channels", 1, 1)
+        channels = section.integer("out_channels", default=1, least=1)
         if x.channels % channels:
             raise section.error(f"`out_channels` must divide {x.channels}", "out_channels")
         blocks = graph.op("Reshape", x.name, [0, -1, channels, x.height, x.width])
-        return FeatureMap(
-            graph.op("ReduceMax", blocks, [1], keepdims=0), channels, x.height, x.width
-        )
-    size = section.integer("size", section.integer("stride", 1, 1), 1)
-    padding, strides = section.integer("padding", size - 1), _strides(section)
+        name = graph.op("ReduceMax", blocks, [1], keepdims=0)
+        return FeatureMap(name, channels, x.height, x.width)
+    size = section.integer("size", default=section.integer("stride", default=1, least=1), least=1)
+    padding = section.integer("padding", default=size - 1)  # of both sides together
+    strides = _strides(section)
     if padding > 2 * size - 2:
         raise section.error("`padding` leaves windows outside the image", "padding")
     name = graph.op(
@@ -84,22 +92,24 @@ def pool(section: Section, stack: Stack) -> FeatureMap:
         strides=strides,
         pads=[padding // 2] * 2 + [padding - padding // 2] * 2,
     )
-    y = FeatureMap(name, x.channels, *_slide(section, x, size, padding, strides))
+    height, width = _output_size(section, x, size, padding, strides)
+    y = FeatureMap(name, x.channels, height, width)
     return _antialias(section, stack, y)
 
 
 def _stated_strides(section: Section) -> list[int]:
-    stride = section.integer("stride", 1, 1)
-    return [section.integer(key, stride, 1) for key in ("stride_y", "stride_x")]
+    stride = section.integer("stride", default=1, least=1)
+    return [section.integer(key, default=stride, least=1) for key in ("stride_y", "stride_x")]
 
 
 def _strides(section: Section) -> list[int]:
     return [1, 1] if section.flag("antialiasing") else _stated_strides(section)
 
 
-def _slide(
+def _output_size(
     section: Section, x: FeatureMap, size: int, pad: int, strides: list[int]
 ) -> tuple[int, int]:
+    """The height and width. `pad` is that of both sides together."""
     if min(x.height, x.width) + pad < size:
         raise section.error(f"a window of {size} does not fit {x}. Is the input too small?")
     return (x.height + pad - size) // strides[0] + 1, (x.width + pad - size) // strides[1] + 1
@@ -116,5 +126,5 @@ def _antialias(section: Section, stack: Stack, x: FeatureMap) -> FeatureMap:
     name = stack.graph.op(
         "Conv", x.name, blur, strides=strides, pads=[padding] * 4, group=x.channels
     )
-    height, width = _slide(section, x, len(taps), 2 * padding, strides)
+    height, width = _output_size(section, x, len(taps), 2 * padding, strides)
     return replace(x, name=name, height=height, width=width)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import onnx
-from onnx import ModelProto, TensorProto
+from onnx import GraphProto, ModelProto, TensorProto
 from pydantic import BaseModel
 
 from yoloserve.plugins.errors import Error
@@ -38,8 +38,9 @@ class Stored(BaseModel):
 
 def export_onnx(model: Model, keep_plugins: bool) -> ModelProto:
     network = expand(with_boxes(model), LAYERS if keep_plugins else ())
-    start = (model.fixed_batch or -1, model.predictions)
-    proto = network.to_onnx({"boxes": (*start, 1, 4), "confs": (*start, len(model.labels))})
+    batch, count = model.fixed_batch or -1, model.predictions
+    shapes = {"boxes": (batch, count, 1, 4), "confs": (batch, count, len(model.labels))}
+    proto = network.to_onnx(shapes)
     stored = Stored(
         format=FORMAT,
         labels=model.labels,
@@ -62,28 +63,15 @@ def load_onnx(path: Path, read: Callable[[Path], ModelProto] = onnx.load) -> Mod
 
 def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
     proto = read(path)
-    graph, properties = proto.graph, {item.key: item.value for item in proto.metadata_props}
-    metadata = json.loads(properties[KEY]) if KEY in properties else {"format": FORMAT}
-    if metadata["format"] > FORMAT:
-        raise ModelError(f"{path} has format {metadata['format']}; upgrade yoloserve to read it")
-    stored = Stored.model_validate(metadata)
-
-    declared = Reader([], {}, [*graph.input, *graph.output])
-    weights = {item.name for item in graph.initializer}
-    inputs = {v.name: declared.shape(v.name) for v in graph.input if v.name not in weights}
+    graph, stored = proto.graph, _read_stored(path, proto)
+    declared = Reader(nodes=[], constants={}, values=[*graph.input, *graph.output])
     outputs = {value.name: declared.shape(value.name) for value in graph.output}
-    name, shape = next(iter(inputs.items()), ("", ()))
-    pictures = len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) > 1
-    if len(inputs) != 1 or not pictures or declared.element_type(name) != TensorProto.FLOAT:
-        raise ModelError(
-            f"{path} takes {_listed(inputs)}. Supported is one FP32 input of N x 3 x H x W, "
-            "with a fixed H and W."
-        )
+    declared_batch, channels, height, width = _input_shape(path, graph, declared)
 
     def network() -> Network:
         return import_network(read(path), [h.output for h in stored.heads] or ["boxes", "confs"])
 
-    batch = shape[0] if shape[0] > 0 else None
+    batch = declared_batch if declared_batch > 0 else None
     if stored.heads:
         predictions = sum(head.layer.predictions for head in stored.heads)
         classes = stored.heads[0].layer.numClasses
@@ -91,7 +79,8 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
         if {"boxes", "confs"} <= outputs.keys():
             imported = network()
             outputs |= output_shapes(imported, batch or 1)
-            batch = batch or (None if _takes_batches(imported) else 1)
+            if batch is None and not _takes_batches(imported):
+                batch = 1
         boxes, confs = outputs.get("boxes", ()), outputs.get("confs", ())
         if len(confs) != 3 or not fits(boxes, (*confs[:2], 1, 4)):
             raise ModelError(f"{path} gives {_listed(outputs)}. The known layout is {LAYOUT}.")
@@ -100,9 +89,9 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
         name=path.stem,
         files=(path, *_external_files(path, read)),
         network=network,
-        width=shape[3],
-        height=shape[2],
-        channels=shape[1],
+        width=width,
+        height=height,
+        channels=channels,
         labels=stored.labels or tuple(map(str, range(classes))),
         predictions=predictions,
         parameters=sum(math.prod(tensor.dims) for tensor in graph.initializer),
@@ -110,6 +99,29 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
         letterbox=stored.letterbox,
         nms_beta=stored.nms_beta,
         fixed_batch=batch,
+    )
+
+
+def _read_stored(path: Path, proto: ModelProto) -> Stored:
+    """Another tool's file has none of our metadata, and gets the defaults."""
+    properties = {item.key: item.value for item in proto.metadata_props}
+    metadata = json.loads(properties[KEY]) if KEY in properties else {"format": FORMAT}
+    if metadata["format"] > FORMAT:
+        raise ModelError(f"{path} has format {metadata['format']}; upgrade yoloserve to read it")
+    return Stored.model_validate(metadata)
+
+
+def _input_shape(path: Path, graph: GraphProto, declared: Reader) -> tuple[int, ...]:
+    weights = {item.name for item in graph.initializer}  # old exporters list these as inputs too
+    names = [value.name for value in graph.input if value.name not in weights]
+    if len(names) == 1 and declared.element_type(names[0]) == TensorProto.FLOAT:
+        shape = declared.shape(names[0])
+        if len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) > 1:
+            return shape
+    inputs = {name: declared.shape(name) for name in names}
+    raise ModelError(
+        f"{path} takes {_listed(inputs)}. Supported is one FP32 input of N x 3 x H x W, "
+        "with a fixed H and W."
     )
 
 

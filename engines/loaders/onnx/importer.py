@@ -22,6 +22,7 @@ FOLDED = {"Constant", "Identity", "Unsqueeze", "Squeeze", "Reshape", "Cast", "Co
 def import_network(model: ModelProto, outputs: Sequence[str]) -> Network:
     model = inline_local_functions(model) if model.functions else model
     for node in model.graph.node:
+        # ONNX has a ScatterND of its own, which is the one with no domain.
         if node.op_type in LAYERS and (node.op_type != "ScatterND" or node.domain):
             node.domain = NAMESPACE  # converters put these plugins in a domain of their choice
     if _opsets(model)[""] < OPSET:
@@ -30,7 +31,7 @@ def import_network(model: ModelProto, outputs: Sequence[str]) -> Network:
     constants = {item.name: numpy_helper.to_array(item) for item in model.graph.initializer}
     (image,) = (value for value in model.graph.input if value.name not in constants)
     nodes = [node for node in model.graph.node if not _fold(node, constants, _opsets(model))]
-    shape = Reader([], {}, [image]).shape(image.name)
+    shape = Reader(nodes=[], constants={}, values=[image]).shape(image.name)
     network = Network(nodes, constants, image.name, shape, outputs, _opsets(model))
 
     source = shapes_of(network)
@@ -58,6 +59,7 @@ def _opsets(model: ModelProto) -> dict[str, int]:
 
 
 def _fold(node: NodeProto, constants: dict[str, np.ndarray], opsets: Mapping[str, int]) -> bool:
+    """If the node only spells a constant, add that to `constants` and say so."""
     if node.op_type not in FOLDED or not all(name in constants for name in node.input):
         return False
     feeds = {name: constants[name] for name in node.input}
