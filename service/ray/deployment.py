@@ -16,6 +16,7 @@ from ..server.metrics import Metrics
 from ..server.replica import Replica
 from ..settings import Settings
 from .hub import HubClient
+from .proxy import require_places_for_rules
 
 
 @serve.deployment(
@@ -23,7 +24,10 @@ from .hub import HubClient
     # Ray's own refusal is plain text, so it admits nearly all, and the replica sheds with JSON.
     max_ongoing_requests=4096,
     ray_actor_options={"num_cpus": 0},
+    # Ray replaces a replica that misses three checks in a row, so one that is frozen for 15 s. A
+    # busy one passes, as the checks need only the event loop, and the models run on other threads.
     health_check_period_s=2,
+    health_check_timeout_s=5,
     graceful_shutdown_wait_loop_s=0.2,
     graceful_shutdown_timeout_s=60,
     max_constructor_retry_count=3,
@@ -58,11 +62,13 @@ def _tune_process() -> None:
     cv2.setNumThreads(1)  # requests fill the cores already
     gc.set_threshold(10_000)  # a reply is hundreds of dicts, none of them in a cycle
     # Left alone, malloc gives each body's memory back to the system, and faults it in again.
-    trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+    trim_threshold, mmap_threshold = -1, -3  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD in malloc.h
+    mallopt = ctypes.CDLL(None).mallopt
     mallopt(trim_threshold, 64 << 20)
     mallopt(mmap_threshold, 16 << 20)
 
 
 def application(options: dict[str, Any]) -> serve.Application:
     """The `import_path` of a Serve config. Its `args` are `serve`'s options, with underscores."""
+    require_places_for_rules()
     return Deployment.bind(dict(options), None)  # type: ignore[attr-defined]

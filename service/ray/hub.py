@@ -12,10 +12,11 @@ from prometheus_client import Metric
 from ray.exceptions import RayError
 
 from ..server.metrics import exposition, merged
+from .internals import head_node_resources
 
 IDLE_SECONDS = 5.0  # a replica reports this often unasked
-ANSWER_SECONDS = 1.0
-GONE_SECONDS = 3600.0
+ANSWER_SECONDS = 1.0  # a scrape waits this long for the other replicas
+GONE_SECONDS = 3600.0  # a replica that is silent for this long will not come back
 
 
 class Hub:
@@ -65,13 +66,20 @@ class Hub:
 
 class HubClient:
     def __init__(self, application: str, snapshot: Callable[[], list[Metric]]) -> None:
-        self._snapshot, self._replica = snapshot, uuid.uuid4().hex
-        options = {"num_cpus": 0, "max_restarts": -1, "lifetime": "detached", "get_if_exists": True}
-        # On the head: elsewhere it would keep an empty worker from being removed.
-        options["resources"] = {"node:__internal_head__": 0.001}
+        self._snapshot = snapshot
+        self._replica = uuid.uuid4().hex
         self._hub: Any = (
             ray.remote(Hub)
-            .options(name=hub_name(application), namespace="serve", **options)
+            .options(
+                name=hub_name(application),
+                namespace="serve",
+                get_if_exists=True,
+                lifetime="detached",
+                max_restarts=-1,
+                num_cpus=0,
+                # On a worker node it would keep that node from being removed once it is empty.
+                resources=head_node_resources(),
+            )
             .remote()
         )
         self._task = asyncio.create_task(self._keep_reporting())

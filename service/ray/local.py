@@ -11,7 +11,6 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -19,14 +18,17 @@ import psutil
 from yoloserve.engines.storage import cache_dir
 
 from . import proxy
+from .internals import FIXED_PORTS, skip_cloud_lookup
 
-# What Serve needs to be fast. The Helm chart sets the same.
+# What Serve needs to be fast, and to replace a replica fast. The Helm chart sets the same.
 FAST = {
     "RAY_SERVE_ENABLE_HA_PROXY": "1",
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
     "RAY_SERVE_HAPROXY_TUNE_BUFSIZE": "262144",
     "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
     "RAY_worker_niceness": "0",
+    # A frozen replica cannot finish its requests, so Ray is not to wait a minute for that.
+    "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
 }
 BANNER = ".*Throughput optimized Ray Serve|  \u2022 |$"
 LOCAL = {
@@ -52,7 +54,6 @@ FRUGAL = {
 }
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 FILES = ("CONFIG_FILE_LOC", "SOCKET_PATH", "EXPORTER_SOCKET_PATH", "SERVER_STATE_FILE")
-FIXED_PORTS = {44217, 44227, 52365}  # any Ray on the host listens on these, even if we hold them
 
 
 @contextmanager
@@ -61,8 +62,7 @@ def private_environment(frugal: bool = False) -> Iterator[Path]:
     # Not under TMPDIR, whose length could push Ray's sockets past the limit on their paths.
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="ys-", ignore_cleanup_errors=True) as name:
         folder, ports = Path(name), reserve_ports(5)
-        # This file keeps Ray from asking cloud metadata services where it runs.
-        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        skip_cloud_lookup(home=folder)
         for key, value in (FAST | LOCAL | (FRUGAL if frugal else {})).items():
             os.environ.setdefault(key, value)
         os.environ.update(
@@ -86,16 +86,6 @@ def private_environment(frugal: bool = False) -> Iterator[Path]:
             yield folder
         finally:
             _end_descendants()
-
-
-def shield_daemons() -> None:
-    """Keep Ray's daemons out of our process group, to which `kill %1` and `timeout` send SIGTERM.
-
-    They must outlive the requests under way. Ray has no setting for it, and they still die with us.
-    """
-    from ray._private import services
-
-    services.ConsolePopen = partial(services.ConsolePopen, process_group=0)  # type: ignore
 
 
 def reserve_ports(count: int) -> list[str]:

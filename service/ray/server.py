@@ -11,8 +11,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-import psutil
-
 from yoloserve.engines.backends.choice import Backend, choose_backend
 from yoloserve.engines.build.loading import prepare_engine
 from yoloserve.engines.cores import available_cores
@@ -25,11 +23,12 @@ from yoloserve.engines.options import REPLICA_MEMORY
 from ..errors import BadOption
 from ..pipeline.pipeline import check_preprocess
 from ..settings import Settings
-from .local import FAST, private_environment, shield_daemons
+from . import internals
+from .local import FAST, private_environment
+from .proxy import APPLICATION, require_places_for_rules
 
 log = logging.getLogger(__name__)
 
-APPLICATION = "yoloserve"
 LIGHT = 4e12  # parameters times input pixels; yolov4-tiny has 1e12, and yolov4 24e12
 
 
@@ -84,7 +83,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
         else:
             model.network()
     gpus = len(backend.gpus)
-    replicas = settings.replicas or (gpus and gpus * replicas_per_gpu(models, backend)) or 1
+    replicas = settings.replicas or (gpus * replicas_per_gpu(models, backend) if gpus else 1)
     # Where `auto` chooses model by model, each replica makes the same choices again.
     decided = {
         "model": list(map(str, files)),
@@ -96,19 +95,18 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
         threads = max(4, min(replicas, available_cores(), 32))
         os.environ.setdefault("RAY_SERVE_HAPROXY_NBTHREAD", str(threads))
         try:
-            shield_daemons()
+            internals.shield_daemons()
             _init(
                 address="local",
                 num_gpus=gpus,
                 # Replicas ask for no CPU, but Ray starts a worker for each. Those import Serve
                 # side by side, where the controller, proxies and replicas would do so in turn.
                 num_cpus=replicas + 4,
-                _system_config={"preload_python_modules": preload},
                 include_dashboard=False,
                 object_store_memory=80 << 20,
-                _temp_dir=str(folder),
-                _node_ip_address="127.0.0.1",
+                **internals.local_init_options(folder, preload),
             )
+            internals.require_shielded_daemons()
             _serve(settings.model_copy(update=decided), notice, replicas, gpus, on_ready)
         finally:
             _ignore(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -121,7 +119,6 @@ def _join(settings: Settings, notice: str | None, on_ready: Callable[[str], None
     for key, value in FAST.items():
         os.environ.setdefault(key, value)
     import ray
-    from ray import serve
 
     try:
         _init(address=settings.ray_address)
@@ -141,7 +138,7 @@ def _join(settings: Settings, notice: str | None, on_ready: Callable[[str], None
     finally:
         from .hub import hub_name
 
-        serve.delete(APPLICATION, _blocking=False)
+        internals.delete_without_waiting(APPLICATION)
         with suppress(ValueError):
             ray.kill(ray.get_actor(hub_name(APPLICATION), namespace="serve"))
 
@@ -171,12 +168,13 @@ def _serve(
 
     from .deployment import Deployment
 
+    require_places_for_rules()
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     quiet = {"log_level": "ERROR", "enable_access_log": False}
-    share = math.floor(1e4 / math.ceil(replicas / gpus)) / 1e4 if gpus else 0
     names = settings.names and settings.names.absolute()
     deployment = Deployment.options(  # type: ignore[attr-defined]
-        num_replicas=replicas, ray_actor_options={"num_cpus": 0, "num_gpus": share}
+        num_replicas=replicas,
+        ray_actor_options={"num_cpus": 0, "num_gpus": _gpu_share(replicas, gpus)},
     )
     try:
         serve.start(
@@ -186,9 +184,10 @@ def _serve(
         serve.run(deployment.bind(options, notice), name=APPLICATION, logging_config=quiet)
     except (RuntimeError, TimeoutError, RayError) as error:
         raise EngineError(f"Ray Serve did not start: {cause(str(error))}") from None
-    on_ready(f"{settings.backend}, {replicas} replica{'s' * (replicas > 1)}")
+    noun = "replica" if replicas == 1 else "replicas"
+    on_ready(f"{settings.backend}, {replicas} {noun}")
     try:
-        while _has_raylet() or settings.ray_address:
+        while settings.ray_address or internals.find_raylet():
             time.sleep(1)
     except Terminated:
         log.info("finishing the requests under way")
@@ -197,17 +196,16 @@ def _serve(
         raise EngineError("Ray has stopped; was the machine out of memory?")
 
 
+def _gpu_share(replicas: int, gpus: int) -> float:
+    """Each replica's part of a GPU, rounded down to the four decimals that Ray counts in."""
+    if not gpus:
+        return 0
+    return math.floor(1e4 / math.ceil(replicas / gpus)) / 1e4
+
+
 def _ignore(*signals: signal.Signals) -> None:
     for number in signals:
         signal.signal(number, signal.SIG_IGN)
-
-
-def _has_raylet() -> bool:
-    for child in psutil.Process().children():
-        with suppress(psutil.NoSuchProcess):
-            if child.name() == "raylet" and child.status() != psutil.STATUS_ZOMBIE:
-                return True
-    return False
 
 
 def _require_free_port(settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """The chart's CPU values on a real Ray cluster, with shorter delays."""
 
+import socket
 import threading
 import time
 from collections import Counter
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -129,3 +131,13 @@ def test_replicas_follow_the_load_over_two_nodes(cluster, mirror, shared):
     assert "dog" in labels
     wait_until(lambda: scrape(head)[0] == 1)
     assert answered <= scrape(head)[1] == len(replies) + 1  # with the one that had no key
+
+    # A frozen replica is ended, and a connection that sends nothing is dropped.
+    with socket.create_connection(("127.0.0.1", int(worker.serve_port)), timeout=60) as silent:
+        (replica,) = cluster.replicas()
+        frozen = psutil.Process(replica["pid"])
+        frozen.suspend()
+        assert httpx.get(f"{head.url}/healthz", timeout=60, trust_env=False).status_code == 200
+        wait_until(lambda: not frozen.is_running(), 60)
+        assert silent.recv(4096).startswith(b"HTTP/1.1 408")
+    wait_until(lambda: cluster.has(1) and head.passes(readiness))

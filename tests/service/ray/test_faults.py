@@ -104,6 +104,7 @@ def test_the_proxy_refuses_in_place_of_full_replicas(pair):
         return sum(series(pair, name) for name in counted) - seen
 
     before, picture, stop = unseen(), encode(blob_picture()), threading.Event()
+    replicas = pair.replicas()
 
     def hold(_):
         for _ in range(1000):
@@ -121,6 +122,7 @@ def test_the_proxy_refuses_in_place_of_full_replicas(pair):
         list(clients)
     assert unseen() - before > 50
     assert "yoloserve-haproxy" not in pair.log
+    assert all(replica.is_running() for replica in replicas)  # busy is not frozen
 
 
 def test_slow_uploads_take_no_room_in_the_queue(pair):
@@ -137,6 +139,30 @@ def test_slow_uploads_take_no_room_in_the_queue(pair):
             upload.settimeout(60)
             upload.sendall(picture[10:])
             assert upload.recv(4096).startswith(b"HTTP/1.1 200")
+
+
+def test_a_frozen_replica_is_ended_and_a_silent_connection_is_dropped(pair):
+    """One test, so that the two waits overlap."""
+    victim, other = pair.replicas()
+    picture = encode(blob_picture())
+
+    def post():  # on a new connection: HAProxy closes a reused one in place of a 503
+        return httpx.post(f"{pair.url}/detect", content=picture, timeout=100, trust_env=False)
+
+    def health_checks_pass_until_it_is_gone():
+        assert [pair.client.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
+        return not victim.is_running()
+
+    with socket.create_connection(("127.0.0.1", pair.port), timeout=60) as silent:
+        victim.suspend()
+        with ThreadPoolExecutor(8) as pool:
+            replies = [pool.submit(post) for _ in range(8)]
+            wait_until(health_checks_pass_until_it_is_gone, 60)
+        assert silent.recv(4096).startswith(b"HTTP/1.1 408")
+    stuck = [reply.result() for reply in replies if not reply.result().is_success]
+    assert {(reply.status_code, reply.json()["success"]) for reply in stuck} == {(503, False)}
+    wait_until(lambda: series(pair, "replicas") == 2)
+    assert other.is_running()
 
 
 def test_a_killed_replica_loses_only_its_requests_and_is_replaced(pair):

@@ -8,10 +8,12 @@ import psutil
 from ray._private.ray_constants import DEFAULT_DASHBOARD_AGENT_LISTEN_PORT
 from ray.autoscaler._private.constants import AUTOSCALER_METRIC_PORT
 from ray.dashboard.consts import DASHBOARD_METRIC_PORT
+from ray.serve.config import HTTPOptions
 
 from tests.deploy.support import running
 from tests.support.server import wait_until
 from yoloserve.service.ray import local
+from yoloserve.service.ray.internals import proxy_config
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.ray.proxy import PROGRAM
 from yoloserve.service.ray.server import cause
@@ -39,9 +41,17 @@ def test_a_port_that_ray_takes_without_asking_is_never_reserved(monkeypatch):
 
 
 def proxy_command(config, port):
-    settings = "global\n maxconn 16\n tune.bufsize 32768\n"
-    config.write_text(f"{settings}listen any\n bind 127.0.0.1:{port}\n")
-    return Path(sys.executable).with_name(PROGRAM), "-db", "-f", config
+    rays = proxy_config(
+        config.parent,
+        application=None,
+        replica_ports=[],
+        http_options=HTTPOptions(host="127.0.0.1", port=port),
+        metrics_auth_required=True,
+        metrics_enabled=False,
+        log_target=f"127.0.0.1:{reserve_ports(1)[0]}",
+    )
+    config.write_text(rays)
+    return Path(sys.executable).with_name(PROGRAM), "-db", "-dR", "-f", config
 
 
 def test_a_port_that_is_taken_while_ray_starts_is_named_as_the_cause(tmp_path):

@@ -46,6 +46,7 @@ RAY_SERVE_THROUGHPUT_OPTIMIZED: "1"
 RAY_SERVE_HAPROXY_TUNE_BUFSIZE: "262144"
 RAY_SERVE_HAPROXY_METRICS_ENABLED: "0"
 RAY_worker_niceness: "0"
+RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS: "1"
 # HAProxy with our rules for overload.
 RAY_SERVE_HAPROXY_BINARY_PATH: /opt/venv/bin/yoloserve-haproxy
 # On SIGTERM Ray drains the node for this long, which is just under the pod's grace period.
