@@ -146,9 +146,6 @@ def test_a_frozen_replica_is_ended_and_a_silent_connection_is_dropped(pair):
     victim, other = pair.replicas()
     picture = encode(blob_picture())
 
-    def post():  # on a new connection: HAProxy closes a reused one in place of a 503
-        return httpx.post(f"{pair.url}/detect", content=picture, timeout=100, trust_env=False)
-
     def health_checks_pass_until_it_is_gone():
         assert [pair.client.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
         return not victim.is_running()
@@ -156,7 +153,7 @@ def test_a_frozen_replica_is_ended_and_a_silent_connection_is_dropped(pair):
     with socket.create_connection(("127.0.0.1", pair.port), timeout=60) as silent:
         victim.suspend()
         with ThreadPoolExecutor(8) as pool:
-            replies = [pool.submit(post) for _ in range(8)]
+            replies = [pool.submit(pair.detect, picture) for _ in range(8)]
             wait_until(health_checks_pass_until_it_is_gone, 60)
         assert silent.recv(4096).startswith(b"HTTP/1.1 408")
     stuck = [reply.result() for reply in replies if not reply.result().is_success]
@@ -180,7 +177,7 @@ def test_a_killed_replica_loses_only_its_requests_and_is_replaced(pair):
                 assert error.response.status_code == 503
                 assert error.response.json()["success"] is False
                 outcomes["failed"] += 1
-            except httpx.TransportError:  # HAProxy closes a kept-alive connection instead
+            except httpx.TransportError:  # HAProxy closes the connection instead at high rates
                 outcomes["failed"] += 1
         return outcomes
 

@@ -30,7 +30,7 @@ CAUSE = '{"detail": "caf\u00e9, 100%[a]"}'.encode()
 class Handler(BaseHTTPRequestHandler):
     """`?hold` waits until released, `?listen` for a hang-up. `?die`, `?full` and `?text` fail.
 
-    `?413` answers with that status and closes, without reading the body.
+    `?413` answers with that status and closes, without reading the body. `?early` answers first.
     """
 
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
@@ -39,6 +39,11 @@ class Handler(BaseHTTPRequestHandler):
         replica, action = self.server, self.path.partition("?")[2]
         if action.isdigit():
             self.cut_off(int(action))
+            return
+        if action == "early":
+            self.wfile.write(b"HTTP/1.1 401 No\r\nContent-Length: 0\r\n\r\n")
+            if not self.close_connection:  # as uvicorn does
+                self.rfile.read(int(self.headers["content-length"]))
             return
         self.rfile.read(int(self.headers.get("content-length", 0)))
         if self.path != "/-/healthz":
@@ -83,7 +88,7 @@ class Replica(ThreadingHTTPServer):
 def proxy_before(
     *replica_ports, application=APPLICATION, fallback_port=None, at_any_rate=True, head_seconds=None
 ):
-    """With `at_any_rate` the room always counts, so that no test has to be quick."""
+    """With `at_any_rate` the rules for high rates always apply, so that no test has to be quick."""
     port, exporter = map(int, reserve_ports(2))
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="ys-") as folder:
         config = proxy_config(
@@ -106,6 +111,7 @@ def proxy_before(
             )
         if at_any_rate:
             rules = re.sub("acl high_rate .*", "acl high_rate always_true", rules)
+            rules = re.sub("acl low_rate .*", "acl low_rate always_false", rules)
         Path(folder, "config").write_text(rules)
         with (
             subprocess.Popen([get_haproxy_binary(), "-db", "-f", f"{folder}/config"]) as process,
@@ -301,6 +307,23 @@ def test_only_a_few_small_bodies_wait_in_rays_fallback(replica):
 @pytest.mark.parametrize("action", ["die", "text"])
 def test_a_replica_that_fails_gives_json(proxy, action):
     assert_absent(proxy.post(f"/detect?{action}", content=b"x"))
+
+
+def test_a_replica_that_dies_after_other_requests_gives_json(replica):
+    with proxy_before(replica.server_port, at_any_rate=False) as proxy:
+        for _ in range(3):
+            reply = proxy.post("/detect", content=b"x")
+            assert (reply.status_code, "connection" in reply.headers) == (200, False)
+            assert_absent(proxy.post("/detect?die", content=b"x"))
+
+
+def test_an_upload_hears_a_replicas_early_refusal(replica):
+    with proxy_before(replica.server_port, at_any_rate=False) as proxy:
+        connection = HTTPConnection("127.0.0.1", proxy.base_url.port, timeout=60)
+        for _ in range(2):  # this would raise if the upload were cut off
+            connection.request("POST", "/detect?early", bytes(50_000_000))
+            with connection.getresponse() as reply:
+                assert (reply.status, reply.read()) == (401, b"")
 
 
 @pytest.mark.parametrize("application", [None, APPLICATION], ids=["no application", "no replica"])
