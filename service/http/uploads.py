@@ -103,7 +103,9 @@ class Upload:
             raise TooLarge(f"the request is over the limit of {limit:g} MiB")
 
     def _form_has_key(self) -> bool:
-        return is_key(self._settings, self._form.fields.get(self._key_field or "", "").encode())
+        offered = self._form.fields.get(self._key_field or "", "")
+        # This runs for each piece, so a field of a megabyte must not be compared in full.
+        return is_key(self._settings, offered[: len(self._settings.api_key or "") + 1].encode())
 
     def _interrupt(self) -> None:
         if not self._deadline.expired():

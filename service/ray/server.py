@@ -1,5 +1,6 @@
 """`yoloserve serve`: starts or joins Ray, deploys the replicas, and stops them on a signal."""
 
+import importlib
 import logging
 import math
 import os
@@ -94,6 +95,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
         # The more the replicas can take, the more the proxy has to refuse in an overload.
         threads = max(4, min(replicas, available_cores(), 32))
         os.environ.setdefault("RAY_SERVE_HAPROXY_NBTHREAD", str(threads))
+        _import_ray()
         try:
             internals.shield_daemons()
             _init(
@@ -118,6 +120,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
 def _join(settings: Settings, notice: str | None, on_ready: Callable[[str], None]) -> None:
     for key, value in FAST.items():
         os.environ.setdefault(key, value)
+    _import_ray()
     import ray
 
     try:
@@ -141,6 +144,22 @@ def _join(settings: Settings, notice: str | None, on_ready: Callable[[str], None
         internals.delete_without_waiting(APPLICATION)
         with suppress(ValueError):
             ray.kill(ray.get_actor(hub_name(APPLICATION), namespace="serve"))
+
+
+def _import_ray() -> None:
+    """A signal waits for the end of it: a half-imported Ray fails with errors of its own."""
+    held: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, frame: held.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    }
+    try:
+        importlib.import_module("ray")
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    for signal_number in held:
+        signal.raise_signal(signal_number)
 
 
 def _init(**options: Any) -> None:

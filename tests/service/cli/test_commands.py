@@ -12,6 +12,7 @@ from tests.support.server import run
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.service.cli.bench import SAMPLE
 from yoloserve.service.cli.serve import serve
+from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.settings import Settings
 
 
@@ -169,17 +170,28 @@ def press_ctrl_c(event, arguments):
     if event == "import" and arguments[0].startswith(module):
         os.kill(os.getpid(), signal.SIGINT)
 
-module, sys.argv = sys.argv[1], ["yoloserve", "doctor"]
+module, sys.argv = sys.argv[1], ["yoloserve", *sys.argv[2:]]
 signal.signal(signal.SIGINT, signal.default_int_handler)  # the tests may run in the background
 sys.addaudithook(press_ctrl_c)
 runpy.run_module("yoloserve.service.cli", run_name="__main__")
 """
 
 
+def run_with_ctrl_c(module, *arguments):
+    command = [sys.executable, "-c", CTRL_C_AT_AN_IMPORT, module, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
 @pytest.mark.parametrize("module", ["numpy", "typer", "cv2"])
 def test_ctrl_c_during_the_imports_prints_nothing(module):
-    done = subprocess.run([sys.executable, "-c", CTRL_C_AT_AN_IMPORT, module], capture_output=True)
-    assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")
+    done = run_with_ctrl_c(module, "doctor")
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
+
+
+def test_ctrl_c_while_serve_imports_ray_prints_no_traceback(blobs):
+    options = ("--model", blobs, "--backend", "cpu", "--port", *reserve_ports(1))
+    done = run_with_ctrl_c("ray._private.worker", "serve", *options)
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False)
 
 
 def test_a_damaged_file_gets_our_message_and_not_opencvs(blobs, tmp_path):
