@@ -31,7 +31,7 @@ def python(*arguments):
 
 
 def test_each_further_yolov4_tiny_takes_at_most_150_mib(tiny):
-    # Each core adds a few MiB for its lane, so the limit is stated for two.
+    # Each core adds some for its threads, so the limit is stated for two.
     program = "import os, runpy; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2]); "
     program += "runpy.run_module('tools.model_memory', run_name='__main__')"
     measured = python("-c", program, tiny, "--copies", "3", "--requests", "2", "--replica")
