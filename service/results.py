@@ -70,8 +70,14 @@ class Detections:
         return list(zip(*columns, strict=True))
 
     def rounded(self, score_decimals: int, box_decimals: int) -> "Detections":
-        scores = self.scores.astype(float).round(score_decimals)
-        return Detections(self.class_ids, scores, self.boxes.astype(float).round(box_decimals))
+        scores, boxes = _round(self.scores, score_decimals), _round(self.boxes, box_decimals)
+        return Detections(self.class_ids, scores, boxes)
+
+
+def _round(values: np.ndarray, decimals: int) -> np.ndarray:
+    """To FP64, so that each prints with no further digits. NumPy's own `round` is slower."""
+    scale = np.float64(10**decimals)
+    return np.rint(values * scale) / scale
 
 
 @dataclass(slots=True)

@@ -1,13 +1,12 @@
 """The only code that calls the CUDA driver. It imports NVIDIA's packages when first used."""
 
 from .device import Gpu, driver_version, gpus
-from .memory import Pool, Tensor, to_device
+from .memory import Tensor, to_device
 from .streams import Graph, Stream, copy, zero
 
 __all__ = [
     "Gpu",
     "Graph",
-    "Pool",
     "Stream",
     "Tensor",
     "copy",

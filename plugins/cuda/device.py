@@ -1,11 +1,14 @@
 """Finds the GPUs, and selects one for a thread."""
 
 import ctypes
+import threading
 from dataclasses import dataclass
 from functools import cache
 
 from ..errors import CudaError
 from .driver import bindings, call, core, cuda_errors
+
+_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -15,12 +18,19 @@ class Gpu:
     capability: tuple[int, int]
     memory: int  # in bytes, used or not
     shared_memory: int = 0  # the most bytes of it that one block of threads can have
+    multiprocessors: int = 0
 
     @cuda_errors()
     def activate(self) -> None:
         """Make this the calling thread's GPU."""
         _sleep_while_waiting(self.index)
         core().Device(self.index).set_current()
+
+    def activate_once(self) -> None:
+        """For threads of our own, in which no other code selects a GPU. It saves a driver call."""
+        if getattr(_thread, "gpu_index", None) != self.index:
+            self.activate()
+            _thread.gpu_index = self.index
 
     def free_memory(self) -> int:
         """The bytes that no process is using. Asking activates the GPU, which takes some."""
@@ -63,6 +73,7 @@ def gpus() -> list[Gpu]:
                 capability=tuple(device.compute_capability),
                 memory=call("cuDeviceTotalMem", device.device_id),
                 shared_memory=device.properties.max_shared_memory_per_block_optin,
+                multiprocessors=device.properties.multiprocessor_count,
             )
             for device in core().Device.get_all_devices()
         ]

@@ -48,16 +48,34 @@ class Module:
 
 
 class CompiledKernel:
-    """Machine code from another compiler, for the calling thread's GPU. See `Stream.launch`."""
+    """One kernel of a cubin, for the calling thread's GPU. Its caller packs its arguments."""
 
     @cuda_errors()
-    def __init__(self, cubin: bytes, name: str, threads: int, shared_bytes: int) -> None:
-        self.threads = threads
-        self.shared_bytes = shared_bytes
-        self.kernel = core().ObjectCode.from_cubin(cubin).get_kernel(name)
+    def __init__(
+        self, cubin: bytes, name: str, *, threads: int, shared_bytes: int, starts_early: bool
+    ) -> None:
+        """One that `starts_early` may start while the kernel before it ends, and waits for that."""
+        driver = bindings()
+        self._kernel = core().ObjectCode.from_cubin(cubin).get_kernel(name)
+        self._threads = threads
+        self._shared_bytes = shared_bytes
+        self._early = driver.CUlaunchAttribute()
+        names = driver.CUlaunchAttributeID
+        self._early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        self._early.value.programmaticStreamSerializationAllowed = int(starts_early)
         # A kernel gets more than 48 KiB only if it asks.
-        limit = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        call("cuKernelSetAttribute", limit, shared_bytes, self.kernel.handle, current_index())
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call("cuKernelSetAttribute", limit, shared_bytes, self._kernel.handle, current_index())
+
+    def launch(self, arguments: Sequence[bytes], *, blocks: int, stream: int) -> None:
+        config = bindings().CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = self._threads, 1, 1
+        config.sharedMemBytes = self._shared_bytes
+        config.hStream = stream
+        config.attrs, config.numAttrs = [self._early], 1
+        pointers = (ctypes.c_char_p * len(arguments))(*arguments)
+        call("cuLaunchKernelEx", config, int(self._kernel.handle), ctypes.addressof(pointers), 0)
 
 
 def load(source: Path, dtype: np.dtype) -> Module:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from .device import current_index
 from .driver import call, core, cuda_errors
@@ -37,29 +36,6 @@ class Tensor:
     def __getitem__(self, index: int) -> "Tensor":
         step = self.nbytes // self.shape[0]
         return replace(self, address=self.address + index * step, shape=self.shape[1:])
-
-
-class Pool:
-    """Memory on the calling thread's GPU. A tensor's share returns when it is no longer held.
-
-    The pool keeps up to `keep` bytes for the next tensors, as asking the driver takes milliseconds.
-    """
-
-    @cuda_errors()
-    def __init__(self, keep: int = 0) -> None:
-        options = core().DeviceMemoryResourceOptions()
-        self._resource = core().DeviceMemoryResource(current_index(), options)
-        self._resource.attributes.release_threshold = keep
-
-    @cuda_errors()
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, stream: Any) -> Tensor:
-        """`stream` is a stream of `cuda.core`: see `Stream.empty`."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        buffer = self._resource.allocate(max(1, size), stream=stream)
-        return Tensor(int(buffer.handle), shape, np.dtype(dtype), buffer)
-
-    def close(self) -> None:
-        self._resource.close()
 
 
 @cuda_errors()

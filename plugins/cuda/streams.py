@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,8 +13,7 @@ from numpy.typing import DTypeLike
 
 from .device import current_index
 from .driver import call, core, cuda_errors
-from .kernels import CompiledKernel
-from .memory import Pool, Tensor
+from .memory import Tensor
 
 
 def copy(target: int, source: int, size: int, stream: int) -> None:
@@ -38,14 +37,16 @@ class Stream:
         options = core().StreamOptions(priority=-1 if urgent else None)
         self._stream = core().Device(current_index()).create_stream(options=options)
         self.handle = int(self._stream.handle)
-        self._pool = Pool()
+        # A pool of its own gives memory back to the driver, where CUDA's shared one would keep it.
+        pool_options = core().DeviceMemoryResourceOptions()
+        self._pool = core().DeviceMemoryResource(current_index(), pool_options)
         self._owned = ExitStack()  # closed in reverse order
         self._owned.callback(self._stream.close)
         self._owned.callback(self._pool.close)
         self._owned.callback(self.wait)  # memory is freed in the stream's order
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
-        tensor = self._pool.empty(shape, dtype, self._stream)
+        tensor = self.borrow(shape, dtype)
         self._owned.callback(tensor.buffer.close)
         return tensor
 
@@ -54,9 +55,12 @@ class Stream:
         zero(tensor, self.handle)
         return tensor
 
-    def borrow(self, pool: Pool, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
-        """A short-lived tensor, which returns to `pool` when it is no longer held."""
-        return pool.empty(shape, dtype, self._stream)
+    @cuda_errors()
+    def borrow(self, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
+        """A tensor that is freed as soon as it is no longer held."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        buffer = self._pool.allocate(max(1, size), stream=self._stream)
+        return Tensor(int(buffer.handle), shape, np.dtype(dtype), buffer)
 
     @cuda_errors()
     def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -78,24 +82,6 @@ class Stream:
         copy(array.ctypes.data, tensor.address, tensor.nbytes, self.handle)
         self.wait()
         return array
-
-    @cuda_errors()
-    def launch(
-        self,
-        kernel: CompiledKernel,
-        arguments: Sequence[np.generic],
-        *,
-        blocks: int,
-        starts_early: bool,
-    ) -> None:
-        """A kernel that `starts_early` may start while the one before it ends, and waits for it."""
-        config = core().LaunchConfig(
-            grid=blocks,
-            block=kernel.threads,
-            shmem_size=kernel.shared_bytes,
-            programmatic_stream_serialization=starts_early,
-        )
-        core().launch(self._stream, config, kernel.kernel, *arguments)
 
     @cuda_errors()
     def time(self, work: Callable[[], None], repeats: int) -> float:

@@ -1,16 +1,14 @@
 #include "common.cuh"
+#include "mish.cuh"
 
 constexpr int PACKS = 2;  // a thread keeps two loads in flight
 
-// With e = exp(x), tanh(softplus(x)) is n / (n + 2) for n = e (e + 2), and tanh(x) is the same
-// for n = e e - 1. The ratio is 1 long before x reaches 20, so the clamp only prevents overflow.
+// Above the threshold softplus(x) counts as x, and tanh(x) is 2 sigmoid(2 x) - 1.
 __device__ inline float activate(float x, float threshold) {
-  float e = __expf(fminf(x, 20.0f));
-  float n = fmaf(e, e, x > threshold ? -1.0f : e + e);
-  return x * __fdividef(n, n + 2.0f);
+  return x > threshold ? x * (2.0f * sigmoid(2.0f * x) - 1.0f) : mish(x);
 }
 
-extern "C" __global__ void mish(const T* x, T* y, i64 size, float threshold) {
+extern "C" __global__ void apply_mish(const T* x, T* y, i64 size, float threshold) {
   i64 span = (i64)blockDim.x * PACKS * WIDTH, begin = blockIdx.x * span;
   if (begin + span > size || !packable(x, y)) {
     for (i64 i = begin + threadIdx.x; i < min(begin + span, size); i += blockDim.x)

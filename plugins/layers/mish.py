@@ -27,7 +27,7 @@ class Mish(Layer):
         grid = (kernels.blocks(x.nbytes, THREADS * THREAD_BYTES),)
         arguments = (x, output, x.size, self.threshold)
         module = kernels.load(self.source, x.dtype)
-        module.launch("mish", arguments, grid=grid, threads=THREADS, stream=stream)
+        module.launch("apply_mish", arguments, grid=grid, threads=THREADS, stream=stream)
 
     def expand(self, graph: Writer, *inputs: str) -> None:
         (x,) = inputs

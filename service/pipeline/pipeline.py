@@ -39,9 +39,16 @@ from .intake import LARGE, DecodeQueue, Intake
 from .job import Job, View
 from .scheduler import Scheduler
 
+OPENERS = 2
 DECODE_BATCH = 16
 QUICK_BYTES = 16 << 20  # `submit` searches a file for its end marker, so it leaves longer ones
 MOST_OVERFLOWS = 128  # views that wait for the CPU's NMS, each with megabytes of predictions
+
+
+@dataclass(slots=True)
+class _Unopened:
+    job: Job
+    open: Callable[[Job], None]
 
 
 @dataclass(slots=True)
@@ -75,7 +82,7 @@ class Pipeline:
         self._closed = False
         self._lock = threading.Lock()
 
-        self._openers = ThreadPoolExecutor(4, "open")
+        self._openers = Scheduler[_Unopened]("open", [_attempt_opening] * OPENERS, [1])
         self._intake = Intake(self.device.images_ahead, large_images)
         decoders = [partial(self._decode_on_device, one) for one in self.device.jpeg_decoders]
         self._jpegs = Scheduler[_QueuedJpeg]("jpeg", decoders, range(1, DECODE_BATCH + 1))
@@ -97,7 +104,7 @@ class Pipeline:
         if jpeg := self._for_device_decoder(image):
             job.attempt(self._admit_jpeg, jpeg)
         else:
-            self._openers.submit(job.attempt, self._open, image)
+            self._openers.put([_Unopened(job, partial(self._open, source=image))])
         return job.future
 
     def _for_device_decoder(self, image: bytes | np.ndarray) -> BaselineJpeg | None:
@@ -224,7 +231,7 @@ class Pipeline:
             job.succeed(draw_jpeg(image.decode(), detections))
 
         job = self._new_job(Query(), request=None)
-        self._openers.submit(job.attempt, admit)
+        self._openers.put([_Unopened(job, admit)])
         return job.future
 
     def describe(self) -> dict[str, Any]:
@@ -259,7 +266,7 @@ class Pipeline:
         for future in self._unfinished.copy():
             with suppress(CancelledError):
                 future.exception()
-        self._openers.shutdown()
+        self._openers.close()
         self._jpegs.close()
         self._intake.close()
         self._views.close()
@@ -296,6 +303,11 @@ def check_preprocess(wanted: Preprocess, backend: Backend) -> None:
         raise EngineError(
             "cannot decode on the GPU: the backend is the CPU. Use --preprocess auto."
         )
+
+
+def _attempt_opening(batch: list[_Unopened]) -> None:
+    for item in batch:
+        item.job.attempt(item.open)
 
 
 def _views(job: Job, pixels: Sequence[Any]) -> list[View]:

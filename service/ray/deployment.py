@@ -3,7 +3,6 @@
 import asyncio
 import ctypes
 import gc
-import sys
 from typing import Any
 
 import cv2
@@ -57,8 +56,6 @@ class Deployment:
 
 
 def _tune_process() -> None:
-    # A lane needs the interpreter for moments, and must not queue 5 ms for it behind HTTP.
-    sys.setswitchinterval(0.0005)
     cv2.setNumThreads(1)  # requests fill the cores already
     gc.set_threshold(10_000)  # a reply is hundreds of dicts, none of them in a cycle
     # Left alone, malloc gives each body's memory back to the system, and faults it in again.

@@ -11,6 +11,7 @@ from ..query import Query
 from ..results import ImageResult
 from ..settings import Settings
 from .admission import Bodies, ImageQueue, Refusals
+from .gathering import Gathering
 from .metrics import Metrics
 from .models import Models
 
@@ -33,6 +34,7 @@ class Replica:
         largest = round(settings.max_request_mib * 2**20)
         self.bodies = Bodies(largest=largest, places=self.queue.places)
         self.refusals = Refusals()
+        self._gathering = Gathering()
         metrics.replicas.set(1)
         metrics.queue_depth.set_function(lambda: self.queue.images)
 
@@ -45,6 +47,8 @@ class Replica:
         self, pipeline: Pipeline, images: Sequence[bytes], query: Query
     ) -> list[ImageResult | RequestError]:
         """A result or an error for each image. If all are bad, the first error is raised."""
+        if pipeline.backend.gpus:  # the CPU runs no batches
+            await self._gathering.join()
         request = object()  # the images share one turn in the pipeline's queues
         futures = [pipeline.submit(image, query, request) for image in images]
         results: list[ImageResult | RequestError] = []

@@ -86,5 +86,5 @@ def test_a_failed_launch_is_an_error():
     x = cuda.to_device(np.zeros(8, FLOAT32))
     with pytest.raises(CudaError, match="cuLaunchKernel"):
         kernels.load(Mish.source, FLOAT32).launch(
-            "mish", (x, x, 8, 20.0), grid=(1,), threads=4096, stream=0
+            "apply_mish", (x, x, 8, 20.0), grid=(1,), threads=4096, stream=0
         )

@@ -1,8 +1,7 @@
 """Our own GPU backend: each convolution is one kernel, with what follows it fused in.
 
-planner/   a network -> steps on feature maps -> their places in memory
-calls      a step and a tile -> a call of one of the kernels/
-compiler   calls -> machine code, with Triton
-tuner      times each step's tiles on the GPU, and writes the program
-runner     replays a program; it needs neither Triton nor the network
+- planner/ turns a network into steps on feature maps, and gives the maps their places.
+- calls turns a step and a tile into a call of one of the kernels/, or of the one in hopper/.
+- builder has the compiler make their machine code, times the tiles, and writes a program.
+- runner replays a program. It needs neither a compiler nor the network.
 """

@@ -1,7 +1,7 @@
-"""The kernels' structured parameters. Triton passes a named tuple as its fields."""
+"""A kernel's call, and its structured parameters. Triton passes a named tuple as its fields."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 ALIGNMENT = 8  # FP16 values in the widest load that a thread can make
 
@@ -17,6 +17,48 @@ class Pointer:
     block: Literal["input", "arena", "weights"]
     offset: int
     element: Literal["fp16", "fp32", "i32"] = "fp16"
+
+
+@dataclass(frozen=True)
+class Struct:
+    """A C++ struct whose members all take 8 bytes."""
+
+    members: tuple[int | Pointer, ...]
+
+
+@dataclass(frozen=True)
+class BoxMap:
+    """The arguments of `plugins.cuda.tensor_maps.box_map`, before the address is known."""
+
+    data: Pointer
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class WindowMap:
+    """Likewise for `window_map`."""
+
+    data: Pointer
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    first_corner: tuple[int, int]
+    last_corner: tuple[int, int]
+    steps: tuple[int, int]
+    channels: int
+    pixels: int
+
+
+Argument = int | Pointer | Struct | BoxMap | WindowMap
+
+
+@dataclass(frozen=True)
+class Call:
+    kernel: str
+    arguments: dict[str, Any]  # in the kernel's order: each an Argument, or tuples of them
+    constants: dict[str, Any]  # what is fixed when the kernel is compiled
+    blocks: int
 
 
 class Map(NamedTuple):

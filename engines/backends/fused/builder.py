@@ -8,12 +8,14 @@ import numpy as np
 from yoloserve.plugins.cuda import Gpu
 
 from ...model import Head
-from .calls import Call, Layout, flatten
+from .arguments import Call, Struct
+from .calls import Layout, flatten
 from .compiler import Progress, compile_kernels, kernel_key
+from .hopper import calls as hopper
 from .planner.steps import Plan
 from .program import PROGRAM, WEIGHTS, Kernel, Launch, Program, Schedule
 from .runner import FusedRunner, LoadedProgram
-from .tiles import candidates
+from .tiles import Tile, candidates
 from .weights import Weights
 
 REPEATS = 6  # launches of a tile that are timed together
@@ -27,7 +29,9 @@ class Builder:
         self._weights = Weights(plan)
         self._layouts = {size: Layout(plan, self._weights, size) for size in batch_sizes}
         self._on_progress = on_progress
-        self._tiles = [candidates(step) for step in plan.steps]
+        self._tiles: list[list[Tile | hopper.HopperTile]] = [
+            [*candidates(step)] for step in plan.steps
+        ]
 
     def build_untimed(self, capability: tuple[int, int]) -> dict[str, bytes]:
         """For a GPU that is not at hand. Each step has its first tile."""
@@ -38,6 +42,8 @@ class Builder:
         self, gpu: Gpu, heads: Sequence[Head], pictures: np.ndarray
     ) -> dict[str, bytes]:
         """A kernel's time depends on its data, so `pictures` should be lifelike."""
+        for step, tiles in zip(self._plan.steps, self._tiles, strict=True):
+            tiles += hopper.candidates(step, gpu)
         compiled = self._compile(gpu.capability)
         kernels = {key: k for key, k in compiled.items() if k.shared_bytes <= gpu.shared_memory}
         trial = self._program(kernels, choose=_first).model_copy(update={"kernels": kernels})
@@ -89,11 +95,16 @@ class _Timer:
         return min(launches, key=self._seconds)
 
     def _seconds(self, launch: Launch) -> float:
-        key = (launch.kernel, *(value for value in launch.arguments if isinstance(value, int)))
+        key = (launch.kernel, *_sizes(launch))
         if key not in self._known:
             work = partial(self._runner.launch, launch)
             self._known[key] = self._runner.stream.time(work, REPEATS)
         return self._known[key]
+
+
+def _sizes(launch: Launch) -> list[int]:
+    groups = (one.members if isinstance(one, Struct) else [one] for one in launch.arguments)
+    return [value for group in groups for value in group if isinstance(value, int)]
 
 
 def _first(launches: list[Launch]) -> Launch:

@@ -1,29 +1,23 @@
 """From a step and a tile to the call of a kernel."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from yoloserve.plugins.cuda.kernels import blocks
 
-from .arguments import Aligned, Layer, Link, Map, Pointer
+from .arguments import Aligned, Call, Layer, Map, Pointer
+from .hopper import calls as hopper
 from .planner.arena import place_maps
-from .planner.steps import Chain, Combine, FeatureMap, Plan, Rearrange, Slide
+from .planner.steps import Chain, Combine, FeatureMap, Plan, Rearrange, Slide, Step
 from .tiles import Tile, power_of_two
 from .weights import Constants, Weights
 
-
-@dataclass(frozen=True)
-class Call:
-    kernel: str
-    arguments: dict[str, Any]  # in the kernel's order
-    constants: dict[str, Any]  # its parameters in capitals, but for EARLY_START
-    tile: Tile
-    blocks: int
+UNUSED = Map(Pointer("arena", 0), Aligned(0), Aligned(0), 0, 0)
 
 
 def flatten(value: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
-    """The numbers and pointers in nested tuples, in order, each with the indices to it."""
+    """The arguments in nested tuples, in order, each with the indices that lead to it."""
     if isinstance(value, tuple):
         for index, item in enumerate(value):
             yield from flatten(item, (*path, index))
@@ -37,80 +31,63 @@ class Layout:
     def __init__(self, plan: Plan, weights: Weights, batch: int) -> None:
         self.plan = plan
         self.arena = place_maps(plan, batch)
-        self._constants = weights.by_step
+        self._weights = weights
 
-    def call(self, index: int, tile: Tile, images: range) -> Call:
+    def call(self, index: int, tile: Tile | hopper.HopperTile, images: range) -> Call:
         """The call that runs one step on those images of the batch."""
-        step, constants = self.plan.steps[index], self._constants[index]
+        step, constants = self.plan.steps[index], self._weights.by_step[index]
+        if isinstance(tile, hopper.HopperTile):
+            assert isinstance(step, Chain)
+            map_of = partial(self._map, images=images)
+            return hopper.call(step, constants, tile, len(images), map_of)
         match step:
             case Chain():
-                kernel, (arguments, fixed) = (
-                    "convolution",
-                    self._chain(step, constants, tile, images),
-                )
+                return self._convolution(step, constants, tile, images)
             case Slide():
-                kernel, (arguments, fixed) = "slide", self._slide(step, constants, images)
+                return self._slide(step, constants, tile, images)
             case Combine():
-                kernel, (arguments, fixed) = "combine", self._combine(step, constants, images)
+                return self._combine(step, constants, tile, images)
             case Rearrange():
-                kernel, (arguments, fixed) = "rearrange", self._rearrange(step, constants, images)
-        pixels = len(images) * step.output.height * step.output.width
-        fixed["ROWS"] = tile.rows
-        if not isinstance(step, Chain):
-            fixed["COLUMNS"] = tile.columns
-        count = blocks(pixels, tile.rows) * blocks(step.output.padded_channels, tile.columns)
-        return Call(kernel, {**arguments, "pixels": pixels}, fixed, tile, count)
+                return self._rearrange(step, constants, tile, images)
 
-    def _chain(
+    def _convolution(
         self, step: Chain, constants: list[Constants], tile: Tile, images: range
-    ) -> tuple[dict, dict]:
-        first = step.links[0]
-        source = self._map(first.source, images)
-        results = [link.output for link in step.links]
-        layers, links = [], []
+    ) -> Call:
+        first, layers = step.links[0], []
         for link, own in zip(step.links, constants, strict=True):
             assert own.bias is not None
-            # The kernel reads no map that its link does not name, so any other can stand in.
             layer = Layer(
                 weights=own.weights,
                 bias=own.bias,
-                output=self._map(link.output, images, is_stored=link.is_stored),
-                shortcut=self._map(link.shortcut, images) if link.shortcut else source,
-                joined=self._map(link.joined, images) if link.joined else source,
+                output=self._map(link.output, images, has_memory=link.is_stored),
+                shortcut=self._map(link.shortcut, images),
+                joined=self._map(link.joined, images),
                 joined_weights=own.joined_weights or own.weights,
             )
             layers.append(layer)
-            links.append(
-                Link(
-                    source=0 if link is first else results.index(link.source),
-                    filters=tile.columns if link is first else power_of_two(link.output.channels),
-                    activation=link.activation,
-                    is_stored=link.is_stored,
-                    has_shortcut=link.shortcut is not None,
-                    joined_channels=power_of_two(link.joined.channels) if link.joined else 0,
-                )
-            )
+        arguments = {"source": self._map(first.source, images), "layers": tuple(layers)}
         fixed = {
             "WINDOW": first.window,
-            "CHAIN": tuple(links),
+            "CHAIN": tuple(step.describe(link, tile.columns, power_of_two) for link in step.links),
             "PLANES": first.source.channels if first.source.is_input else 0,
             "IS_POINTWISE": first.is_pointwise,
-            "IS_RAGGED": source.channels % tile.depth != 0,
+            "IS_RAGGED": first.source.padded_channels % tile.depth != 0,
             "DEPTH": tile.depth,
         }
-        return {"source": source, "layers": tuple(layers)}, fixed
+        return _call("convolution", step, tile, images, arguments, fixed)
 
-    def _slide(self, step: Slide, constants: list[Constants], images: range) -> tuple[dict, dict]:
+    def _slide(self, step: Slide, constants: list[Constants], tile: Tile, images: range) -> Call:
         arguments = {
             "source": self._map(step.source, images),
             "output": self._map(step.output, images),
             "weights": constants[0].weights,
         }
-        return arguments, {"WINDOW": step.window, "KIND": step.kind, "ACTIVATION": step.activation}
+        fixed = {"WINDOW": step.window, "KIND": step.kind, "ACTIVATION": step.activation}
+        return _call("slide", step, tile, images, arguments, fixed | {"COLUMNS": tile.columns})
 
     def _combine(
-        self, step: Combine, constants: list[Constants], images: range
-    ) -> tuple[dict, dict]:
+        self, step: Combine, constants: list[Constants], tile: Tile, images: range
+    ) -> Call:
         output, operands, spreads = self._map(step.output, images), [], []
         for operand in step.operands:
             if isinstance(operand, FeatureMap):
@@ -119,28 +96,44 @@ class Layout:
             else:
                 operands.append(Map(constants[0].weights, output.channels, output.channels, 1, 1))
                 spreads.append("image")
+        arguments = {"operands": tuple(operands), "output": output}
         fixed = {
             "OPERATOR": step.operator,
             "SPREADS": tuple(spreads),
             "ACTIVATION": step.activation,
+            "COLUMNS": tile.columns,
         }
-        return {"operands": tuple(operands), "output": output}, fixed
+        return _call("combine", step, tile, images, arguments, fixed)
 
     def _rearrange(
-        self, step: Rearrange, constants: list[Constants], images: range
-    ) -> tuple[dict, dict]:
+        self, step: Rearrange, constants: list[Constants], tile: Tile, images: range
+    ) -> Call:
         arguments = {
             "source": self._map(step.source, images).data,
             "image_step": step.source.image_bytes // 2,
             "table": constants[0].weights,
             "output": self._map(step.output, images),
         }
-        return arguments, {"DEPTH": len(step.places)}
+        fixed = {"DEPTH": len(step.places), "COLUMNS": tile.columns}
+        return _call("rearrange", step, tile, images, arguments, fixed)
 
-    def _map(self, source: FeatureMap, images: range, is_stored: bool = True) -> Map:
+    def _map(self, source: FeatureMap | None, images: range, has_memory: bool = True) -> Map:
+        if source is None:
+            return UNUSED
         if source.is_input:
             data = Pointer("input", images.start * source.image_bytes)
         else:
-            data = Pointer("arena", self.arena.offset(source, images.start) if is_stored else 0)
+            data = Pointer("arena", self.arena.offset(source, images.start) if has_memory else 0)
         pitch, channels = Aligned(source.root.padded_channels), Aligned(source.padded_channels)
         return Map(data, pitch, channels, source.height, source.width)
+
+
+def _call(kernel: str, step: Step, tile: Tile, images: range, arguments: dict, fixed: dict) -> Call:
+    """Adds what all the portable kernels have: a block for each tile of the output."""
+    pixels = len(images) * step.output.height * step.output.width
+    return Call(
+        kernel,
+        arguments | {"pixels": pixels},
+        fixed | {"ROWS": tile.rows, "num_warps": tile.warps, "num_stages": tile.stages},
+        blocks=blocks(pixels, tile.rows) * blocks(step.output.padded_channels, tile.columns),
+    )

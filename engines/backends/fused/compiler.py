@@ -1,4 +1,4 @@
-"""Compiles calls with Triton. That needs no GPU, no C compiler and no CUDA toolkit."""
+"""Compiles calls with Triton or NVRTC. That needs no GPU, no C compiler and no CUDA toolkit."""
 
 import hashlib
 import multiprocessing
@@ -6,9 +6,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+from yoloserve.plugins.cuda.compiler import compile_text
+from yoloserve.plugins.layers.layer import FLOAT16
+
 from ...cores import available_cores
-from .arguments import ALIGNMENT, Aligned, Pointer
-from .calls import Call, flatten
+from .arguments import ALIGNMENT, Aligned, Call, Pointer
+from .calls import flatten
+from .hopper import calls as hopper
+from .hopper.source import INCLUDE_FOLDERS, kernel_source
 from .program import Kernel
 
 MOST_PROCESSES = 16  # each takes a few hundred MiB
@@ -18,8 +23,7 @@ Progress = Callable[[int, int], None]  # hears how many kernels are done, and of
 
 def kernel_key(call: Call) -> str:
     """The same for all calls that can share machine code."""
-    parts = (call.kernel, call.constants, call.tile.warps, call.tile.stages)
-    return f"{call.kernel}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
+    return f"{call.kernel}-{hashlib.sha256(repr(call.constants).encode()).hexdigest()[:16]}"
 
 
 def compile_kernels(
@@ -40,12 +44,26 @@ def compile_kernels(
 
 
 def compile_kernel(call: Call, capability: tuple[int, int]) -> Kernel:
+    if call.kernel != hopper.KERNEL:
+        return _compile_with_triton(call, capability)
+    text = kernel_source(call.constants)
+    return Kernel(
+        name="convolution",
+        cubin=compile_text(text, "hopper.cu", "sm_90a", INCLUDE_FOLDERS, FLOAT16),
+        threads=call.constants["THREADS"],
+        shared_bytes=call.constants["SHARED_BYTES"],
+        starts_early=True,
+    )
+
+
+def _compile_with_triton(call: Call, capability: tuple[int, int]) -> Kernel:
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
     major, minor = capability
     constants = {**call.constants, "EARLY_START": major >= 9}
+    options = {name: constants.pop(name) for name in ("num_warps", "num_stages")}
     signature = {name: _type_of(value) for name, value in call.arguments.items()}
     signature |= dict.fromkeys(constants, "constexpr")
     hints = {}
@@ -57,11 +75,7 @@ def compile_kernel(call: Call, capability: tuple[int, int]) -> Kernel:
     compiled = triton.compile(
         ASTSource(kernel_function(call.kernel), signature, constants, hints),
         target=GPUTarget("cuda", 10 * major + minor, 32),
-        options={
-            "num_warps": call.tile.warps,
-            "num_stages": call.tile.stages,
-            "enable_fp_fusion": True,
-        },
+        options=options | {"enable_fp_fusion": True},
     )
     return Kernel(
         name=compiled.metadata.name,

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from .arguments import Pointer
+from .arguments import Argument
 
 PROGRAM, WEIGHTS = "program.json", "weights.bin"  # members of an engine file
 
@@ -20,7 +20,7 @@ class Kernel(BaseModel):
 class Launch(BaseModel):
     kernel: str  # a key of the program's kernels
     blocks: int
-    arguments: list[int | Pointer]
+    arguments: list[Argument]
 
 
 class Schedule(BaseModel):

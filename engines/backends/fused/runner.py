@@ -1,19 +1,23 @@
 """Runs a program on a stream, with memory of its own. Runners of one program work side by side."""
 
+import struct
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from yoloserve.plugins import cuda
+from yoloserve.plugins.cuda import tensor_maps
 from yoloserve.plugins.cuda.kernels import CompiledKernel
 from yoloserve.plugins.layers.layer import FLOAT16
 
 from ...model import Head
 from ..runner import GpuRunner
-from .arguments import Pointer
+from .arguments import Argument, BoxMap, Pointer, Struct, WindowMap
 from .program import PROGRAM, WEIGHTS, Launch, Program
 
-SCRATCH_POINTERS = 2  # Triton adds these parameters to each kernel. Ours use no scratch memory.
+# Triton adds two parameters to a kernel, for scratch memory that ours do not use. The driver reads
+# only as many arguments as a kernel has.
+SCRATCH_POINTERS = (bytes(8), bytes(8))
 
 
 class LoadedProgram:
@@ -24,7 +28,13 @@ class LoadedProgram:
         self.gpu = gpu
         self.program = program
         self.kernels = {
-            key: CompiledKernel(kernel.cubin, kernel.name, kernel.threads, kernel.shared_bytes)
+            key: CompiledKernel(
+                kernel.cubin,
+                kernel.name,
+                threads=kernel.threads,
+                shared_bytes=kernel.shared_bytes,
+                starts_early=kernel.starts_early,
+            )
             for key, kernel in program.kernels.items()
         }
         self._memory = cuda.Stream()
@@ -79,19 +89,29 @@ class FusedRunner(GpuRunner):
             self.launch(launch)
 
     def launch(self, launch: Launch) -> None:
+        arguments = [*map(self._pack, launch.arguments), *SCRATCH_POINTERS]
+        kernel = self._loaded.kernels[launch.kernel]
+        kernel.launch(arguments, blocks=launch.blocks, stream=self.stream.handle)
+
+    def _pack(self, argument: Argument) -> bytes:
+        match argument:
+            case Pointer():
+                return struct.pack("Q", self._address(argument))
+            case Struct(members):
+                values = [
+                    self._address(one) if isinstance(one, Pointer) else one for one in members
+                ]
+                return struct.pack(f"{len(values)}q", *values)
+            case BoxMap(data, sizes, strides, box):
+                return tensor_maps.box_map(self._address(data), sizes, strides, box)
+            case WindowMap():
+                given = {name: value for name, value in vars(argument).items() if name != "data"}
+                return tensor_maps.window_map(self._address(argument.data), **given)
+        return struct.pack("i", argument)
+
+    def _address(self, pointer: Pointer) -> int:
         blocks = {"input": self.input, "arena": self._arena, "weights": self._loaded.weights}
-        arguments = [
-            np.uint64(blocks[value.block].address + value.offset)
-            if isinstance(value, Pointer)
-            else np.int32(value)
-            for value in launch.arguments
-        ]
-        self.stream.launch(
-            self._loaded.kernels[launch.kernel],
-            arguments + [np.uint64(0)] * SCRATCH_POINTERS,
-            blocks=launch.blocks,
-            starts_early=self._loaded.program.kernels[launch.kernel].starts_early,
-        )
+        return blocks[pointer.block].address + pointer.offset
 
     def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
         self.run(images)

@@ -1,10 +1,11 @@
 """Lays the steps' constants out as the kernels read them, in one block."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .arguments import Pointer
+from .hopper.matrices import later_matrices
 from .planner.steps import Chain, Combine, Convolution, Plan, Rearrange, Slide, Step, round_up
 from .tiles import channel_multiple, power_of_two
 
@@ -19,6 +20,7 @@ class Constants:
     weights: Pointer
     bias: Pointer | None = None
     joined_weights: Pointer | None = None
+    later_matrices: Pointer | None = None  # of a chain's first link: see hopper/matrices.py
 
 
 class Weights:
@@ -31,7 +33,9 @@ class Weights:
         channels = step.output.padded_channels
         match step:
             case Chain(links=[first, *later]):
-                return [self._first_link(first), *map(self._later_link, later)]
+                matrices = self._fp16(later_matrices(step)) if later else None
+                own = replace(self._first_link(first), later_matrices=matrices)
+                return [own, *map(self._later_link, later)]
             case Slide():
                 return [Constants(self._fp32(_padded(step.weights, len(step.weights), channels)))]
             case Combine():

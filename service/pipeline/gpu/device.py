@@ -11,7 +11,7 @@ from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import Options
-from yoloserve.plugins.cuda import Pool, Stream, Tensor
+from yoloserve.plugins.cuda import Stream
 from yoloserve.plugins.errors import OutOfGpuMemory
 
 from ...imaging.resize import to_input
@@ -21,12 +21,12 @@ from ..device import Device
 from . import comparison
 from .decoder import GpuDecoder
 from .lane import GpuLane
+from .memory import Block, PictureMemory
 from .nvjpeg import NvJpegError, require_library
 from .picture import GpuPicture
 
 LANES = 2  # one's batch is on the GPU while the other does its Python
 DECODERS = 2  # likewise, for the JPEG hardware
-KEPT_BYTES = 256 << 20  # of freed pictures, for the next ones
 
 
 class GpuDevice(Device):
@@ -58,8 +58,8 @@ class GpuDevice(Device):
         with ExitStack() as opened:
             for runner in loaded.runners:
                 opened.enter_context(runner)
-            self._pictures = opened.enter_context(closing(Pool(keep=KEPT_BYTES)))
             self._uploads = opened.enter_context(Stream())
+            self._pictures = opened.enter_context(closing(PictureMemory(self._uploads)))
             lanes = [GpuLane(model, runner) for runner in loaded.runners]
             for lane in lanes:
                 comparison.check_lane(lane, model, self.place)
@@ -80,10 +80,8 @@ class GpuDevice(Device):
             return []
         return decoders
 
-    def place(
-        self, picture: np.ndarray, windows: Sequence[Window]
-    ) -> Sequence[GpuPicture | Tensor]:
-        self._gpu.activate()
+    def place(self, picture: np.ndarray, windows: Sequence[Window]) -> Sequence[GpuPicture | Block]:
+        self._gpu.activate_once()
         if self.preprocess == "gpu":
             try:
                 height, width, channels = picture.shape
@@ -97,11 +95,11 @@ class GpuDevice(Device):
                 )
         return [self._upload(to_input(window.crop(picture), self._model)) for window in windows]
 
-    def _upload(self, array: np.ndarray) -> Tensor:
-        tensor = self._uploads.borrow(self._pictures, array.shape, array.dtype)
-        self._uploads.upload(tensor, array)
+    def _upload(self, array: np.ndarray) -> Block:
+        block = self._pictures.take(array.nbytes)
+        self._uploads.upload(block.tensor, np.ascontiguousarray(array).reshape(-1).view(np.uint8))
         self._uploads.wait()
-        return tensor
+        return block
 
     def close(self) -> None:
         self._gpu.activate()

@@ -28,7 +28,7 @@ STAGES = ("resize", "network", "nms")
 
 
 class GpuLane:
-    """A view's `pixels` are a `GpuPicture`, or a tensor of planes that the CPU has resized.
+    """A view's `pixels` are a `GpuPicture`, or a block of planes that the CPU has resized.
 
     What differs from batch to batch travels in a table of *slots*, so the graph never changes.
     """
@@ -57,8 +57,8 @@ class GpuLane:
         }
 
     def run(self, views: Sequence[View]) -> BatchResult:
-        self.runner.gpu.activate()
-        self._table[: self._masks_offset] = 0
+        self.runner.gpu.activate_once()
+        self._table.data[: self._masks_offset] = bytes(self._masks_offset)
         for slot, view in enumerate(views):
             self._fill(slot, view)
         self._graphs[self.runner.batch_for(len(views))].launch()

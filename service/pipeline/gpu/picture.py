@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 
-from yoloserve.plugins.cuda import Tensor
-
 from ...imaging.tiling import Window
+from .memory import Block
 
 
 @dataclass(slots=True)
 class GpuPicture:
     """Pixels of 1 or 3 bytes, with strides as NumPy has them."""
 
-    memory: Tensor  # held, so that it is not freed
+    memory: Block  # held, so that it is not freed
     address: int  # of the top left pixel
     width: int
     height: int
@@ -21,7 +20,7 @@ class GpuPicture:
 
     @classmethod
     def dense(
-        cls, memory: Tensor, offset: int, width: int, height: int, channels: int
+        cls, memory: Block, offset: int, width: int, height: int, channels: int
     ) -> "GpuPicture":
         address = memory.address + offset
         return cls(memory, address, width, height, channels, channels, width * channels)

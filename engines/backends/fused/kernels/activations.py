@@ -19,10 +19,7 @@ def sigmoid(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def mish(x: tl.tensor) -> tl.tensor:
-    """The plugin's x n / (n + 2) for n = e (e + 2) and e = exp(x), as x - x / (n / 2 + 1).
-
-    In this form an overflow of e does no harm: the quotient is 0, and the result is x.
-    """
+    """As plugins/layers/mish.cuh has it, which Triton cannot include."""
     e = tl.exp2(x * LOG2_E)
     return x - x * reciprocal(e * (0.5 * e + 1.0) + 1.0)
 

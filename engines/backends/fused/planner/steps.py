@@ -1,12 +1,12 @@
 """A network as the kernels see it: a list of steps that read and write feature maps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
-from ..arguments import ALIGNMENT, Activation, Window
+from ..arguments import ALIGNMENT, Activation, Link, Window
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -96,6 +96,18 @@ class Chain:
 
     def writes(self) -> list[FeatureMap]:
         return [link.output for link in self.links if link.is_stored]
+
+    def describe(self, link: Convolution, first_filters: int, width: Callable[[int], int]) -> Link:
+        """A link for a kernel that holds `width(n)` channels of a map that has n."""
+        is_first = link is self.links[0]
+        return Link(
+            source=0 if is_first else [other.output for other in self.links].index(link.source),
+            filters=first_filters if is_first else width(link.output.channels),
+            activation=link.activation,
+            is_stored=link.is_stored,
+            has_shortcut=link.shortcut is not None,
+            joined_channels=width(link.joined.channels) if link.joined else 0,
+        )
 
 
 @dataclass(eq=False)
