@@ -10,7 +10,8 @@ GpuBackend = Literal["fused", "tensorrt"]
 Precision = Literal["fp16", "fp32"]
 Plugins = Literal["auto", "all", "none"]
 
-USUAL_BATCHES = (1, 4, 8, 16, 32)
+# A batch is padded to the next of these. Each costs TensorRT a plan, and the fused backend little.
+USUAL_BATCHES = {"tensorrt": (1, 4, 8, 16, 32), "fused": (1, 2, 4, 8, 12, 16, 24, 32)}
 DEFAULT_BATCH = 16
 # A process that serves yolov4 takes under REPLICA_MEMORY of a GPU with batches of BATCH_PIXELS.
 # About FIXED_MEMORY of that is for CUDA and the weights, and the rest grows with the batch.
@@ -25,12 +26,12 @@ class Options:
     plugins: Plugins | None = None
     max_batch: int | None = None
 
-    def batches(self, model: Model, gpu_memory: int | None) -> tuple[int, ...]:
+    def batches(self, model: Model, gpu_memory: int | None, backend: GpuBackend) -> tuple[int, ...]:
         """A static shape runs faster than a dynamic one, so each size gets a plan of its own."""
         if model.fixed_batch:
             return (model.fixed_batch,)
         largest = self.max_batch or _default_batch(model, gpu_memory)
-        return (*(size for size in USUAL_BATCHES if size < largest), largest)
+        return (*(size for size in USUAL_BATCHES[backend] if size < largest), largest)
 
 
 def _default_batch(model: Model, gpu_memory: int | None) -> int:

@@ -60,11 +60,12 @@ def recipe_for(
     if backend == "tensorrt":  # the fused backend has neither choice
         precision = options.precision or (own.precision if own else precision)
         plugins = options.plugins or (own.plugins if own else plugins)
+    keeps_batches = own and own.backend == backend and not options.max_batch
     return Recipe(
         model=own.model if own else model.digest,
         precision=precision,
         plugins=plugins,
-        batches=own.batches if own and not options.max_batch else options.batches(model, memory),
+        batches=own.batches if own and keeps_batches else options.batches(model, memory, backend),
         source=source_digest(),
         backend=backend,
         tensorrt=tensorrt_version() if backend == "tensorrt" else "",

@@ -42,7 +42,9 @@ class Recipe(BaseModel):
     def differences(self, old: "Recipe") -> list[str]:
         then, now = old.model_dump(), self.model_dump()
         digests = {"model": "the model's files changed", "source": "the plugin build changed"}
-        changed = (key for key in now if now[key] != then[key])
+        changed = [key for key in now if now[key] != then[key]]
+        if "backend" in changed:  # much else follows from that
+            changed = ["backend"]
         return [digests.get(key, f"{key} was {then[key]} and is {now[key]}") for key in changed]
 
 

@@ -85,9 +85,12 @@ class Pipeline:
         self._openers = Scheduler[_Unopened]("open", [_attempt_opening] * OPENERS, [1])
         self._intake = Intake(self.device.images_ahead, large_images)
         decoders = [partial(self._decode_on_device, one) for one in self.device.jpeg_decoders]
-        self._jpegs = Scheduler[_QueuedJpeg]("jpeg", decoders, range(1, DECODE_BATCH + 1))
+        self._jpegs = Scheduler[_QueuedJpeg](
+            "jpeg", decoders, range(1, DECODE_BATCH + 1), least_when_busy=DECODE_BATCH // 2
+        )
         lanes = [partial(self._run_batch, lane) for lane in self.device.lanes]
-        self._views = Scheduler[View]("lane", lanes, self.device.batch_sizes)
+        sizes = self.device.batch_sizes
+        self._views = Scheduler[View]("lane", lanes, sizes, least_when_busy=sizes[-1])
         # These keep slow work in NumPy off the lanes, which would leave a GPU idle meanwhile.
         self._suppressors = ThreadPoolExecutor(1, "nms")
         self._overflow_room = threading.Semaphore(MOST_OVERFLOWS)

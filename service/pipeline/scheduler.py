@@ -27,8 +27,17 @@ class Scheduler(Generic[T]):
     """Hands batches of items to workers, each of which has a thread. Requests take turns."""
 
     def __init__(
-        self, name: str, workers: Sequence[Callable[[list[T]], None]], batch_sizes: Sequence[int]
+        self,
+        name: str,
+        workers: Sequence[Callable[[list[T]], None]],
+        batch_sizes: Sequence[int],
+        least_when_busy: int = 1,
     ) -> None:
+        """While one worker is busy, another starts only for `least_when_busy` items.
+
+        A small batch costs more for each item, and by waiting it grows.
+        """
+        self._least_when_busy = least_when_busy
         self._batch_sizes = batch_sizes
         self._waiting = Turns[T]()
         self._changed = threading.Condition()
@@ -113,9 +122,8 @@ class Scheduler(Generic[T]):
         return batch
 
     def _worth_taking(self) -> bool:
-        """While one worker is busy, another starts only for half a batch: small ones cost more."""
         can_wait = self._busy_since or (self._holds and not self._overdue)
-        enough = self._batch_sizes[-1] / 2 if can_wait else 1
+        enough = self._least_when_busy if can_wait else 1
         return self._closed or len(self._waiting) >= enough
 
     def _wake(self) -> None:

@@ -36,7 +36,7 @@ class SteppedWorker:
 
 def start(workers=1):
     worker = SteppedWorker()
-    return worker, Scheduler("test", [worker] * workers, [1, 4, 8])
+    return worker, Scheduler("test", [worker] * workers, [1, 4, 8], least_when_busy=4)
 
 
 def items(names):
@@ -57,7 +57,7 @@ def test_a_lone_item_runs_at_once_and_the_rest_form_batches_without_the_cancelle
     scheduler.close()
 
 
-def test_a_second_worker_starts_only_for_half_a_batch():
+def test_a_second_worker_starts_only_for_enough_items():
     worker, scheduler = start(workers=2)
     scheduler.put(items([0]))
     assert worker.next() == [0]
