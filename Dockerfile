@@ -55,10 +55,11 @@ ENV YOLOSERVE_BACKEND=cpu \
 USER 10001:10001
 
 FROM dependencies AS gpu
-# tensorrt or rtx
+# tensorrt or rtx. The image has the fused backend beside either.
 ARG GPU_EXTRA=tensorrt
 COPY --from=build /build/${GPU_EXTRA}.txt /opt/install/gpu.txt
-RUN pip install -c /opt/install/constraints.txt -r /opt/install/gpu.txt
+COPY --from=build /build/fused.txt /opt/install/
+RUN pip install -c /opt/install/constraints.txt -r /opt/install/gpu.txt -r /opt/install/fused.txt
 COPY --from=build /build/*.whl /opt/install/
 RUN pip install --no-deps /opt/install/*.whl && pip check
 # The hardware JPEG decoder needs the driver's video libraries.

@@ -43,7 +43,7 @@ services:
         GPU_EXTRA: ${GPU_EXTRA:-tensorrt}
     environment:
       <<: *environment
-      YOLOSERVE_BACKEND: tensorrt
+      YOLOSERVE_BACKEND: ${GPU_BACKEND:-tensorrt}
       YOLOSERVE_MODEL: ${YOLOSERVE_MODEL:-yolov4}
     deploy:
       resources:

@@ -68,13 +68,24 @@ class Pipeline:
         preprocess: Preprocess = "auto",
         max_pixels: int = MAX_PIXELS,
         large_images: DecodeQueue | None = None,
+        gpu_share: float = 1,
         on_batch: Callable[[int], None] = lambda size: None,
     ) -> None:
-        """Pipelines that are given one queue for `large_images` decode one at a time together."""
+        """Pipelines that are given one queue for `large_images` decode one at a time together.
+
+        `gpu_share` is a half if two processes use the GPU, and so on.
+        """
         self.model = model
         self.backend = backend.for_model(model, options)
         self.fallbacks = Fallbacks(model.name)
-        self.device = _open_device(model, self.backend, options, preprocess, self.fallbacks)
+        check_preprocess(preprocess, self.backend)
+        self.device: Device
+        if self.backend.gpus:
+            self.device = GpuDevice(
+                model, self.backend, options, preprocess, self.fallbacks, gpu_share
+            )
+        else:
+            self.device = CpuDevice(model)
         self._max_pixels = max_pixels
         self._on_batch = on_batch
         self._process = os.getpid()
@@ -290,15 +301,6 @@ class Pipeline:
             self._unfinished.add(job.future)
         job.future.add_done_callback(self._unfinished.discard)
         return job
-
-
-def _open_device(
-    model: Model, backend: Backend, options: Options, preprocess: Preprocess, fallbacks: Fallbacks
-) -> Device:
-    check_preprocess(preprocess, backend)
-    if not backend.gpus:
-        return CpuDevice(model)
-    return GpuDevice(model, backend, options, preprocess, fallbacks)
 
 
 def check_preprocess(wanted: Preprocess, backend: Backend) -> None:

@@ -6,6 +6,7 @@ import gc
 from typing import Any
 
 import cv2
+import ray
 from ray import serve
 from starlette.types import ASGIApp
 
@@ -40,8 +41,9 @@ class Deployment:
         _tune_process()
         metrics = Metrics()
         self._hub = HubClient(serve.get_replica_context().app_name, metrics.snapshot)
+        gpu_share = ray.get_runtime_context().get_assigned_resources().get("GPU", 1)
         self._replica = await asyncio.to_thread(
-            Replica, settings, metrics, notice, self._hub.scrape
+            Replica, settings, metrics, notice, self._hub.scrape, gpu_share
         )
 
     def __serve_build_asgi_app__(self) -> ASGIApp:

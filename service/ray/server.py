@@ -30,6 +30,7 @@ from .proxy import APPLICATION, require_places_for_rules
 
 log = logging.getLogger(__name__)
 
+LARGE_GPU = 100  # multiprocessors; an H100 has 132, an A100 108 and a T4 40
 LIGHT = 4e12  # parameters times input pixels; yolov4-tiny has 1e12, and yolov4 24e12
 
 
@@ -55,11 +56,15 @@ def run_server(settings: Settings, notice: str | None, on_ready: Callable[[str],
 
 
 def replicas_per_gpu(models: Sequence[Model], backend: Backend) -> int:
-    """Python handles a few thousand requests a second, so a light model needs more processes."""
+    """A process handles about a thousand requests a second, so a fast network needs several."""
     light = min(model.parameters * model.width * model.height for model in models) < LIGHT
     by_memory = min(gpu.memory for gpu in backend.gpus) // (REPLICA_MEMORY * len(models)) - 1
     by_cores = available_cores() * 3 // (8 * len(backend.gpus))
-    return max(1, min(6 if light else 2, by_memory, by_cores))
+    if light:
+        wanted = 6
+    else:
+        wanted = 4 if min(gpu.multiprocessors for gpu in backend.gpus) >= LARGE_GPU else 2
+    return max(1, min(wanted, by_memory, by_cores))
 
 
 def cause(report: str) -> str:

@@ -12,7 +12,7 @@ from .metrics import Metrics
 
 
 class Models:
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics, gpu_share: float = 1) -> None:
         silence_decoders()
         self.backend = choose_backend(settings.backend)
         self.pipelines: dict[str, Pipeline] = {}  # by name; the first is the default
@@ -25,6 +25,7 @@ class Models:
                 settings.options,
                 preprocess=settings.preprocess,
                 large_images=large_images,
+                gpu_share=gpu_share,
                 max_pixels=round(settings.max_megapixels * 1e6),
                 on_batch=metrics.batch_size.labels(model.name).observe,
             )

@@ -23,12 +23,13 @@ class Replica:
         metrics: Metrics,
         notice: str | None,
         scrape: Callable[[], Awaitable[bytes]],
+        gpu_share: float = 1,
     ) -> None:
         self.settings = settings
         self.metrics = metrics
         self.notice = notice  # tells users that the model is a stand-in
         self.scrape = scrape  # gives the metrics of all replicas together
-        self.models = Models(settings, metrics)
+        self.models = Models(settings, metrics, gpu_share)
         default_places = 256 if self.models.backend.gpus else max(64, 8 * available_cores())
         self.queue = ImageQueue(settings.max_queue or default_places)
         largest = round(settings.max_request_mib * 2**20)

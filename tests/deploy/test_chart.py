@@ -116,3 +116,8 @@ def test_a_mistake_in_the_values_is_named(values, message):
     result = helm_template(values)
     assert result.returncode != 0
     assert message in result.stderr
+
+
+def test_a_gpu_worker_can_take_the_fused_backend():
+    spec = render({"worker": {"backend": "fused"}})["RayService"]["spec"]
+    assert "backend: fused" in spec["serveConfigV2"]

@@ -74,7 +74,9 @@ def test_an_env_file_sets_options_but_cannot_move_the_port(compose, tmp_path):
 def test_every_dependency_of_an_image_is_pinned_within_its_range(pins):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    for wanted in map(Requirement, project["dependencies"] + extras["tensorrt"] + extras["rtx"]):
+    for wanted in map(
+        Requirement, project["dependencies"] + extras["fused"] + extras["tensorrt"] + extras["rtx"]
+    ):
         assert pins[canonicalize_name(wanted.name)] in wanted.specifier, wanted
 
 

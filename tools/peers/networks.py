@@ -11,10 +11,12 @@ from threading import Barrier, Lock
 
 import numpy as np
 
+from yoloserve.engines.backends.fused.runner import FusedRunner
+from yoloserve.engines.backends.runner import GpuRunner
 from yoloserve.engines.backends.tensorrt.builder import build_plan
 from yoloserve.engines.backends.tensorrt.engine import Engine
 from yoloserve.engines.backends.tensorrt.runner import TensorRtRunner
-from yoloserve.engines.build.loading import prepare_engine
+from yoloserve.engines.build.loading import load_runners, prepare_engine
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.graph.lowering import expand
 from yoloserve.engines.graph.network import Network
@@ -35,7 +37,7 @@ class Replay:
     wait: Callable[[], object]
 
 
-def pytorch(model: Model, images: np.ndarray, compiled: bool) -> list[Replay]:
+def pytorch(model: Model, images: np.ndarray) -> list[Replay]:
     import torch
 
     from tools.darknet_torch import Darknet
@@ -45,7 +47,7 @@ def pytorch(model: Model, images: np.ndarray, compiled: bool) -> list[Replay]:
     cfg, weights = model.files
     layout = {"device": "cuda", "dtype": torch.half, "memory_format": torch.channels_last}
     module = Darknet(cfg).load_weights(weights).eval().fold_batch_norm().to(**layout)
-    run, x = torch.compile(module) if compiled else module, torch.from_numpy(images).to(**layout)
+    run, x = torch.compile(module), torch.from_numpy(images).to(**layout)
     for _ in range(3):
         run(x)
     graph = torch.cuda.CUDAGraph()
@@ -64,9 +66,11 @@ def plain_runner(network: Network, heads: list[str], batch: int) -> TensorRtRunn
     return TensorRtRunner(engine, heads=(), classes=0)
 
 
-def _replay(runner: TensorRtRunner, images: np.ndarray) -> Replay:
+def _replay(
+    runner: GpuRunner, images: np.ndarray, enqueue: Callable[[int], None] | None = None
+) -> Replay:
     runner.stream.upload(runner.input, images)
-    graph = runner.stream.capture(partial(runner.enqueue, len(images)))
+    graph = runner.stream.capture(partial(enqueue or runner.enqueue, len(images)))
     return Replay(lambda held=runner: graph.launch(), runner.stream.wait)
 
 
@@ -74,25 +78,34 @@ def plain_tensorrt(model: Model, images: np.ndarray) -> list[Replay]:
     return [_replay(plain_runner(model.network(), model.outputs, len(images)), images)]
 
 
-def ours(model: Model, images: np.ndarray, streams: int = 1, decode: bool = False) -> list[Replay]:
-    """Up to the raw heads, where the peers end, or with YoloLayer to `decode` them too."""
+def our_tensorrt(model: Model, images: np.ndarray, streams: int = 1) -> list[Replay]:
     gpu = cuda.gpus()[0]
     bundle = prepare_engine(model, Options(), gpu, Fallbacks(model.name))
     manifest, prefix = bundle.manifest, f"{len(images)}."
     members = {name: data for name, data in bundle.members.items() if name.startswith(prefix)}
     engine = Engine(gpu, members, manifest.outputs, holds_plugins=bool(manifest.plugins))
-    heads = model.heads if decode else ()
-    runners = [TensorRtRunner(engine, heads, len(model.labels)) for _ in range(streams)]
+    runners = [TensorRtRunner(engine, (), len(model.labels)) for _ in range(streams)]
     return [_replay(runner, images) for runner in runners]
 
 
+def fused(model: Model, images: np.ndarray, streams: int = 1, decode: bool = False) -> list[Replay]:
+    """Up to the raw heads, where the peers end, or with YoloLayer to `decode` them too."""
+    gpu, fallbacks = cuda.gpus()[0], Fallbacks(model.name)
+    replays = []
+    for runner in load_runners(model, Options(), gpu, streams, fallbacks, backend="fused").runners:
+        assert isinstance(runner, FusedRunner)
+        replays.append(_replay(runner, images, None if decode else runner.enqueue_network))
+    return replays
+
+
 PEERS = [
-    *(("PyTorch eager", batch, partial(pytorch, compiled=False)) for batch in (1, 32)),
-    *(("torch.compile", batch, partial(pytorch, compiled=True)) for batch in (1, 32)),
+    *(("torch.compile", batch, pytorch) for batch in (1, 32)),
     *(("TensorRT on the plain ONNX graph", batch, plain_tensorrt) for batch in (1, 32)),
-    *(("yoloserve, one stream", batch, ours) for batch in (1, 16)),
-    ("yoloserve, two streams", 16, partial(ours, streams=2)),
-    ("yoloserve, two streams, with YoloLayer", 16, partial(ours, streams=2, decode=True)),
+    *(("our TensorRT engine, one stream", batch, our_tensorrt) for batch in (1, 16)),
+    ("our TensorRT engine, two streams", 16, partial(our_tensorrt, streams=2)),
+    *(("fused, one stream", batch, fused) for batch in (1, 16)),
+    ("fused, one stream, with YoloLayer", 16, partial(fused, decode=True)),
+    ("fused, two streams", 16, partial(fused, streams=2)),
 ]
 
 

@@ -29,7 +29,9 @@ autoscaling:
 worker:
   # Each pod takes one GPU, or none.
   gpu: true
-  # On a GPU, 2 suit yolov4 and up to 6 yolov4-tiny. Each needs about 2.5 cores.
+  # On a GPU: tensorrt or fused.
+  backend: tensorrt
+  # On a GPU, 2 suit yolov4 (4 on an H100) and up to 6 yolov4-tiny. Each needs about 2.5 cores.
   replicasPerPod: 2
   # How long Ray keeps a pod that has no replica.
   idleSeconds: 120

@@ -18,7 +18,9 @@ from .runner import FusedRunner, LoadedProgram
 from .tiles import Tile, candidates
 from .weights import Weights
 
-REPEATS = 6  # launches of a tile that are timed together
+# A tile is launched again and again for about this long. With less, the time is the CPU's.
+TIMED_SECONDS = 200e-6
+LEAST_REPEATS = 4
 
 
 class Builder:
@@ -98,7 +100,10 @@ class _Timer:
         key = (launch.kernel, *_sizes(launch))
         if key not in self._known:
             work = partial(self._runner.launch, launch)
-            self._known[key] = self._runner.stream.time(work, REPEATS)
+            seconds = self._runner.stream.time(work, LEAST_REPEATS)
+            if (repeats := round(TIMED_SECONDS / seconds)) > 2 * LEAST_REPEATS:
+                seconds = self._runner.stream.time(work, repeats)
+            self._known[key] = seconds
         return self._known[key]
 
 

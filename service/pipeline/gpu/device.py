@@ -25,8 +25,7 @@ from .memory import Block, PictureMemory
 from .nvjpeg import NvJpegError, require_library
 from .picture import GpuPicture
 
-LANES = 2  # one's batch is on the GPU while the other does its Python
-DECODERS = 2  # likewise, for the JPEG hardware
+DECODERS = 2  # one's batch is in the hardware while the other does its Python
 
 
 class GpuDevice(Device):
@@ -37,6 +36,7 @@ class GpuDevice(Device):
         options: Options,
         preprocess: Preprocess,
         fallbacks: Fallbacks,
+        gpu_share: float = 1,
     ) -> None:
         if preprocess == "gpu":
             _require_decoder_library()
@@ -45,13 +45,16 @@ class GpuDevice(Device):
         self._model = model
         self._gpu = gpu
         self._fallbacks = fallbacks
-        loaded = load_runners(model, options, gpu, LANES, fallbacks, backend.name)
+        # A second lane keeps the GPU busy while the first does its Python. With three processes
+        # or more the others do that, and its memory is saved.
+        lane_count = 2 if gpu_share > 1 / 3 else 1
+        loaded = load_runners(model, options, gpu, lane_count, fallbacks, backend.name)
         self.precision = loaded.precision
         self.plugins = loaded.plugins
         self.batch_sizes = loaded.runners[0].batch_sizes
         self.preprocess = "opencv" if preprocess == "opencv" else "gpu"
         # A batch in each lane and in each decoder, and as many again that wait.
-        self.images_ahead = 2 * (LANES + DECODERS) * max(self.batch_sizes[-1], 8)
+        self.images_ahead = 2 * (lane_count + DECODERS) * max(self.batch_sizes[-1], 8)
         planes = model.channels * model.height * model.width
         self.view_bytes = 4 * planes if preprocess == "opencv" else 0
 

@@ -5,7 +5,7 @@
 {{- if hasKey .Values.settings "api_key" }}
   {{- fail "settings.api_key would be readable in the RayService: use apiKey.secretName" }}
 {{- end }}
-{{- $backend := ternary "tensorrt" "cpu" .Values.worker.gpu }}
+{{- $backend := ternary (.Values.worker.backend | default "tensorrt") "cpu" .Values.worker.gpu }}
 {{- merge (dict "model" .Values.models "backend" $backend) .Values.settings | toYaml }}
 {{- end }}
 
