@@ -17,6 +17,10 @@ class EngineError(Error):
     """An engine could not be built, stored or run."""
 
 
+class FusedFailed(EngineError):
+    """The fused backend's build failed, for a reason that TensorRT may not share."""
+
+
 # Why a build failed. The kind decides what is tried next, and for how long the result is cached.
 
 

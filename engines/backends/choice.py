@@ -8,7 +8,8 @@ from yoloserve.plugins import cuda
 from yoloserve.plugins.errors import CudaError, Error
 from yoloserve.plugins.trt import tensorrt
 
-from ..errors import EngineError, UnsupportedModel
+from ..errors import EngineError, FusedFailed, UnsupportedModel
+from ..fallbacks import Fallbacks
 from ..loaders.engine_file import own_recipe
 from ..model import Model
 from ..options import BackendName, GpuBackend, Options
@@ -44,6 +45,13 @@ class Backend:
         level = logging.INFO if other.gpus else logging.WARNING
         log.log(level, "%s: backend %s, as %s", model.name, other.name, reason)
         return Backend(other.name, reason, other.gpus)
+
+    def after_failure(self, error: FusedFailed, fallbacks: Fallbacks) -> "Backend":
+        """TensorRT, if `auto` has that too. Otherwise it raises."""
+        if not (self.alternative and self.alternative.gpus):
+            raise EngineError(f"{error}. Use --backend tensorrt or cpu.") from None
+        fallbacks.report("fused_failed", f"TensorRT takes over, after this failure: {error}")
+        return self.alternative
 
 
 def choose_backend(wanted: BackendName) -> Backend:
@@ -93,7 +101,8 @@ def _gpu_backend(name: GpuBackend) -> Backend:
 
 def _unsuited_to_fused(model: Model, options: Options) -> str:
     """Why the fused backend cannot run it, or nothing."""
-    if options.precision == "fp32":
+    recipe = own_recipe(model)
+    if (options.precision or (recipe and recipe.precision)) == "fp32":
         return "the fused backend has no FP32"
     if options.plugins == "all":
         return "--plugins all is for TensorRT"

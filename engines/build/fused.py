@@ -14,7 +14,7 @@ from yoloserve.plugins.errors import OutOfGpuMemory
 from ..backends.fused.planner import plan_model
 from ..backends.fused.program import PROGRAM, WEIGHTS
 from ..child import BUILD_SECONDS, run_child
-from ..errors import Crash, Disagreement, EngineError, Refusal
+from ..errors import Crash, Disagreement, FusedFailed, Refusal
 from ..loaders.engine_file import Bundle, Manifest, Recipe, Setback
 from ..model import Model
 from ..storage import cache_dir
@@ -40,9 +40,7 @@ def build_fused(model: Model, recipe: Recipe, folder: Path, ready: Bundle | None
     try:
         return _largest_that_fits(model, recipe, folder, replace(job, plan=plan_model(model)))
     except (Refusal, Disagreement, Crash) as error:
-        raise EngineError(
-            f"{model.name} on the fused backend: {error}. Use --backend tensorrt or cpu."
-        ) from None
+        raise FusedFailed(f"{model.name} on the fused backend: {error}") from None
 
 
 def _largest_that_fits(model: Model, recipe: Recipe, folder: Path, job: Job) -> Bundle:

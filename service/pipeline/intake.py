@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from yoloserve.engines.cores import available_cores
 
@@ -22,14 +23,17 @@ QUEUE_BYTES = 256 << 20  # of decoded pictures, for each queue
 class _Waiting:
     job: Job
     size: int
-    start: Callable[[], None]
+    start: Callable[[], None] | None  # holds the upload, so it is dropped once it is of no use
+
+    def drop(self, _: object) -> None:
+        self.start = None
 
 
 class DecodeQueue:
     """Lets jobs in by turns while there is room. A job keeps its room until it has ended."""
 
-    def __init__(self, name: str, threads: int, most_images: int) -> None:
-        self._threads = ThreadPoolExecutor(threads, name)
+    def __init__(self, threads: ThreadPoolExecutor, most_images: int) -> None:
+        self._threads = threads
         self._most_images = most_images
         self._waiting = Turns[_Waiting]()
         self._images = self._bytes = 0  # of the jobs that were let in
@@ -37,22 +41,24 @@ class DecodeQueue:
 
     def put(self, job: Job, size: int, start: Callable[[], None]) -> None:
         """`size` is the bytes that it will hold. `start` is called on any thread, so is quick."""
+        entry = _Waiting(job, size, start)
         with self._lock:
-            self._waiting.put(job.request, _Waiting(job, size, start))
+            self._waiting.put(job.request, entry)
         self._let_in()
+        if entry.start:  # it has to wait, and may be cancelled long before its turn
+            job.future.add_done_callback(entry.drop)
 
     def run(self, job: Job, step: Callable[..., None], *arguments: object) -> None:
         """Attempt a step of the job on one of this queue's threads."""
         self._threads.submit(job.attempt, step, *arguments)
 
-    def close(self) -> None:
-        self._threads.shutdown()
-
     def _let_in(self) -> None:
         while entry := self._next():
-            entry.job.future.add_done_callback(lambda _, size=entry.size: self._leave(size))  # type: ignore[misc]
+            entry.job.future.add_done_callback(partial(self._leave, entry.size))
+            start, entry.start = entry.start, None
             try:
-                entry.start()
+                if start:
+                    start()
             except Exception as error:
                 entry.job.fail(error)
 
@@ -66,38 +72,51 @@ class DecodeQueue:
                     return entry
         return None
 
-    def _leave(self, size: int) -> None:
+    def _leave(self, size: int, _: object) -> None:
         with self._lock:
             self._images -= 1
             self._bytes -= size
         self._let_in()
 
 
-def large_image_queue() -> DecodeQueue:
-    """Takes one image at a time. A server's models share one, as such a picture can be 750 MB."""
-    return DecodeQueue("decode-large", threads=1, most_images=1)
+class LargeImages:
+    """A server's models share these queues and their one thread, as a picture can be 750 MB."""
+
+    def __init__(self) -> None:
+        self.thread = ThreadPoolExecutor(1, "decode-large")
+        self.plain = DecodeQueue(self.thread, most_images=1)
+        self.tiled = DecodeQueue(self.thread, most_images=1)
 
 
 class Intake:
-    def __init__(self, images_ahead: int, large: DecodeQueue | None) -> None:
+    def __init__(self, images_ahead: int, shared: LargeImages | None) -> None:
         """`images_ahead` is how many decoded pictures keep the lanes busy."""
         cores = min(available_cores(), 32)
-        half = max(1, cores // 2)
-        self._small = DecodeQueue("decode-small", cores, images_ahead)
-        self._medium = DecodeQueue("decode-medium", cores, images_ahead)
+        self._threads = small, medium, tiled = [
+            ThreadPoolExecutor(cores, "decode-small"),
+            ThreadPoolExecutor(cores, "decode-medium"),
+            ThreadPoolExecutor(max(1, cores // 2), "decode-tiled"),
+        ]
+        self._small = DecodeQueue(small, images_ahead)
+        self._medium = DecodeQueue(medium, images_ahead)
         # These stay for many turns, and only those that are in get any, so more are let in.
-        self._tiled = DecodeQueue("decode-tiled", half, most_images=64)
-        self._large = large or large_image_queue()
-        self._own = [self._small, self._medium, self._tiled] + ([] if large else [self._large])
+        self._tiled = DecodeQueue(tiled, most_images=64)
+        self._large = shared or LargeImages()
+        self._shares_large = shared is not None
 
     def queue_for(self, effort: int, views: int = 1) -> DecodeQueue:
         """`effort` is the time to decode it, as the pixels of a plain image that takes as long."""
         if effort > LARGE:
-            return self._large
+            return self._large.tiled if views > 1 else self._large.plain
         if views > 1:
             return self._tiled
         return self._small if effort <= SMALL else self._medium
 
     def close(self) -> None:
-        for queue in self._own:
-            queue.close()
+        """Returns once nothing is being decoded, not even for a job that was cancelled."""
+        for threads in self._threads:
+            threads.shutdown()
+        if self._shares_large:
+            self._large.thread.submit(lambda: None).result()
+        else:
+            self._large.thread.shutdown()

@@ -3,7 +3,8 @@
     submit -> open -> admit -> decode -> schedule -> run a batch -> collect -> merge
 
 The methods of `Pipeline` follow in that order. Each does its step and hands the job to the next
-step's queue, so no thread waits for another's result.
+step's queue, so no thread waits for another's result. A plain JPEG for a GPU's own decoder is
+quick to open, so `submit` opens and admits that one itself.
 """
 
 import os
@@ -19,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from yoloserve.engines.backends.choice import Backend
-from yoloserve.engines.errors import EngineError
+from yoloserve.engines.errors import EngineError, FusedFailed
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import Options
@@ -35,14 +36,13 @@ from ..settings import Preprocess
 from .cpu import CpuDevice
 from .device import Device, JpegDecoder, Lane
 from .gpu.device import GpuDevice
-from .intake import LARGE, DecodeQueue, Intake
+from .intake import LARGE, DecodeQueue, Intake, LargeImages
 from .job import Job, View
 from .scheduler import Scheduler
 
 OPENERS = 2
 DECODE_BATCH = 16
 QUICK_BYTES = 16 << 20  # `submit` searches a file for its end marker, so it leaves longer ones
-MOST_OVERFLOWS = 128  # views that wait for the CPU's NMS, each with megabytes of predictions
 
 
 @dataclass(slots=True)
@@ -67,11 +67,11 @@ class Pipeline:
         *,
         preprocess: Preprocess = "auto",
         max_pixels: int = MAX_PIXELS,
-        large_images: DecodeQueue | None = None,
+        large_images: LargeImages | None = None,
         gpu_share: float = 1,
         on_batch: Callable[[int], None] = lambda size: None,
     ) -> None:
-        """Pipelines that are given one queue for `large_images` decode one at a time together.
+        """Pipelines that are given the same `large_images` decode one at a time between them.
 
         `gpu_share` is a half if two processes use the GPU, and so on.
         """
@@ -81,9 +81,7 @@ class Pipeline:
         check_preprocess(preprocess, self.backend)
         self.device: Device
         if self.backend.gpus:
-            self.device = GpuDevice(
-                model, self.backend, options, preprocess, self.fallbacks, gpu_share
-            )
+            self.device = self._open_gpu(options, preprocess, gpu_share)
         else:
             self.device = CpuDevice(model)
         self._max_pixels = max_pixels
@@ -104,8 +102,14 @@ class Pipeline:
         self._views = Scheduler[View]("lane", lanes, sizes, least_when_busy=sizes[-1])
         # These keep slow work in NumPy off the lanes, which would leave a GPU idle meanwhile.
         self._suppressors = ThreadPoolExecutor(1, "nms")
-        self._overflow_room = threading.Semaphore(MOST_OVERFLOWS)
         self._mergers = ThreadPoolExecutor(2, "merge")
+
+    def _open_gpu(self, options: Options, preprocess: Preprocess, share: float) -> GpuDevice:
+        try:
+            return GpuDevice(self.model, self.backend, options, preprocess, self.fallbacks, share)
+        except FusedFailed as error:
+            self.backend = self.backend.after_failure(error, self.fallbacks)
+            return GpuDevice(self.model, self.backend, options, preprocess, self.fallbacks, share)
 
     def submit(
         self, image: bytes | np.ndarray, query: Query, request: Hashable | None = None
@@ -115,10 +119,14 @@ class Pipeline:
         Requests take turns. Images that belong to one are given the same `request`.
         """
         job = self._new_job(query, request)
-        if jpeg := self._for_device_decoder(image):
-            job.attempt(self._admit_jpeg, jpeg)
-        else:
-            self._openers.put([_Unopened(job, partial(self._open, source=image))])
+        try:
+            if jpeg := self._for_device_decoder(image):
+                job.attempt(self._admit_jpeg, jpeg)
+            else:
+                self._openers.put([_Unopened(job, partial(self._open, source=image))])
+        except BaseException:  # after Ctrl-C here, `close` must not wait for a job in no queue
+            job.future.cancel()
+            raise
         return job.future
 
     def _for_device_decoder(self, image: bytes | np.ndarray) -> BaselineJpeg | None:
@@ -160,7 +168,11 @@ class Pipeline:
         picture = image.decode(self.model.channels)
         height, width, _ = picture.shape
         job.windows = tiling.windows(width, height, job.query)
-        pixels = self.device.place(picture, job.windows)
+        try:
+            pixels = self.device.place(picture, job.windows)
+        except Exception as error:
+            self._views.note_failure(error)
+            raise
         job.seconds["decode"] = time.perf_counter() - started
         if self.device.jpeg_decoders and image.format == "JPEG":
             self.fallbacks.report(
@@ -200,10 +212,8 @@ class Pipeline:
         for view, found in zip(views, result.by_view, strict=True):
             if isinstance(found, Detections):
                 self._collect(view.job, view.index, found)
-            else:
-                self._overflow_room.acquire()
-                work = self._suppressors.submit(view.job.attempt, self._suppress, view.index, found)
-                work.add_done_callback(lambda _: self._overflow_room.release())
+            elif view.job.claim_cpu_nms(view):
+                self._suppressors.submit(view.job.attempt, self._suppress, view.index, found)
 
     def _suppress(self, job: Job, index: int, predictions: np.ndarray) -> None:
         self.fallbacks.report(
@@ -213,12 +223,15 @@ class Pipeline:
         )
         window = job.windows[index]
         found = select_detections(predictions, self.model, window.width, window.height, job.query)
+        job.release_cpu_nms()
         self._collect(job, index, found)
 
     # Collect each view's detections, and merge them once the last has come.
 
     def _collect(self, job: Job, index: int, detections: Detections) -> None:
         if not job.add_detections(index, detections):
+            if parked := job.unpark():
+                self._views.put(parked)
             return
         if len(job.windows) == 1:
             self._merge(job)

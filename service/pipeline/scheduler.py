@@ -75,6 +75,11 @@ class Scheduler(Generic[T]):
                 self._overdue = bool(self._waiting)
                 self._wake()
 
+    def note_failure(self, error: Exception) -> None:
+        """One that leaves the device unusable fails the health check from now on."""
+        if isinstance(error, CudaError | EngineError) and not isinstance(error, OutOfGpuMemory):
+            self._fault = error
+
     def check_health(self, patience: float) -> None:
         """Raise if the GPU has failed, or a batch has taken more than `patience` seconds."""
         if self._fault:
@@ -135,7 +140,6 @@ class Scheduler(Generic[T]):
             worker(batch)
         except Exception as error:
             log.exception("a batch of %d failed", len(batch))
-            if isinstance(error, CudaError | EngineError) and not isinstance(error, OutOfGpuMemory):
-                self._fault = error
+            self.note_failure(error)
             for item in batch:
                 item.job.fail(error)

@@ -15,7 +15,7 @@ from typing import Any
 from yoloserve.engines.backends.choice import Backend, choose_backend
 from yoloserve.engines.build.loading import prepare_engine
 from yoloserve.engines.cores import available_cores
-from yoloserve.engines.errors import EngineError
+from yoloserve.engines.errors import EngineError, FusedFailed
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import find_models, load_models
 from yoloserve.engines.model import Model
@@ -84,7 +84,11 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
         own = backend.for_model(model, settings.options)
         if own.name != "cpu":
             fallbacks = Fallbacks(model.name)
-            prepare_engine(model, settings.options, own.gpus[0], fallbacks, backend=own.name)
+            try:
+                prepare_engine(model, settings.options, own.gpus[0], fallbacks, backend=own.name)
+            except FusedFailed as error:
+                gpu = own.after_failure(error, fallbacks).gpus[0]
+                prepare_engine(model, settings.options, gpu, fallbacks, backend="tensorrt")
             fallbacks.keep_out_of_childrens_logs()
         else:
             model.network()

@@ -14,7 +14,7 @@ from yoloserve.engines.fallbacks import Fallbacks
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 # The kinds that can first happen after the start. Their series begin at 0, as Prometheus sees no
 # increase in a series' first value, and a query would otherwise have nothing to read.
-FALLBACKS_WHILE_SERVING = ("jpeg_on_cpu", "nms_on_cpu")
+FALLBACKS_WHILE_SERVING = ("jpeg_on_cpu", "resize_on_cpu", "nms_on_cpu")
 
 
 class Metrics:

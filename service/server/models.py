@@ -5,7 +5,7 @@ from yoloserve.engines.loaders.sources import load_models
 
 from ..errors import NotFound
 from ..imaging.decode import silence_decoders
-from ..pipeline.intake import large_image_queue
+from ..pipeline.intake import LargeImages
 from ..pipeline.pipeline import Pipeline
 from ..settings import Settings
 from .metrics import Metrics
@@ -16,7 +16,7 @@ class Models:
         silence_decoders()
         self.backend = choose_backend(settings.backend)
         self.pipelines: dict[str, Pipeline] = {}  # by name; the first is the default
-        large_images = large_image_queue()
+        large_images = LargeImages()
         sources = settings.model or ["yolov4-tiny"]
         for model in load_models(sources, settings.names, settings.input_size):
             pipeline = Pipeline(

@@ -52,7 +52,7 @@ def test_trained_models_give_darknets_answers(shared, name):
     assert matched >= 0.98 * total
 
 
-def test_a_program_that_disagrees_is_never_served(blobs, tmp_path, monkeypatch):
+def test_a_program_that_disagrees_is_never_served(blobs, tmp_path, monkeypatch, caplog):
     plan_model = fused.plan_model
 
     def swap_colours(model):
@@ -66,6 +66,11 @@ def test_a_program_that_disagrees_is_never_served(blobs, tmp_path, monkeypatch):
     with pytest.raises(EngineError, match="differs from the CPU"):
         Detector(blobs, backend="fused")
     assert not list(tmp_path.rglob("*.engine"))
+    auto = choose_backend("auto")
+    if auto.name == "fused" and auto.alternative.gpus:
+        with Detector(blobs) as detector:
+            assert detector.detect(blob_picture((0, 1, 1))).detections[0].label == "red"
+        assert "TensorRT takes over" in caplog.text
 
 
 def test_builds_file_is_checked_and_served_without_compiling(blobs, tmp_path, monkeypatch, caplog):

@@ -1,7 +1,6 @@
 """JPEG decoding in a GPU's own hardware. Whatever it refuses goes to the CPU's decoder."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 from yoloserve.plugins.cuda import Gpu, Stream
 from yoloserve.plugins.errors import OutOfGpuMemory
@@ -11,8 +10,6 @@ from ...imaging.tiff import exif_orientation
 from .memory import PictureMemory
 from .nvjpeg import NvJpeg, NvJpegError
 from .picture import GpuPicture
-
-ALIGNMENT = 256
 
 
 class GpuDecoder:
@@ -36,13 +33,10 @@ class GpuDecoder:
         return [pictures.get(index) for index in range(len(jpegs))]
 
     def _decode(self, jpegs: Sequence[BaselineJpeg]) -> list[GpuPicture]:
-        sizes = (3 * jpeg.width * jpeg.height for jpeg in jpegs)
-        *offsets, total = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
-        memory = self._memory.take(total)
-        pictures = [
-            GpuPicture.dense(memory, offset, jpeg.width, jpeg.height, channels=3)
-            for jpeg, offset in zip(jpegs, offsets, strict=True)
-        ]
+        pictures = []
+        for jpeg in jpegs:
+            memory = self._memory.take(3 * jpeg.width * jpeg.height)
+            pictures.append(GpuPicture.dense(memory, jpeg.width, jpeg.height, channels=3))
         addresses = [picture.address for picture in pictures]
         try:
             self._nvjpeg.decode(jpegs, addresses, self._stream.handle)

@@ -88,7 +88,7 @@ class GpuDevice(Device):
         if self.preprocess == "gpu":
             try:
                 height, width, channels = picture.shape
-                whole = GpuPicture.dense(self._upload(picture), 0, width, height, channels)
+                whole = GpuPicture.dense(self._upload(picture), width, height, channels)
                 return [whole.crop(window) for window in windows]
             except OutOfGpuMemory:
                 self._fallbacks.report(

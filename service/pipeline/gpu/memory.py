@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 import numpy as np
 
 from yoloserve.plugins.cuda import Stream, Tensor
+from yoloserve.plugins.errors import OutOfGpuMemory
 
 KEPT_BYTES = 256 << 20  # of unused blocks
 
@@ -42,7 +43,12 @@ class PictureMemory:
             if self._unused[size]:
                 self._unused_bytes -= size
                 return Block(self._unused[size].pop(), self._returned)
-        tensor = self._stream.borrow((size,), np.uint8)
+        try:
+            tensor = self._stream.borrow((size,), np.uint8)
+        except OutOfGpuMemory:
+            with self._lock:
+                self._drop_unused()
+            tensor = self._stream.borrow((size,), np.uint8)
         self._stream.wait()
         return Block(tensor, self._returned)
 
@@ -50,11 +56,14 @@ class PictureMemory:
         if tensor.nbytes > KEPT_BYTES:
             return
         if self._unused_bytes + tensor.nbytes > KEPT_BYTES:  # the sizes in use may have changed
-            self._unused.clear()
-            self._unused_bytes = 0
+            self._drop_unused()
         self._unused[tensor.nbytes].append(tensor)
         self._unused_bytes += tensor.nbytes
 
+    def _drop_unused(self) -> None:
+        self._unused.clear()
+        self._unused_bytes = 0
+
     def close(self) -> None:
         self._returned.clear()
-        self._unused.clear()
+        self._drop_unused()

@@ -19,11 +19,8 @@ class GpuPicture:
     row_step: int
 
     @classmethod
-    def dense(
-        cls, memory: Block, offset: int, width: int, height: int, channels: int
-    ) -> "GpuPicture":
-        address = memory.address + offset
-        return cls(memory, address, width, height, channels, channels, width * channels)
+    def dense(cls, memory: Block, width: int, height: int, channels: int) -> "GpuPicture":
+        return cls(memory, memory.address, width, height, channels, channels, width * channels)
 
     def crop(self, window: Window) -> "GpuPicture":
         address = self.address + window.top * self.row_step + window.left * self.pixel_step

@@ -65,11 +65,16 @@ def test_released_uses_keep_tensorrt(machine, blobs, tmp_path):
         assert auto.for_model(other, options).name == "tensorrt"
 
 
-def test_what_fused_cannot_do_is_refused_or_goes_to_the_cpu_with_a_warning(machine, blobs, caplog):
+def test_what_fused_cannot_do_is_refused_or_goes_to_the_cpu_with_a_warning(
+    machine, blobs, caplog, monkeypatch
+):
     machine((9, 0), ["fused"])
     model, options = load_model(blobs), Options(precision="fp32")
     with pytest.raises(UnsupportedModel, match="no FP32"):
         choose_backend("fused").for_model(model, options)
     assert choose_backend("auto").for_model(model, options).name == "cpu"
     assert "backend cpu, as the fused backend has no FP32" in caplog.text
-    assert choose_backend("auto").for_model(load_model(TENSORRT_ENGINE), Options()).name == "fused"
+    stored = load_model(TENSORRT_ENGINE)
+    assert choose_backend("auto").for_model(stored, Options()).name == "fused"
+    monkeypatch.setattr(choice, "own_recipe", lambda _: SimpleNamespace(precision="fp32"))
+    assert choose_backend("auto").for_model(stored, Options()).name == "cpu"

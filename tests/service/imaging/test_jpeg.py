@@ -77,7 +77,7 @@ def test_a_gpu_pictures_strides_turn_and_crop_as_pillow_does(orientation):
     image = Image.fromarray(stored)
     image.getexif()[ExifTags.Base.Orientation] = orientation
     jpeg = read_baseline(saved(image, exif=image.getexif()))
-    picture = GpuPicture.dense(Tensor(0, stored.shape, stored.dtype), 0, 6, 4, channels=3)
+    picture = GpuPicture.dense(Tensor(0, stored.shape, stored.dtype), 6, 4, channels=3)
     picture.turn_upright(exif_orientation(jpeg.exif))
     window = Window(1, 1, picture.width, 3)
     view = picture.crop(window)

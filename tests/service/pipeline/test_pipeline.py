@@ -5,6 +5,7 @@ import sys
 import threading
 import weakref
 from concurrent.futures import wait
+from contextlib import closing
 
 import cv2
 import numpy as np
@@ -13,13 +14,19 @@ import pytest
 from tests.support.models import blob_picture, encode, with_scans
 from tests.support.server import wait_until
 from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
+from yoloserve.plugins.errors import CudaError
 from yoloserve.service.errors import BadOption, TooLarge
 from yoloserve.service.imaging.decode import ImageFile
+from yoloserve.service.imaging.nms import select_detections
+from yoloserve.service.imaging.resize import to_input
 from yoloserve.service.pipeline import cpu, intake
+from yoloserve.service.pipeline import pipeline as pipeline_module
 from yoloserve.service.pipeline.cpu import CpuDevice, CpuLane
+from yoloserve.service.pipeline.device import BatchResult
 from yoloserve.service.pipeline.pipeline import Pipeline
 from yoloserve.service.query import Query
 
@@ -154,6 +161,62 @@ def test_costly_images_are_decoded_one_at_a_time_and_delay_no_photo(
     finish.set()
     pipeline.close()
     assert len(decoding) == 1
+
+
+def test_a_large_tiled_image_does_not_hold_up_a_large_plain_one(pipeline, gate):
+    large = blob_picture(scale=26)
+    tiled = pipeline.submit(large, Query(tile=1000))
+    plain = pipeline.submit(large, Query())
+    wait_until(lambda: queued_views(pipeline) == 1 + 6 * 4)
+    gate.permits.release(4)
+    assert (plain.result(60).width, tiled.done()) == (4992, False)
+
+
+def test_a_job_that_is_cancelled_while_it_waits_lets_go_of_its_upload(pipeline, gate):
+    pipeline.submit(blob_picture(scale=26), Query())
+    wait_until(lambda: gate.requests)
+    upload = blob_picture(scale=26)
+    waiting, held = pipeline.submit(upload, Query()), weakref.ref(upload)
+    del upload
+    wait_until(lambda: pipeline._intake.queue_for(1 << 30)._waiting)
+    assert waiting.cancel()
+    wait_until(lambda: held() is None, 10)
+
+
+def test_views_that_overflow_a_gpus_nms_take_the_cpus_one_to_a_job(blobs, monkeypatch):
+    def overflow(lane, views):
+        planes = to_input(views[0].pixels, model)
+        return BatchResult([runner.run(planes[None])[0]], {})
+
+    def select(*arguments):
+        assert go_on.wait(60)
+        order.append(arguments[2])
+        return select_detections(*arguments)
+
+    model, go_on, order = load_model(blobs), threading.Event(), []
+    with closing(Pipeline(model, choose_backend("cpu"), Options())) as pipeline:
+        expected = pipeline.submit(SHEET, TILED).result(60).detections
+        runner = CpuRunner(model, 1)
+        monkeypatch.setattr(CpuLane, "run", overflow)
+        monkeypatch.setattr(pipeline_module, "select_detections", select)
+        tiled = [pipeline.submit(SHEET, TILED) for _ in range(3)]
+        photo = pipeline.submit(PHOTO, Query())
+        wait_until(lambda: pipeline._suppressors._work_queue.qsize() == 3)
+        go_on.set()
+        assert photo.result(60).width == 192
+        for future in tiled:
+            np.testing.assert_allclose(future.result(60).detections.boxes, expected.boxes, 1e-4)
+    assert (order.index(192) < 4, len(order)) == (True, 3 * 25 + 1)
+
+
+def test_a_gpu_that_fails_in_an_upload_fails_the_health_check(pipeline, monkeypatch):
+    def fail(*_):
+        raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS")
+
+    monkeypatch.setattr(CpuDevice, "place", fail)
+    assert isinstance(pipeline.submit(PHOTO, Query()).exception(60), CudaError)
+    with pytest.raises(EngineError, match="ILLEGAL_ADDRESS"):
+        pipeline.check_health(patience=600)
 
 
 def test_limits_are_met_before_any_decoding(pipeline, placed):
