@@ -60,10 +60,13 @@ def replicas_per_gpu(models: Sequence[Model], backend: Backend) -> int:
     light = min(model.parameters * model.width * model.height for model in models) < LIGHT
     by_memory = min(gpu.memory for gpu in backend.gpus) // (REPLICA_MEMORY * len(models)) - 1
     by_cores = available_cores() * 3 // (8 * len(backend.gpus))
+    is_large = min(gpu.multiprocessors for gpu in backend.gpus) >= LARGE_GPU
     if light:
         wanted = 6
+    elif is_large and backend.name == "fused":
+        wanted = 4
     else:
-        wanted = 4 if min(gpu.multiprocessors for gpu in backend.gpus) >= LARGE_GPU else 2
+        wanted = 2
     return max(1, min(wanted, by_memory, by_cores))
 
 

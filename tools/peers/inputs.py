@@ -18,7 +18,7 @@ import cv2
 import numpy as np
 import typer
 
-from .servers import OURS, gpu_mib, serving
+from .servers import OURS, Running, gpu_mib, serving
 from .wrk import wrk
 
 FORM_TYPE = "multipart/form-data; boundary=b"
@@ -69,8 +69,8 @@ def decoding_ceiling(data: bytes) -> float:
         return sum(pool.map(_decodes_a_second, [data] * cores))
 
 
-def main(cfg: Path, photo: Path, connections: int = typer.Argument(128), seconds: int = 3) -> None:
-    with serving(OURS, cfg, photo) as server, tempfile.NamedTemporaryFile() as file:
+def measure(server: Running, photo: Path, connections: int, seconds: int) -> None:
+    with tempfile.NamedTemporaryFile() as file:
         wrk(server.url, photo, connections, 2)
         print(f"ready in {server.ready_seconds} s; one client: {wrk(server.url, photo, 1, 1)}")
         for kind in inputs(photo):
@@ -83,6 +83,11 @@ def main(cfg: Path, photo: Path, connections: int = typer.Argument(128), seconds
             if kind.decoded_by_cpu:
                 line += f"; the cores decode {decoding_ceiling(kind.body):.0f}"
             print(line, flush=True)
+
+
+def main(cfg: Path, photo: Path, connections: int = typer.Argument(128), seconds: int = 3) -> None:
+    with serving(OURS, cfg, photo) as server:
+        measure(server, photo, connections, seconds)
 
 
 if __name__ == "__main__":
