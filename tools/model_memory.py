@@ -3,11 +3,10 @@
     python -m tools.model_memory yolov4-tiny
 
 Each copy of the model serves alone and then under load before its cost is read. `--replica` sets
-malloc up as a server's replica does.
+the process up as a server's replica does.
 """
 
 import argparse
-import ctypes
 import json
 import statistics
 import time
@@ -18,6 +17,7 @@ import psutil
 
 import yoloserve.service
 from yoloserve.service import Detector
+from yoloserve.service.ray.deployment import return_freed_memory, tune_process
 
 PHOTO = Path(yoloserve.service.__file__).parent / "web" / "sample.jpg"
 CLIENTS = 8
@@ -67,9 +67,8 @@ def main() -> None:
     parser.add_argument("--replica", action="store_true")
     arguments = parser.parse_args()
     if arguments.replica:
-        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 64 << 20)
-        mallopt(mmap_threshold, 16 << 20)
+        tune_process()
+        return_freed_memory()
     print(json.dumps(measure(arguments.model, arguments.copies, arguments.requests)))
 
 

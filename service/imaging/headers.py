@@ -23,7 +23,8 @@ from . import jpeg, tiff
 
 MAX_PARTS = 100_000  # chunks or blocks; a PNG of 128 MiB usually has 16,000
 MAX_HEADER_READS = 10_000  # Pillow reads a header field by field, and a comment byte by byte
-USUAL_SCANS = 10  # of a progressive JPEG
+USUAL_SCANS = 18  # a progressive JPEG has 10 as a rule, or this many in CMYK
+SCANS_PER_DECODE = 2  # this many further scans take about as long as a whole plain image
 # The time that these take to decode, in pixels of a plain image.
 JPEG2000_PIXEL, JPEG2000_TILE, TIFF_STRIP, PNG_SURPLUS_BYTE = 10, 1000, 100, 100
 # The longest side that each format's decoder reads. OpenCV's own limit holds for the others.
@@ -89,7 +90,8 @@ def _jpeg(data: bytes) -> Header:
     bits, height, width, channels = struct.unpack(">BHHB", jpeg.first_frame(data))
     if bits != 8 or channels not in (1, 3, 4):
         raise _unsupported()
-    return Header("JPEG", width, height, effort=width * height * max(1, scans // USUAL_SCANS))
+    decodes = 1 + max(0, scans - USUAL_SCANS) // SCANS_PER_DECODE
+    return Header("JPEG", width, height, effort=width * height * decodes)
 
 
 def _png(data: bytes) -> Header:

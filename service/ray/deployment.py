@@ -18,6 +18,8 @@ from ..settings import Settings
 from .hub import HubClient
 from .proxy import require_places_for_rules
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
 
 @serve.deployment(
     name="Detector",
@@ -38,13 +40,16 @@ class Deployment:
     async def __init__(self, options: dict[str, Any], notice: str | None) -> None:  # type: ignore[misc]
         settings = Settings.given(**options)
         start_logging(settings.json_logs)
-        _tune_process()
+        tune_process()
         metrics = Metrics()
         self._hub = HubClient(serve.get_replica_context().app_name, metrics.snapshot)
         gpu_share = ray.get_runtime_context().get_assigned_resources().get("GPU", 1)
         self._replica = await asyncio.to_thread(
             Replica, settings, metrics, notice, self._hub.scrape, gpu_share
         )
+        models = self._replica.models
+        if not models.backend.gpus and len(models.pipelines) > 1:
+            return_freed_memory()
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return App(self._replica)
@@ -57,14 +62,22 @@ class Deployment:
         self._replica.check_health()
 
 
-def _tune_process() -> None:
+def tune_process() -> None:
     cv2.setNumThreads(1)  # requests fill the cores already
     gc.set_threshold(10_000)  # a reply is hundreds of dicts, none of them in a cycle
     # Left alone, malloc gives each body's memory back to the system, and faults it in again.
-    trim_threshold, mmap_threshold = -1, -3  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD in malloc.h
     mallopt = ctypes.CDLL(None).mallopt
-    mallopt(trim_threshold, 64 << 20)
-    mallopt(mmap_threshold, 16 << 20)
+    mallopt(M_TRIM_THRESHOLD, 64 << 20)
+    mallopt(M_MMAP_THRESHOLD, 16 << 20)
+
+
+def return_freed_memory() -> None:
+    """Let each thread's heap keep little of what it has freed. That costs about 3% of the rate.
+
+    On the CPU every model has threads for each core, and together they would keep more memory than
+    the model itself takes.
+    """
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 1 << 20)
 
 
 def application(options: dict[str, Any]) -> serve.Application:

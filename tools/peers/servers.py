@@ -35,7 +35,9 @@ class Running:
 
 
 @contextmanager
-def serving(command: Sequence[str], cfg: Path, photo: Path) -> Iterator[Running]:
+def serving(
+    command: Sequence[str], cfg: Path, photo: Path, headers: dict[str, str] | None = None
+) -> Iterator[Running]:
     """It counts as ready once it has answered the photo."""
     port, started = reserve_ports(1)[0], time.perf_counter()
     url = f"http://127.0.0.1:{port}/detect"
@@ -44,7 +46,7 @@ def serving(command: Sequence[str], cfg: Path, photo: Path) -> Iterator[Running]
         try:
             while process.poll() is None and time.perf_counter() < started + START_SECONDS:
                 with suppress(requests.ConnectionError):
-                    if requests.post(url, photo.read_bytes(), timeout=600).ok:
+                    if requests.post(url, photo.read_bytes(), headers=headers, timeout=600).ok:
                         break
                 time.sleep(0.1)
             else:
