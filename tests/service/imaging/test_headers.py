@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from tests.support.models import with_scans
 from yoloserve.service.errors import RequestError, TooLarge
 from yoloserve.service.imaging.decode import open_image
 from yoloserve.service.imaging.headers import read_header
@@ -90,6 +91,13 @@ def test_files_of_countless_parts_are_refused():
     ]:
         with pytest.raises(TooLarge, match=cause):
             open_image(data)
+
+
+def test_a_photo_with_many_scans_leaves_the_small_queue_and_a_progressive_frame_stays():
+    assert open_image(with_scans(np.zeros((428, 640, 3), np.uint8), 99)).effort > SMALL
+    for mode in ("RGB", "CMYK"):
+        frame = saved(Image.new(mode, (1920, 1080)), "JPEG", progressive=True)
+        assert open_image(frame).effort <= SMALL
 
 
 def test_files_that_are_slow_for_their_size_are_weighed():
