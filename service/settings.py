@@ -26,10 +26,13 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="YOLOSERVE_", env_ignore_empty=True, frozen=True)
 
     model: Annotated[list[str], NoDecode] = []
+    cfg: Path | None = None
     names: Path | None = None
     size: str | None = None
     backend: BackendName = "auto"
     precision: Precision = "fp16"
+    calibration: Path | None = None
+    min_agreement: float | None = Field(None, ge=0, le=1)
     plugins: Plugins = "auto"
     preprocess: Preprocess = "auto"
     max_batch: int | None = Field(None, ge=1, le=256)

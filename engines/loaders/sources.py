@@ -46,9 +46,12 @@ def _find(source: str) -> list[Path]:
 
 
 def load_models(
-    sources: Iterable[str | Path], names: Path | None = None, size: tuple[int, int] | None = None
+    sources: Iterable[str | Path],
+    names: Path | None = None,
+    size: tuple[int, int] | None = None,
+    cfg: Path | None = None,
 ) -> list[Model]:
-    models = [_load(path, names, size) for path in dict.fromkeys(find_models(sources))]
+    models = [_load(path, names, size, cfg) for path in dict.fromkeys(find_models(sources))]
     for name, count in Counter(model.name for model in models).items():
         if count > 1:
             raise ModelError(f"{count} models are called {name}; rename their files")
@@ -56,20 +59,23 @@ def load_models(
 
 
 def load_model(
-    source: str | Path, names: Path | None = None, size: tuple[int, int] | None = None
+    source: str | Path,
+    names: Path | None = None,
+    size: tuple[int, int] | None = None,
+    cfg: Path | None = None,
 ) -> Model:
     first, *others = find_models([source])
     if others:
         raise ModelError(f"{source} holds {len(others) + 1} models; name the file of one")
-    return _load(first, names, size)
+    return _load(first, names, size, cfg)
 
 
-def _load(path: Path, names: Path | None, size: tuple[int, int] | None) -> Model:
+def _load(path: Path, names: Path | None, size: tuple[int, int] | None, cfg: Path | None) -> Model:
     suffix = path.suffix.lower()
     if suffix == ".cfg":
         model = load_darknet(path, _partner(path, ".weights"), size)
     elif suffix == ".weights":
-        model = replace(load_darknet(_partner(path, ".cfg"), path, size), name=path.stem)
+        model = replace(load_darknet(cfg or _partner(path, ".cfg"), path, size), name=path.stem)
     else:
         model = load_onnx(path) if suffix == ".onnx" else load_engine_file(path)
         if size not in (None, (model.width, model.height)):

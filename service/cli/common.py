@@ -2,15 +2,12 @@
 
 import logging
 import sys
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import orjson
 from rich.console import Console
-from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 from typer import Option
@@ -23,29 +20,29 @@ from yoloserve.engines.model import Model
 from yoloserve.engines.options import BackendName, Plugins, Precision
 from yoloserve.engines.terminal import stderr
 
-from ..errors import RequestError, TooLarge
 from ..logs import printable
 from ..pipeline.pipeline import Pipeline
-from ..query import Query
-from ..results import ImageResult
 from ..settings import Preprocess, Settings
 
 log = logging.getLogger(__name__)
 
 DEFAULT_MODEL, STAND_IN = "yolov4-tiny", "codes"
-SUFFIXES = {
-    *(".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".tif"),
-    *(".tiff", ".bmp", ".gif", ".jp2", ".j2k", ".ppm", ".pgm"),
-}
-MAX_FILE_BYTES = 1 << 30
-WINDOW, WINDOW_BYTES = 64, 256 << 20  # files that are read ahead
 
 MODEL_HELP = "A known name, a .cfg or .weights file, or an .onnx or .engine file."
 ModelOption = Annotated[str | None, Option("--model", help=MODEL_HELP, show_default=DEFAULT_MODEL)]
+CfgOption = Annotated[Path | None, Option(help="The cfg of each .weights file given.")]
 NamesOption = Annotated[Path | None, Option(help="A file with one label a line.")]
 SizeOption = Annotated[str | None, Option(metavar="WxH", help="Run a cfg at this input size.")]
 BackendOption = Annotated[BackendName | None, Option(help="Where to run.", show_default="auto")]
-PrecisionOption = Annotated[Precision | None, Option(help="For TensorRT.", show_default="fp16")]
+PrecisionOption = Annotated[
+    Precision | None, Option(help="fp16 and fp32 are for a GPU.", show_default="fp16")
+]
+CalibrationOption = Annotated[
+    Path | None, Option(metavar="DIR", help="For int8: 50 or more ordinary pictures.")
+]
+MinAgreementOption = Annotated[
+    float | None, Option(help="For int8: how far it must agree with fp32. 0 checks nothing.")
+]
 PluginsOption = Annotated[
     Plugins | None, Option(help="Which layers run as plugins.", show_default="auto")
 ]
@@ -79,7 +76,9 @@ def with_first_model(settings: Settings) -> tuple[Settings, str | None]:
 
 
 def model_of(settings: Settings) -> Model:
-    return load_model((settings.model or [DEFAULT_MODEL])[0], settings.names, settings.input_size)
+    return load_model(
+        (settings.model or [DEFAULT_MODEL])[0], settings.names, settings.input_size, settings.cfg
+    )
 
 
 def pipeline_of(settings: Settings) -> Pipeline:
@@ -90,41 +89,6 @@ def pipeline_of(settings: Settings) -> Pipeline:
         return Pipeline(
             model, backend, settings.options, preprocess=settings.preprocess, max_pixels=pixels
         )
-
-
-def images_in(folder: Path) -> list[Path]:
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
-    return sorted(path for path in found if not path.name.startswith(".") and not path.is_dir())
-
-
-def detect_files(
-    pipeline: Pipeline, files: Sequence[Path], query: Query
-) -> Iterable[tuple[Path, bytes, ImageResult | RequestError]]:
-    """Each file, its bytes and its result, in order. Enough are under way to fill the batches."""
-
-    def start(path: Path) -> tuple[Path, bytes, Future[ImageResult]]:
-        failed: Future[ImageResult] = Future()
-        try:
-            if path.stat().st_size <= MAX_FILE_BYTES:
-                data = path.read_bytes()
-                return path, data, pipeline.submit(data, query)
-            failed.set_exception(TooLarge(f"the file is over {MAX_FILE_BYTES >> 20} MiB"))
-        except OSError as error:
-            failed.set_exception(RequestError(error.strerror))
-        return path, b"", failed
-
-    def results() -> Iterator[tuple[Path, bytes, ImageResult | RequestError]]:
-        waiting, started = deque(files), deque[tuple[Path, bytes, Future[ImageResult]]]()
-        while waiting or started:
-            while (
-                waiting and len(started) < WINDOW and sum(len(s[1]) for s in started) < WINDOW_BYTES
-            ):
-                started.append(start(waiting.popleft()))
-            path, data, future = started.popleft()
-            error = future.exception()
-            yield path, data, error if isinstance(error, RequestError) else future.result()
-
-    return track(results(), "Detecting", len(files), console=errors, disable=len(files) < 2)
 
 
 def print_json(body: object) -> None:

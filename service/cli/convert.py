@@ -23,6 +23,7 @@ from . import common
 def export(
     output: Annotated[Path, Option("--output", "-o", help="The .onnx file to write.")],
     model: common.ModelOption = None,
+    cfg: common.CfgOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
     keep_plugins: Annotated[
@@ -31,7 +32,9 @@ def export(
 ) -> None:
     """Write a model as one ONNX file, with its labels and pre-processing settings."""
     _check_output(output, ".onnx")
-    loaded = common.model_of(Settings.given(model=model and [model], names=names, size=size))
+    loaded = common.model_of(
+        Settings.given(model=model and [model], cfg=cfg, names=names, size=size)
+    )
     if output.exists() and output.samefile(loaded.files[0]):
         raise BadOption(f"the output {output} is the model's own file; choose another")
     with replacing(output) as scratch:
@@ -41,10 +44,13 @@ def export(
 
 def build(
     model: common.ModelOption = None,
+    cfg: common.CfgOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
     backend: Annotated[GpuBackend, Option(help="What to build for.")] = "tensorrt",
     precision: common.PrecisionOption = None,
+    calibration: common.CalibrationOption = None,
+    min_agreement: common.MinAgreementOption = None,
     plugins: common.PluginsOption = None,
     max_batch: common.MaxBatchOption = None,
     compute_capability: Annotated[
@@ -60,9 +66,12 @@ def build(
         _check_output(output, ".engine")
     settings = Settings.given(
         model=model and [model],
+        cfg=cfg,
         names=names,
         size=size,
         precision=precision,
+        calibration=calibration,
+        min_agreement=min_agreement,
         plugins=plugins,
         max_batch=max_batch,
     )

@@ -9,11 +9,13 @@ from typer import Argument, Option
 
 from ..errors import BadOption
 from ..evaluation.datasets import coco_results, darknet_labels
+from ..imaging.folders import images_in
 from ..logs import printable
 from ..query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_numbers
 from ..results import ImageResult
 from ..settings import Settings
 from . import common
+from .files import detect_files
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +23,13 @@ log = logging.getLogger(__name__)
 def detect(
     images: Annotated[list[Path], Argument(help="Image files, and folders of them.")],
     model: common.ModelOption = None,
+    cfg: common.CfgOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
     backend: common.BackendOption = None,
     precision: common.PrecisionOption = None,
+    calibration: common.CalibrationOption = None,
+    min_agreement: common.MinAgreementOption = None,
     confidence: common.ConfidenceOption = CONFIDENCE,
     iou: common.IouOption = IOU,
     classes: Annotated[str | None, Option(help="Labels or numbers, with commas between.")] = None,
@@ -53,7 +58,14 @@ def detect(
     label_files = _targets(files, save_labels, ".txt") if save_labels else []
     settings, _ = common.with_first_model(
         Settings.given(
-            model=model and [model], names=names, size=size, backend=backend, precision=precision
+            model=model and [model],
+            cfg=cfg,
+            names=names,
+            size=size,
+            backend=backend,
+            precision=precision,
+            calibration=calibration,
+            min_agreement=min_agreement,
         )
     )
     pipeline = common.pipeline_of(settings)
@@ -62,7 +74,7 @@ def detect(
 
     replies: list[dict[str, Any]] = []
     results: dict[Path, ImageResult] = {}
-    for index, (path, data, found) in enumerate(common.detect_files(pipeline, paths, query)):
+    for index, (path, data, found) in enumerate(detect_files(pipeline, paths, query)):
         name = printable(str(files[index][1]))
         if not isinstance(found, ImageResult):
             log.error("%s: %s", path, found)
@@ -97,7 +109,7 @@ def _list_files(sources: list[Path]) -> list[tuple[Path, Path]]:
     for source in sources:
         if not source.is_dir():
             files.append((source, Path(source.name)))
-        elif found := common.images_in(source):
+        elif found := images_in(source):
             files += [(path, path.relative_to(source)) for path in found]
         else:
             raise BadOption(f"the folder {source} holds no images")

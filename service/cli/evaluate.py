@@ -10,10 +10,12 @@ from typer import Option
 from ..errors import BadOption
 from ..evaluation import scoring
 from ..evaluation.datasets import read_coco, read_darknet
+from ..imaging.folders import images_in
 from ..query import IOU, Query
 from ..results import Detections, ImageResult
 from ..settings import Settings
 from . import common
+from .files import detect_files
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +26,13 @@ def evaluate(
         Path | None, Option(help="COCO JSON. Without it, each image's Darknet .txt file is read.")
     ] = None,
     model: common.ModelOption = None,
+    cfg: common.CfgOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
     backend: common.BackendOption = None,
     precision: common.PrecisionOption = None,
+    calibration: common.CalibrationOption = None,
+    min_agreement: common.MinAgreementOption = None,
     preprocess: common.PreprocessOption = None,
     confidence: common.ConfidenceOption = 0.005,
     iou: common.IouOption = IOU,
@@ -43,10 +48,13 @@ def evaluate(
     query = Query(confidence, iou, max_detections=None)
     settings = Settings.given(
         model=model and [model],
+        cfg=cfg,
         names=names,
         size=size,
         backend=backend,
         precision=precision,
+        calibration=calibration,
+        min_agreement=min_agreement,
         preprocess=preprocess,
     )
     pipeline = common.pipeline_of(settings)
@@ -54,7 +62,7 @@ def evaluate(
     if annotations:
         truths = read_coco(annotations, images, labels)
     else:
-        truths = read_darknet(common.images_in(images), len(labels))
+        truths = read_darknet(images_in(images), len(labels))
     if all(truth.crowd for image in truths.values() for truth in image):
         raise BadOption(
             f"{annotations or images} has no labelled objects. Give --annotations a COCO file, "
@@ -66,7 +74,7 @@ def evaluate(
         )
 
     detections, unreadable = [], 0
-    for path, _, found in common.detect_files(pipeline, list(truths), query):
+    for path, _, found in detect_files(pipeline, list(truths), query):
         if not isinstance(found, ImageResult):
             log.error("%s: %s", path, found)
             found, unreadable = ImageResult(1, 1, Detections.empty(), {}), unreadable + 1

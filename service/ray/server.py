@@ -82,7 +82,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
     log.info("backend %s: %s", backend.name, backend.reason)
     check_preprocess(settings.preprocess, backend)
     files = find_models(settings.model)
-    models = load_models(files, settings.names, settings.input_size)
+    models = load_models(files, settings.names, settings.input_size, settings.cfg)
     for model in models:  # here a failure is one clear message, and not one for each replica
         own = backend.for_model(model, settings.options)
         if own.name != "cpu":
@@ -211,7 +211,10 @@ def _serve(
         serve.start(
             http_options={"host": settings.host, "port": settings.port}, logging_config=quiet
         )
-        options = settings.for_replicas() | {"names": names}
+        options = settings.for_replicas() | {
+            "names": names,
+            "cfg": settings.cfg and settings.cfg.absolute(),
+        }
         serve.run(deployment.bind(options, notice), name=APPLICATION, logging_config=quiet)
     except (RuntimeError, TimeoutError, RayError) as error:
         raise EngineError(f"Ray Serve did not start: {cause(str(error))}") from None

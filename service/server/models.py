@@ -18,7 +18,7 @@ class Models:
         self.pipelines: dict[str, Pipeline] = {}  # by name; the first is the default
         large_images = LargeImages()
         sources = settings.model or ["yolov4-tiny"]
-        for model in load_models(sources, settings.names, settings.input_size):
+        for model in load_models(sources, settings.names, settings.input_size, settings.cfg):
             pipeline = Pipeline(
                 model,
                 self.backend,
