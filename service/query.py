@@ -1,7 +1,8 @@
 """What one request asks of the detector."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from .errors import BadOption
 
@@ -14,9 +15,11 @@ class Query:
     confidence: float = CONFIDENCE
     iou: float = IOU
     max_detections: int | None = MAX_DETECTIONS
-    classes: tuple[int, ...] | None = None
+    classes: tuple[int, ...] | None = None  # from `class_numbers`
     tile: int | None = None
     overlap: float = OVERLAP
+    agnostic: bool = False  # a box suppresses those of other classes too
+    class_confidence: tuple[tuple[int, float], ...] = ()  # from `class_confidences`
 
     def __post_init__(self) -> None:
         for name, most in (("confidence", 1), ("iou", 1), ("overlap", MAX_OVERLAP)):
@@ -26,22 +29,78 @@ class Query:
             if (value := getattr(self, name)) is not None and value < least:
                 raise BadOption(f"{name} is {value}; it must be at least {least}")
 
+    @cached_property
+    def lowest_confidence(self) -> float:
+        """No class keeps a score at or below this."""
+        return min([self.confidence, *(value for _, value in self.class_confidence)])
+
+    @cached_property
+    def nms_limit(self) -> int | None:
+        """How many detections NMS keeps."""
+        return self.max_detections
+
 
 def class_numbers(
     wanted: str | Iterable[str | int] | None, labels: Sequence[str]
 ) -> tuple[int, ...] | None:
     """Labels in any letter case, or class numbers. A string lists them with commas between."""
     items = wanted.split(",") if isinstance(wanted, str) else wanted or ()
-    numbers: set[int] = set()
-    for item in items:
-        text = str(item).strip().casefold()
-        named = [i for i, label in enumerate(labels) if label.casefold() == text]
-        numbered = [i for i in range(len(labels)) if str(i) == text]
-        found = named if named and isinstance(item, str) else numbered
-        if text and not found:
-            raise BadOption(
-                f"classes: {str(item)[:60]!r} is neither one of this model's labels nor a number "
-                f"from 0 to {len(labels) - 1}"
-            )
-        numbers.update(found)
+    distinct = dict.fromkeys(item for item in items if str(item).strip())
+    numbers = {number for item in distinct for number in _find_class("classes", item, labels)}
     return tuple(sorted(numbers)) or None
+
+
+def class_confidences(
+    wanted: str | Mapping[str | int, float] | None, labels: Sequence[str]
+) -> tuple[tuple[int, float], ...]:
+    """Pairs of class number and threshold, from `"person:0.6,car:0.4"` or `{"person": 0.6}`.
+
+    A threshold takes the place of `confidence` for its class, whether it is higher or lower.
+    """
+    if not isinstance(wanted, str | Mapping | None):
+        raise BadOption(f"class_confidence is a {type(wanted).__name__}, not a mapping or a string")
+    given = _split_pairs(wanted) if isinstance(wanted, str) else wanted or {}
+    thresholds: dict[int, float] = {}
+    for item, value in given.items():
+        numbers = _find_class("class_confidence", item, labels)
+        thresholds.update(dict.fromkeys(numbers, _threshold(item, value)))
+    return tuple(sorted(thresholds.items()))
+
+
+def _split_pairs(text: str) -> dict[str | int, str]:
+    pairs: dict[str | int, str] = {}
+    for pair in filter(str.strip, text.split(",")):
+        label, colon, value = pair.rpartition(":")
+        if not colon:
+            raise BadOption(
+                f"class_confidence: {pair[:60]!r} is not LABEL:NUMBER. Write it as "
+                "person:0.6,car:0.4, with a point in each number"
+            )
+        pairs[label] = value
+    return pairs
+
+
+def _threshold(item: str | int, value: str | float) -> float:
+    try:
+        if 0 <= float(value) <= 1:
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise BadOption(
+        f"class_confidence: {str(item).strip()[:60]} has {str(value)[:40]!r}; it must be a number "
+        "from 0 to 1"
+    )
+
+
+def _find_class(option: str, item: str | int, labels: Sequence[str]) -> list[int]:
+    """Several classes may have the same label."""
+    text = str(item).strip().casefold()
+    named = [i for i, label in enumerate(labels) if label.casefold() == text]
+    numbered = [i for i in range(len(labels)) if str(i) == text]
+    found = named if named and isinstance(item, str) else numbered
+    if not found:
+        raise BadOption(
+            f"{option}: {str(item)[:60]!r} is neither one of this model's labels nor a number "
+            f"from 0 to {len(labels) - 1}"
+        )
+    return found

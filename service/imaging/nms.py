@@ -1,5 +1,7 @@
 """From predictions to detections, as Darknet does it. The GPU's kernels give the same."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from yoloserve.engines.model import Model
@@ -22,23 +24,39 @@ def select_detections(
     outer = np.array([model.width, model.height] * 2, np.float32)
     inner = np.array(inner_size(model, width, height) * 2, np.float32)
     corners = (candidates.boxes * outer - (outer - inner) / 2) / inner
-    kept = suppress(corners, candidates.class_ids, query.iou, model.nms_beta, query.max_detections)
+    kept = suppress(corners, groups(candidates, query), query.iou, model.nms_beta, query.nms_limit)
     pixels = np.clip(corners[kept], 0, 1) * [width, height, width, height]
     return Detections(
         candidates.class_ids[kept], candidates.scores[kept], pixels.astype(np.float32)
     )
 
 
+@lru_cache(256)
+def class_thresholds(query: Query, classes: int) -> np.ndarray:
+    """The score that each class must exceed. It is infinite for a class that is not wanted."""
+    thresholds = np.full(classes, query.confidence, np.float32)
+    for class_id, confidence in query.class_confidence:
+        thresholds[class_id] = confidence
+    if query.classes is not None:
+        thresholds[~np.isin(np.arange(classes), query.classes)] = np.inf
+    thresholds.flags.writeable = False  # callers share it
+    return thresholds
+
+
+def groups(found: Detections, query: Query) -> np.ndarray:
+    """A number for each detection. Only those with the same number can be the same object."""
+    return np.zeros_like(found.class_ids) if query.agnostic else found.class_ids
+
+
 def _candidates(predictions: np.ndarray, classes: int, query: Query) -> Detections:
-    """Each pair of box and class above the threshold, best first, in fractions of the input."""
-    threshold = np.float32(query.confidence)
-    likely = predictions[predictions[:, 4] > threshold]
+    """Each pair of box and class above its threshold, best first, in fractions of the input."""
+    likely = predictions[predictions[:, 4] > np.float32(query.lowest_confidence)]
     likely = likely[(np.abs(likely[:, :4]) < LARGEST).all(axis=1)]
     corner, size, objectness, probabilities = np.split(likely, [2, 4, 5], axis=1)
     wanted = np.arange(classes) if query.classes is None else np.array(query.classes)
     with np.errstate(invalid="ignore", over="ignore"):
         table = objectness * probabilities[:, wanted]
-    box, column = np.nonzero(table > threshold)
+    box, column = np.nonzero(table > class_thresholds(query, classes)[wanted])
     scores = np.minimum(table[box, column], 1)
     order = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
     corners = np.hstack([corner, corner + size])

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import BadOption
 from ..query import Query
 from ..results import Detections
-from .nms import area, intersection, overlap, suppress
+from .nms import area, groups, intersection, overlap, suppress
 
 MAX_TILES = 100
 SEAM = 0.01  # a box that ends this near to a tile's inner edge, as a share of its side, is cut
@@ -64,7 +64,7 @@ def merge(views: Sequence[Window], by_view: Sequence[Detections], query: Query) 
     """`by_view` has the detections of each view, in that view's own pixels.
 
     A box that ends at a seam is a *piece* of an object. Pieces from different tiles are joined,
-    and then dropped if a whole box covers them.
+    and then dropped if a whole box covers them. With `agnostic`, all classes count as one.
     """
     if len(views) == 1:
         return by_view[0]
@@ -78,19 +78,19 @@ def merge(views: Sequence[Window], by_view: Sequence[Detections], query: Query) 
     is_inner_edge = seen_in != views[0]
     is_piece = (at_edge & is_inner_edge).any(axis=1)
     whole = _distinct(found[~is_piece], query)
-    pieces = _join(found[is_piece][:MAX_PIECES], seen_in[is_piece][:MAX_PIECES])
-    merged = Detections.concatenate([whole, _uncovered(pieces, whole)])
+    pieces = _join(found[is_piece][:MAX_PIECES], seen_in[is_piece][:MAX_PIECES], query)
+    merged = Detections.concatenate([whole, _uncovered(pieces, whole, query)])
     return _distinct(merged[merged.best_first()], query)
 
 
 def _distinct(found: Detections, query: Query) -> Detections:
-    return found[suppress(found.boxes, found.class_ids, query.iou, None, query.max_detections)]
+    return found[suppress(found.boxes, groups(found, query), query.iou, None, query.nms_limit)]
 
 
-def _join(pieces: Detections, seen_in: np.ndarray) -> Detections:
+def _join(pieces: Detections, seen_in: np.ndarray, query: Query) -> Detections:
     """One box round the pieces that different tiles saw of one object, with their best score."""
     other_tile = (seen_in[:, None] != seen_in).any(axis=2)
-    same_class = pieces.class_ids[:, None] == pieces.class_ids
+    same_class = groups(pieces, query)[:, None] == groups(pieces, query)
     i, j = np.nonzero(np.triu(same_class & other_tile))
     # What both tiles see, grown by a pixel so that tiles which only touch have something in common.
     low = np.tile(np.maximum(seen_in[i, :2], seen_in[j, :2]), 2) - 1
@@ -109,11 +109,11 @@ def _join(pieces: Detections, seen_in: np.ndarray) -> Detections:
     return Detections(pieces.class_ids, pieces.scores, boxes)[np.unique(leader)]
 
 
-def _uncovered(pieces: Detections, whole: Detections) -> Detections:
+def _uncovered(pieces: Detections, whole: Detections, query: Query) -> Detections:
     """The pieces that lie in no whole box of their class, and in no larger piece that is kept."""
 
     def covers(outer: Detections, inner: Detections) -> tuple[np.ndarray, np.ndarray]:
-        i, j = np.nonzero(outer.class_ids[:, None] == inner.class_ids)
+        i, j = np.nonzero(groups(outer, query)[:, None] == groups(inner, query))
         inside = intersection(outer.boxes[i], inner.boxes[j]) >= COVERED * area(inner.boxes[j])
         return i[inside], j[inside]
 

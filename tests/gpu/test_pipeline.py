@@ -76,6 +76,11 @@ def fallback_counts(pipeline):
         Query(1e-7, 0.0, classes=(0, 16, 79)),
         Query(0.01, max_detections=2),
         Query(1.0),
+        Query(0.005, agnostic=True, max_detections=None),
+        Query(1e-7, 0.3, agnostic=True),
+        Query(0.1, class_confidence=((0, 0.001), (16, 0.99), (79, 1e-7))),  # lower and higher
+        Query(1.0, class_confidence=((2, 0.0),)),
+        Query(0.01, classes=(1, 7, 16), class_confidence=((2, 0.0), (7, 1e-4)), agnostic=True),
     ],
     ids=repr,
 )
@@ -93,6 +98,23 @@ def test_nms_kernels_agree_with_numpy(shared, tiny, device, query, letterbox, be
             predictions, model, window.width, window.height, view.job.query
         )
         np.testing.assert_allclose(rows_of(found), rows_of(expected), rtol=1e-5, atol=0.01)
+
+
+def test_a_slot_keeps_nothing_of_the_options_before(shared, tiny, device):
+    model, lane = load_model(tiny), device.lanes[0]
+    picture = open_image((shared / "data/photos/dog.jpg").read_bytes()).decode()
+    queries = [
+        Query(0.01, class_confidence=((16, 1.0),)),
+        Query(0.01),
+        Query(0.01, classes=(2, 7), agnostic=True),
+        Query(0.5, class_confidence=((2, 0.001),)),
+    ]
+    for batch in (queries, queries[::-1], queries[:1], queries[1:]):
+        views = [views_of(device, picture, query)[0] for query in batch]
+        for slot, found in enumerate(lane.run(views).by_view):
+            predictions = lane.runner.download_predictions(slot)
+            expected = select_detections(predictions, model, 768, 576, batch[slot])
+            np.testing.assert_allclose(rows_of(found), rows_of(expected), rtol=1e-5, atol=0.01)
 
 
 @pytest.mark.parametrize("letterbox", [False, True])

@@ -13,7 +13,7 @@ from yoloserve.plugins import cuda
 from yoloserve.plugins.cuda import kernels
 from yoloserve.plugins.layers.layer import FLOAT32
 
-from ...imaging.nms import MAX_CANDIDATES
+from ...imaging.nms import MAX_CANDIDATES, class_thresholds
 from ...imaging.resize import inner_size
 from ...results import Detections
 from ..device import BatchResult
@@ -21,7 +21,7 @@ from ..job import View
 from .picture import GpuPicture
 
 RESIZE, NMS = Path(__file__).with_name("resize.cu"), Path(__file__).with_name("nms.cu")
-SLOT = struct.Struct("Q9i2f4x")  # as in slot.cuh
+SLOT = struct.Struct("Q10i2f")  # as in slot.cuh
 THREADS = 256
 MAX_KEPT = 1024  # BLOCK in nms.cu
 STAGES = ("resize", "network", "nms")
@@ -40,10 +40,11 @@ class GpuLane:
         self._model = model
         stream, most, classes = runner.stream, runner.batch_sizes[-1], len(model.labels)
 
-        # The slots and, behind them, each slot's mask of classes go to the GPU in one copy.
-        self._masks_offset = most * SLOT.size
-        self._table = stream.pinned((self._masks_offset + most * classes,), np.uint8)
-        self._masks = self._table[self._masks_offset :].reshape(most, classes)
+        # The slots and, behind them, a row of thresholds by class for each go up in one copy.
+        self._slot_bytes = most * SLOT.size
+        table_bytes = self._slot_bytes + most * classes * FLOAT32.itemsize
+        self._table = stream.pinned((table_bytes,), np.uint8)
+        self._thresholds = self._table[self._slot_bytes :].view(FLOAT32).reshape(most, classes)
         self._device_table = stream.zeros(self._table.shape, np.uint8)
         capacity = min(MAX_CANDIDATES, model.predictions * classes)
         self._candidates = stream.empty((most, capacity), np.uint64)
@@ -58,7 +59,7 @@ class GpuLane:
 
     def run(self, views: Sequence[View]) -> BatchResult:
         self.runner.gpu.activate_once()
-        self._table.data[: self._masks_offset] = bytes(self._masks_offset)
+        self._table.data[: self._slot_bytes] = bytes(self._slot_bytes)
         for slot, view in enumerate(views):
             self._fill(slot, view)
         self._graphs[self.runner.batch_for(len(views))].launch()
@@ -73,9 +74,9 @@ class GpuLane:
             channels, pixel_step, row_step = pixels.channels, pixels.pixel_step, pixels.row_step
         else:
             channels = pixel_step = row_step = 0
-        if query.classes is not None:
-            self._masks[slot] = 0
-            self._masks[slot, query.classes] = 1
+        by_class = query.classes is not None or bool(query.class_confidence)
+        if by_class:
+            self._thresholds[slot] = class_thresholds(query, len(self._model.labels))
         inner_width, inner_height = inner_size(self._model, window.width, window.height)
         SLOT.pack_into(
             self._table.data,
@@ -88,9 +89,10 @@ class GpuLane:
             window.height,
             inner_width,
             inner_height,
-            min(query.max_detections or MAX_CANDIDATES, MAX_CANDIDATES),
-            query.classes is not None,
-            query.confidence,
+            min(query.nms_limit or MAX_CANDIDATES, MAX_CANDIDATES),
+            by_class,
+            query.agnostic,
+            query.lowest_confidence,
             query.iou,
         )
 
@@ -101,8 +103,8 @@ class GpuLane:
         return Detections(kept[:, 0].astype(np.intp), kept[:, 1], kept[:, 2:])
 
     def _enqueue(self, batch: int) -> None:
-        table = self._device_table
-        cuda.copy(table.address, self._table.ctypes.data, table.nbytes, self.runner.stream.handle)
+        table, size = self._device_table, self._slot_bytes + self._thresholds[:batch].nbytes
+        cuda.copy(table.address, self._table.ctypes.data, size, self.runner.stream.handle)
         self._note_time(0)
         self._resize(batch)
         self._note_time(1)
@@ -132,7 +134,7 @@ class GpuLane:
 
     def _suppress(self, batch: int) -> None:
         model, stream, slots = self._model, self.runner.stream.handle, self._device_table
-        masks = slots.address + self._masks_offset
+        thresholds = slots.address + self._slot_bytes
         candidates: list[kernels.Argument] = [
             tuple(head.address for head in self.runner.predictions),
             tuple(head.shape[1] for head in self.runner.predictions),
@@ -144,7 +146,7 @@ class GpuLane:
         module = kernels.load(NMS, FLOAT32)
         module.launch(
             "collect",
-            [slots, masks, *candidates],
+            [slots, thresholds, *candidates],
             grid=(kernels.blocks(model.predictions, THREADS), batch),
             threads=THREADS,
             stream=stream,

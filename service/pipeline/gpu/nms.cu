@@ -18,10 +18,10 @@ __device__ inline const float* find_row(const Heads& heads, int picture, i64 row
   return nullptr;
 }
 
-// Lists each pair of box and class above the threshold, as a key: its score, then its inverted
+// Lists each pair of box and class above its threshold, as a key: its score, then its inverted
 // position. Keys are distinct, so their order is the same in every run.
-extern "C" __global__ void collect(const Slot* slots, const bool* masks, Shape addresses, Shape rows,
-                                   i64 classes, u64* keys, int* counts, i64 capacity) {
+extern "C" __global__ void collect(const Slot* slots, const float* thresholds, Shape addresses,
+                                   Shape rows, i64 classes, u64* keys, int* counts, i64 capacity) {
   int picture = blockIdx.y, lane = threadIdx.x % 32;
   Slot slot = slots[picture];
   if (!slot.source) return;
@@ -33,13 +33,14 @@ extern "C" __global__ void collect(const Slot* slots, const bool* masks, Shape a
     auto row = (const float*)__shfl_sync(~0u, (u64)own, owner);
     unsigned position = (thread_index() - lane + owner) * classes;
     for (int c = lane; c - lane < classes; c += 32) {
-      bool wanted = c < classes && (!slot.filtered || masks[picture * classes + c]);
-      float score = wanted ? row[4] * row[5 + c] : 0.0f;
-      unsigned passing = __ballot_sync(~0u, score > slot.confidence);
+      // A lane past the last class gets a score of 0, which exceeds no threshold.
+      float score = c < classes ? row[4] * row[5 + c] : 0.0f;
+      float threshold = c < classes && slot.by_class ? thresholds[picture * classes + c] : slot.confidence;
+      unsigned passing = __ballot_sync(~0u, score > threshold);
       if (!passing) continue;
       int at = lane ? 0 : atomicAdd(counts + picture, __popc(passing));
       at = __shfl_sync(~0u, at, 0) + __popc(passing & ((1u << lane) - 1));
-      if (score > slot.confidence && at < capacity)
+      if (score > threshold && at < capacity)
         keys[picture * capacity + at] = (u64)__float_as_uint(fminf(score, 1.0f)) << 32 | ~(position + c);
     }
   }
@@ -132,7 +133,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     }
     for (int checked = 0; kept < most; ++kept) {
       for (; alive && checked < kept; ++checked)
-        alive = kept_class[checked] != own_class || !(overlap(kept_box[checked], box, beta) > slot.iou);
+        if (slot.agnostic || kept_class[checked] == own_class)
+          alive = !(overlap(kept_box[checked], box, beta) > slot.iou);
       unsigned votes = __ballot_sync(~0u, alive);
       if (me % 32 == 0) living[me / 32] = votes;
       __syncthreads();

@@ -8,6 +8,8 @@ struct Slot {
   int width, height;
   int inner_width, inner_height;  // what it takes up in the network's input
   int limit;                      // of detections
-  int filtered;                   // only the classes in this slot's mask count
-  float confidence, iou;
+  int by_class;                   // each class has a threshold of its own, in this slot's row
+  int agnostic;                   // a box suppresses those of other classes too
+  float confidence;               // no class has a lower threshold
+  float iou;
 };

@@ -16,8 +16,9 @@ from yoloserve.plugins.layers.yolo import YoloLayer
 from yoloserve.service.imaging.decode import open_array, open_image
 from yoloserve.service.imaging.nms import overlap, select_detections, suppress
 from yoloserve.service.imaging.resize import to_input
+from yoloserve.service.imaging.tiling import Window, merge
 from yoloserve.service.query import Query
-from yoloserve.service.results import ImageResult
+from yoloserve.service.results import Detections, ImageResult
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +120,56 @@ def test_one_box_can_have_two_labels(model):
     np.testing.assert_allclose(found[:, :2], [[2, 0.72], [0, 0.63]], 1e-6)
 
 
+def test_agnostic_nms_keeps_the_best_of_any_class(model):
+    rows = np.float32(
+        [
+            [0, 0, 0.5, 0.5, 0.9, 0.7, 0, 0.8],
+            [0.01, 0, 0.5, 0.5, 0.9, 0, 0.6, 0],
+            [0.5, 0.5, 0.5, 0.5, 0.9, 0, 0.5, 0],
+        ]
+    )
+    assert select_rows(rows, model, 10, 10, Query())[:, 0].tolist() == [2, 0, 1, 1]
+    found = select_rows(rows, model, 10, 10, Query(agnostic=True))
+    np.testing.assert_allclose(found[:, :2], [[2, 0.72], [1, 0.45]], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("query", "classes"),
+    [
+        (Query(class_confidence=((0, 0.9),)), [1]),
+        (Query(class_confidence=((2, 0.05),)), [0, 1, 2]),
+        (Query(1, class_confidence=((1, 0.3),)), [1]),
+        (Query(classes=(0, 1), class_confidence=((1, 0.6), (2, 0))), [0]),
+        (Query(agnostic=True), [0]),
+        (Query(agnostic=True, class_confidence=((0, 0.9),)), [1]),  # a dropped box hides none
+    ],
+)
+def test_a_class_has_a_threshold_of_its_own(model, query, classes):
+    rows = np.float32([[0, 0, 1, 1, 1, 0.8, 0.5, 0], [0, 0, 1, 1, 0.1, 0, 0, 1]])
+    assert select_rows(rows, model, 10, 10, query)[:, 0].tolist() == classes
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "box"),
+    [
+        ([85, 10, 95, 30], [5, 10, 15, 30], [85, 10, 95, 30]),
+        ([50, 10, 100, 30], [0, 10, 50, 30], [50, 10, 130, 30]),
+        ([90, 10, 100, 30], [10, 10, 60, 30], [90, 10, 140, 30]),
+    ],
+    ids=["two whole boxes", "two pieces", "a piece of a whole box"],
+)
+def test_tiles_that_disagree_on_the_class_give_one_agnostic_box(left, right, box):
+    views = [Window(0, 0, 180, 100), Window(0, 0, 100, 100), Window(80, 0, 180, 100)]
+    by_view = [
+        Detections.empty(),
+        Detections(np.array([0]), np.float32([0.6]), np.float32([left])),
+        Detections(np.array([1]), np.float32([0.9]), np.float32([right])),
+    ]
+    assert len(merge(views, by_view, Query(tile=100))) == 2
+    merged = merge(views, by_view, Query(tile=100, agnostic=True))
+    assert (merged.class_ids.tolist(), merged.boxes.tolist()) == ([1], [box])
+
+
 def test_a_cap_and_a_filter_keep_the_best(model):
     rows = np.random.default_rng(0).random((2000, 8), np.float32) * np.float32(
         [1, 1, 0.1, 0.1, 1, 1, 1, 1]
@@ -126,9 +177,10 @@ def test_a_cap_and_a_filter_keep_the_best(model):
     every = select_rows(rows, model, 640, 480, Query(0.001, max_detections=None))
     assert len(every) > 2000
     assert (np.diff(every[:, 1]) <= 0).all()
-    np.testing.assert_array_equal(select_rows(rows, model, 640, 480, Query(0.001)), every[:300])
+    limit = Query().nms_limit
+    np.testing.assert_array_equal(select_rows(rows, model, 640, 480, Query(0.001)), every[:limit])
     green = select_rows(rows, model, 640, 480, Query(0.001, classes=(1,)))
-    np.testing.assert_array_equal(green, every[every[:, 0] == 1][:300])
+    np.testing.assert_array_equal(green, every[every[:, 0] == 1][:limit])
 
 
 @given(st.integers(0, 600), st.floats(0, 1), st.sampled_from([None, 0.6]), st.integers(1, 700))
