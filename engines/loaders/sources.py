@@ -1,8 +1,9 @@
 """From what a user calls a model to its files."""
 
+import logging
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,39 +11,59 @@ from ..errors import ModelError
 from ..model import Model
 from . import downloads
 from .darknet.loader import load_darknet
+from .darknet.partners import cfgs_for, find_cfg, find_weights, weights_for
 from .engine_file import load_engine_file
-from .labels import read_labels
+from .folders import counting_order, files_in
+from .labels import find_names, names_file, read_labels
 from .onnx.file import load_onnx
 
+log = logging.getLogger(__name__)
+
 BUILT_IN = {"codes": Path(__file__).parent / "builtin" / "codes.cfg"}
-MODEL_SUFFIXES = (".cfg", ".engine", ".onnx")  # in order of preference
+MODEL_SUFFIXES = (".cfg", ".weights", ".engine", ".onnx")
 
 
-def find_models(sources: Iterable[str | Path]) -> list[Path]:
-    """One file for each model that the names, files and folders stand for."""
-    return [path for source in sources for path in _find(str(source))]
+def find_models(sources: Iterable[str | Path], cfg: Path | None = None) -> list[Path]:
+    """One file for each model that the names, files and folders stand for. Its stem is its name."""
+    return list(dict.fromkeys(path for source in sources for path in _find(str(source), cfg)))
 
 
-def _find(source: str) -> list[Path]:
+def _find(source: str, cfg: Path | None) -> list[Path]:
     path = Path(os.path.expanduser(source))
     if source.lower() in BUILT_IN:
         return [BUILT_IN[source.lower()]]
     if source.lower() in downloads.KNOWN:
         return [downloads.fetch(source.lower())]
     if path.is_dir():
-        # A cfg and what was exported or built from it are one model.
-        found: dict[str, Path] = {}
-        for suffix in reversed(MODEL_SUFFIXES):  # the preferred one comes last, and wins
-            found |= {file.stem: file for file in _files(path, suffix)}
-        if not found:
-            raise ModelError(f"the folder {path} holds no .cfg, .onnx or .engine file")
-        return [found[stem].absolute() for stem in sorted(found)]
+        return _models_in(path.absolute(), cfg)
     if not path.is_file():
         names = ", ".join([*downloads.KNOWN, *BUILT_IN])
         raise ModelError(f"there is no file {path}, and the known models are {names}")
-    if path.suffix.lower() not in (*MODEL_SUFFIXES, ".weights"):
+    if path.suffix.lower() not in MODEL_SUFFIXES:
         raise ModelError(f"{path} is not a .cfg, .weights, .onnx or .engine file")
     return [path.absolute()]
+
+
+def _models_in(folder: Path, given_cfg: Path | None) -> list[Path]:
+    """A cfg with one weights file is a model. Of several checkpoints, each is one."""
+    cfgs, loose = [], files_in([folder], ".weights")
+    for cfg in files_in([folder], ".cfg"):
+        partners = weights_for(cfg, folder)
+        if len(partners) == 1 or not (partners or given_cfg):
+            cfgs.append(cfg)
+            loose = [file for file in loose if file not in partners]
+    usable = [file for file in loose if given_cfg or cfgs_for(file)]
+    # What was exported or built from a model is the same model. Of one name, the last wins.
+    files = [*files_in([folder], ".onnx"), *files_in([folder], ".engine"), *usable, *cfgs]
+    found = {file.stem: file for file in files}
+    if not found and not loose:
+        raise ModelError(f"the folder {folder} holds no .cfg, .weights, .onnx or .engine file")
+    if not found:
+        return loose  # loading them says what they lack
+    for file in loose:
+        if file.stem not in found:
+            log.warning("leaving out %s, as no cfg has its name. Give one with --cfg", file)
+    return sorted(found.values(), key=counting_order)
 
 
 def load_models(
@@ -51,11 +72,15 @@ def load_models(
     size: tuple[int, int] | None = None,
     cfg: Path | None = None,
 ) -> list[Model]:
-    models = [_load(path, names, size, cfg) for path in dict.fromkeys(find_models(sources))]
-    for name, count in Counter(model.name for model in models).items():
+    files = find_models(sources, cfg)
+    require_unique_names(files)
+    return [_load(path, names, size, cfg) for path in files]
+
+
+def require_unique_names(files: Sequence[Path]) -> None:
+    for name, count in Counter(file.stem for file in files).items():
         if count > 1:
             raise ModelError(f"{count} models are called {name}; rename their files")
-    return models
 
 
 def load_model(
@@ -64,60 +89,48 @@ def load_model(
     size: tuple[int, int] | None = None,
     cfg: Path | None = None,
 ) -> Model:
-    first, *others = find_models([source])
+    first, *others = find_models([source], cfg)
     if others:
         raise ModelError(f"{source} holds {len(others) + 1} models; name the file of one")
     return _load(first, names, size, cfg)
 
 
 def _load(path: Path, names: Path | None, size: tuple[int, int] | None, cfg: Path | None) -> Model:
-    suffix = path.suffix.lower()
-    if suffix == ".cfg":
-        model = load_darknet(path, _partner(path, ".weights"), size)
-    elif suffix == ".weights":
-        model = replace(load_darknet(cfg or _partner(path, ".cfg"), path, size), name=path.stem)
-    else:
-        model = load_onnx(path) if suffix == ".onnx" else load_engine_file(path)
-        if size not in (None, (model.width, model.height)):
-            raise ModelError(f"{path} is fixed at {model.width}x{model.height}; --size needs a cfg")
+    return with_labels(open_model(path.stem, network_files(path, cfg), size), names)[0]
+
+
+def network_files(path: Path, cfg: Path | None) -> tuple[Path, ...]:
+    """A cfg and its weights, or the one ONNX or engine file."""
+    if path.suffix.lower() == ".cfg":
+        return path, find_weights(path)
+    if path.suffix.lower() != ".weights":
+        return (path,)
+    if cfg and not cfg.is_file():
+        raise ModelError(f"there is no file {cfg}, which --cfg names")
+    return cfg.absolute() if cfg else find_cfg(path), path
+
+
+def open_model(name: str, files: Sequence[Path], size: tuple[int, int] | None) -> Model:
+    """The model in `network_files`, or in its own `files`. It looks at no other file."""
+    path = files[0]
+    if files[-1].suffix.lower() == ".weights":
+        return replace(load_darknet(path, files[-1], size), name=name)
+    model = load_onnx(path) if path.suffix.lower() == ".onnx" else load_engine_file(path)
+    if size not in (None, (model.width, model.height)):
+        raise ModelError(f"{path} is fixed at {model.width}x{model.height}; --size needs a cfg")
+    return model
+
+
+def with_labels(model: Model, names: Path | None) -> tuple[Model, Path | None]:
+    """The model with its labels, and the names file that they came from."""
     has_only_numbers = model.labels == tuple(map(str, range(len(model.labels))))
-    if names is None and has_only_numbers:
-        names = _names_beside(path, model)
-    return replace(model, labels=read_labels(names, len(model.labels))) if names else model
-
-
-def _names_beside(path: Path, model: Model) -> Path | None:
-    """The names file with the model's stem, or else the folder's only one."""
-    beside = _files(path.parent, ".names")
-    stems = {path.stem.lower(), model.files[0].stem.lower()}
-    for file in beside:
-        if file.stem.lower() in stems:
-            return file
-    return beside[0] if len(beside) == 1 else None
-
-
-def _files(folder: Path, suffix: str) -> list[Path]:
-    found = (path for path in folder.iterdir() if path.suffix.lower() == suffix)
-    return sorted(path for path in found if path.is_file() and not path.name.startswith("."))
-
-
-def _partner(path: Path, suffix: str) -> Path:
-    """The file of the same stem. Training saves `x.cfg`'s weights as `x_best.weights` and so on."""
-    beside = _files(path.parent, suffix)
-    exact = [file for file in beside if file.stem == path.stem]
-    in_any_case = [file for file in beside if file.stem.lower() == path.stem.lower()]
-    if suffix == ".weights":
-        trained = [file for file in beside if _was_trained_from(weights=file, cfg=path)]
-    else:
-        trained = [file for file in beside if _was_trained_from(weights=path, cfg=file)]
-    found = exact or in_any_case or trained
-    if len(found) > 1:
-        listed = ", ".join(file.name for file in found)
-        raise ModelError(f"{path} could go with {listed}; name the .weights file that you want")
-    if not found:
-        raise ModelError(f"{path} needs {path.stem}{suffix} beside it, and there is none")
-    return found[0]
-
-
-def _was_trained_from(weights: Path, cfg: Path) -> bool:
-    return weights.stem.lower().rpartition("_")[0] == cfg.stem.lower()
+    if names:
+        names = names_file(names)
+    elif has_only_numbers:
+        names = find_names(model)
+    if names:
+        model = replace(model, labels=read_labels(names, len(model.labels)))
+    chosen = [*model.files, *([names] if names else [])]
+    if len({file.with_suffix("").absolute() for file in chosen}) > 1:  # else it goes without saying
+        log.info("%s: using %s", model.name, ", ".join(map(str, chosen)))
+    return model, names

@@ -24,6 +24,7 @@ def load_darknet(cfg: Path, weights: Path, size: tuple[int, int] | None = None) 
     if (channels := net.integer("channels")) not in (1, 3):
         raise net.error(f"channels={channels}; pictures have 1 or 3", "channels")
 
+    _take_silu_as_swish(sections)
     stack = Stack(FeatureMap("images", channels, height, width))
     for section in sections:
         if section.kind not in BUILDERS:
@@ -57,6 +58,19 @@ def load_darknet(cfg: Path, weights: Path, size: tuple[int, int] | None = None) 
         letterbox=net.flag("letter_box"),
         nms_beta=_nms_beta([section for section in sections if section.kind == "yolo"][-1]),
     )
+
+
+def _take_silu_as_swish(sections: list[Section]) -> None:
+    """That is PyTorch's name for it, which the cfgs of ported models have."""
+    found = [section for section in sections if section.values.get("activation") == "silu"]
+    for section in found:
+        section.values["activation"] = "swish"
+    if found:
+        log.warning(
+            "%s: taking silu as swish. AlexeyAB's Darknet runs relu in its place, so write relu "
+            "if the model was trained there",
+            found[0].where("activation"),
+        )
 
 
 def _nms_beta(head: Section) -> float | None:

@@ -46,7 +46,7 @@ def test_an_untidy_cfg_is_the_same_network(cfg, untidy):
     ("old", "new", "message"),
     [
         ("[local_avgpool]", "[lstm]", r"line 6: unknown layer \[lstm\]"),
-        ("mish", "silu", "line 14: unknown activation 'silu'"),
+        ("mish", "sigmoid", "line 14: unknown activation 'sigmoid'"),
         ("classes=3", "classes=80", r"line 21: .*filters=8.*filters=85"),
         ("filters=3", "filters=three", "line 12: `filters`: 'three'"),
         ("filters=3", "filters=3\nxnor=1", "line 13: `xnor`"),
@@ -125,7 +125,7 @@ def test_where_labels_come_from(cfg):
     assert load_model(cfg).labels == ("red", "green", "blue")
     cfg.with_suffix(".names").unlink()
     assert load_model(cfg).labels == ("a", "b", "c")
-    cfg.with_name("more.names").touch()
+    cfg.with_name("more.names").write_text("d\ne\nf")
     assert load_model(cfg).labels == ("0", "1", "2")
 
 
