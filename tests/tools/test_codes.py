@@ -4,11 +4,12 @@ import cv2
 import numpy as np
 import pytest
 
-from tools.codes import ARUCO, BARCODE, QR, barcodes, symbols
+from tools.codes import ARUCO, BARCODE, QR, barcodes, sample, symbols
 from tools.codes.labels import Label
 from tools.codes.placement import bounds, paste, random_pose, shift
 from tools.codes.scenes import MAX_CODES, SIDE, make_scene
 from tools.codes.tally import Tally
+from yoloserve.service import Detector
 
 
 def printed(symbol: symbols.Symbol, pitch: int, margin: int) -> Label:
@@ -74,3 +75,18 @@ def test_duplicates_and_wrong_classes_are_strays() -> None:
     truth = np.array([[QR, 0, 0, 10, 10], [ARUCO, 20, 20, 30, 30]])
     tally.add(truth, np.array([[QR, 0, 0, 10, 9], [QR, 0, 0, 10, 10], [QR, 20, 20, 30, 30]]))
     assert (tally.recall, tally.strays_per_picture) == (0.5, 2)
+
+
+def test_the_sample_is_what_its_script_draws() -> None:
+    assert cv2.PSNR(sample.draw(), cv2.imread(str(sample.OUTPUT))) > 33
+
+
+def test_the_sample_has_no_strays_for_the_built_in_model() -> None:
+    found = Detector("codes", backend="cpu").detect(sample.OUTPUT).detections
+    assert sorted(one.label for one in found) == ["aruco"] * 2 + ["barcode"] * 3 + ["qr"] * 2
+
+
+def test_yolov4_tiny_finds_the_signs_of_the_sample(tiny) -> None:
+    found = Detector(tiny, backend="cpu").detect(sample.OUTPUT).detections
+    assert sorted(one.label for one in found) == ["clock", "stop sign", "traffic light"]
+    assert min(one.confidence for one in found) > 0.8

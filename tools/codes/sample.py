@@ -1,4 +1,4 @@
-"""Draws the web page's sample picture: labelled parcels on a shelf."""
+"""Draws the web page's sample: a loading bay, with codes on its parcels and signs on its wall."""
 
 import argparse
 from pathlib import Path
@@ -7,15 +7,16 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from . import barcodes, symbols
+from . import barcodes, fixtures, symbols
 from .chance import Colour
 from .drawing import blend, fill, noise, shade, write
 from .placement import paste, shift
 from .symbols import Symbol
 
 WIDTH, HEIGHT = 1920, 1280  # Drawn at twice the final size.
+RACK, FLOOR = 1290, 1040  # The rack's right edge, and the foot of the wall.
 VANISHING_POINT = np.array([900, -150])
-PAPER, INK, RED = (246, 249, 250), (30, 27, 26), (45, 50, 175)
+PAPER, INK = (246, 249, 250), (30, 27, 26)
 OUTPUT = Path(__file__).parents[2] / "service" / "web" / "sample.jpg"
 
 
@@ -89,43 +90,54 @@ def parcel(
 
 
 def shelf(picture: np.ndarray, y: int) -> None:
-    receding(picture, (-200, y), (WIDTH + 200, y), 0.12, (140, 136, 132))
+    receding(picture, (-200, y), (RACK, y), 0.12, (140, 136, 132))
     for start, end, colour in (
         (0, 62, (28, 112, 226)),
         (0, 7, (80, 160, 250)),
         (54, 62, (18, 76, 165)),
     ):
-        cv2.rectangle(picture, (0, y + start), (WIDTH, y + end), colour, -1)
+        cv2.rectangle(picture, (0, y + start), (RACK, y + end), colour, -1)
 
 
-def draw() -> np.ndarray:
-    rng = np.random.default_rng(0)
-    picture = shade(fill(WIDTH, HEIGHT, (104, 88, 74)), 1 + 0.04 * noise(rng, WIDTH, HEIGHT, 0.6))
+def room(rng: Generator) -> np.ndarray:
+    picture = fill(WIDTH, HEIGHT, (214, 200, 184))
+    cv2.rectangle(picture, (0, 0), (RACK - 30, FLOOR), (124, 104, 88), -1)
+    cv2.rectangle(picture, (0, FLOOR - 36), (WIDTH, FLOOR), (96, 84, 74), -1)
+    cv2.rectangle(picture, (0, FLOOR), (WIDTH, HEIGHT), (138, 136, 134), -1)
+    return shade(picture, 1 + 0.02 * noise(rng, WIDTH, HEIGHT, 0.7))
+
+
+def rack(rng: Generator, picture: np.ndarray) -> None:
     shelf(picture, 1200)
-    parcel(rng, picture, (110, 770, 700, 1188), (112, 158, 200))
-    parcel(rng, picture, (760, 840, 1230, 1188), (150, 140, 50))
-    parcel(rng, picture, (1300, 760, 1810, 1188), (98, 142, 186))
+    parcel(rng, picture, (90, 790, 410, 1188), (112, 158, 200))
+    parcel(rng, picture, (440, 860, 860, 1188), (150, 140, 50))
+    parcel(rng, picture, (890, 770, 1210, 1188), (208, 216, 222))
     shelf(picture, 610)
-    parcel(rng, picture, (120, 90, 880, 600), (104, 150, 194))
-    parcel(rng, picture, (950, 250, 1330, 600), (208, 216, 222))
-    parcel(rng, picture, (1390, 150, 1800, 600), (118, 164, 205))
-    for x in (0, WIDTH - 56):
+    parcel(rng, picture, (100, 90, 730, 600), (104, 150, 194))
+    parcel(rng, picture, (790, 170, 1190, 600), (118, 164, 205))
+    for x in (0, RACK - 56):
         cv2.rectangle(picture, (x, 0), (x + 56, HEIGHT), (140, 78, 28), -1)
         for y in range(30, HEIGHT, 70):
             cv2.ellipse(picture, (x + 28, y), (7, 14), 0, 0, 360, (62, 36, 16), -1, cv2.LINE_AA)
 
     markers = cv2.aruco.DICT_5X5_100
-    stick(picture, shipping_label(), 160, 172, 1.5)
-    stick(picture, square_label(symbols.aruco(markers, 7), 22, "BIN 07"), 1036, 330, -2)
-    stick(picture, square_label(symbols.qr("Handle with care"), 9, "SCAN ME"), 1450, 270, 6)
-    stick(picture, square_label(symbols.aruco(markers, 42), 26, "DOCK 42"), 190, 864, -7)
-    stick(picture, product_label("Green tea, 12 tins", "200731958402"), 815, 915, 0)
-    stick(picture, product_label("Spare parts", "204021007319"), 1350, 915, 9)
-    write(picture, "FRAGILE", (462, 1130), 46, RED, 800)
-    write(picture, "THIS SIDE UP", (688, 570), 24, INK, 700)
-    for x in (745, 805):
-        cv2.arrowedLine(picture, (x, 525), (x, 440), INK, 9, cv2.LINE_AA, tipLength=0.3)
-    write(picture, "AISLE 4  /  LEVEL 2", (790, 654), 36, PAPER, 700)
+    stick(picture, shipping_label(), 160, 182, 1.5)
+    stick(picture, square_label(symbols.qr("Handle with care"), 9, "SCAN ME"), 838, 272, 5)
+    stick(picture, square_label(symbols.aruco(markers, 42), 24, "DOCK 42"), 152, 884, -6)
+    stick(picture, product_label("Green tea, 12 tins", "200731958402"), 470, 916, 0)
+    stick(picture, square_label(symbols.aruco(markers, 7), 22, "BIN 07"), 940, 900, 2)
+    write(picture, "AISLE 4  /  LEVEL 2", (480, 654), 36, PAPER, 700)
+
+
+def draw() -> np.ndarray:
+    rng = np.random.default_rng(0)
+    picture = room(rng)
+    fixtures.clock(picture, (1500, 230), 150)
+    fixtures.traffic_light(picture, (1790, 240), 36)
+    fixtures.stop_sign(picture, (1690, 640), 175, FLOOR)
+    parcel(rng, picture, (1340, 930, 1770, 1245), (98, 142, 186))
+    stick(picture, product_label("Spare parts", "204021007319"), 1372, 976, 2)
+    rack(rng, picture)
 
     across, down = np.meshgrid(np.linspace(-1, 1, WIDTH), np.linspace(-0.8, 1.1, HEIGHT))
     picture = shade(picture, 1.03 - 0.1 * (across**2 + down**2))
