@@ -1,149 +1,107 @@
-// Holds the page's state, and keeps the server's answers in step with it.
+// Joins the controls to the current source, and the source's scene to the panels.
 
-import * as api from "./api.js";
-import * as camera from "./camera.js";
-import { byId, setText } from "./dom.js";
-import * as exchange from "./exchange.js";
-import * as filters from "./filters.js";
-import * as gallery from "./gallery.js";
-import { onFiles } from "./intake.js";
-import * as messages from "./messages.js";
-import { Picture } from "./picture.js";
-import * as results from "./results.js";
-import * as viewer from "./viewer.js";
+import { byId, setShown, setText } from "./lib/dom.js";
+import { save } from "./lib/files.js";
+import * as banners from "./panels/banners.js";
+import * as boxes from "./panels/boxes.js";
+import * as classes from "./panels/classes.js";
+import * as command from "./panels/command.js";
+import * as detections from "./panels/detections.js";
+import * as gallery from "./panels/gallery.js";
+import * as settings from "./panels/settings.js";
+import * as timing from "./panels/timing.js";
+import * as viewer from "./panels/viewer.js";
+import * as api from "./server/api.js";
+import * as connection from "./server/connection.js";
+import { onFiles } from "./sources/intake.js";
+import { Pictures } from "./sources/pictures.js";
+import { Source } from "./sources/source.js";
+import { askForWebcam, Webcam } from "./sources/webcam.js";
 
-const PAUSE_AFTER_ERROR_MS = 1000;
-
-let pictures = [];
-let chosen = null; // one of `pictures`, or the camera's latest frame
-let problem = null; // an error that belongs to no picture
-let connected = false;
-let keyed = false;
-let working = false;
-
-const isStale = (picture) => picture.query !== filters.query();
+let source = new Source(render);
+let failure = null; // the last click's `action`, with its `error`, or `waiting` for the server
 
 function render() {
-  const live = camera.isReady();
-  viewer.show(chosen, live, connected && !live && Boolean(chosen) && isStale(chosen));
-  gallery.show(chosen);
-  results.show(chosen, live);
-  exchange.show(chosen, filters.query(), keyed);
-  if (problem) messages.showError(problem);
-  else messages.showError(chosen?.error, chosen?.file.name);
-  setText(byId("camera"), camera.isOn() ? "Stop the camera" : "Use the camera");
-  byId("camera").classList.toggle("live", camera.isOn());
+  const { scene } = source;
+  if (failure) banners.showError(failure.error);
+  else banners.showError(scene.error, scene.name);
+  viewer.show(scene);
+  boxes.show(scene.found);
+  gallery.show(scene.gallery);
+  classes.noteFound(scene.found?.detections ?? []);
+  detections.show(scene);
+  timing.show(scene.timing);
+  command.show(scene, settings.query());
+  setShown(byId("save-picture"), scene.saves?.picture);
+  setShown(byId("save-json"), scene.saves?.json);
+  setText(byId("webcam"), source instanceof Webcam ? "Stop the webcam" : "Use the webcam");
+  byId("webcam").classList.toggle("live", source instanceof Webcam);
 }
 
-/** The only loop that uploads, so one request is in flight however fast things change. */
-async function update() {
+function update() {
+  source.update();
   render();
-  if (working) return;
-  working = true;
-  try {
-    while (connected) {
-      const stale = pictures.filter(isStale);
-      if (camera.isReady()) await detectFrame();
-      else if (stale.length) await detectPicture(stale.includes(chosen) ? chosen : stale[0]);
-      else break;
-      render();
-    }
-  } finally {
-    working = false;
-  }
 }
 
-async function detectPicture(picture) {
-  await picture.preview();
-  render();
-  await picture.detect(filters.query());
-  checkKey(picture.error);
-}
-
-async function detectFrame() {
-  const frame = { file: await camera.capture(), query: filters.query() };
-  try {
-    frame.result = await api.detect(frame.file, frame.query);
-  } catch (error) {
-    frame.error = error;
-  }
-  checkKey(frame.error);
-  if (!camera.isOn()) return;
-  chosen = frame;
-  render();
-  if (frame.error) await new Promise((resolve) => setTimeout(resolve, PAUSE_AFTER_ERROR_MS));
-  await new Promise(requestAnimationFrame); // which never comes while the tab is hidden
-}
-
-function checkKey(error) {
-  if (error?.status !== 401) return;
-  connected = false;
-  keyed = true;
-  messages.askForKey();
-}
-
-async function connect() {
-  try {
-    const listing = await api.models();
-    filters.setModels(listing);
-    messages.showNotice(listing.notice);
-    messages.keyAccepted();
-    for (const picture of pictures) if (picture.error) picture.query = null;
-    connected = true;
-    problem = null;
-  } catch (error) {
-    problem = error;
-    checkKey(error);
-  }
+function open(Kind, ...details) {
+  source.close();
+  source = new Kind(render, ...details);
+  failure = null;
+  classes.forgetFound();
   update();
 }
 
-function choose(picture) {
-  chosen = picture;
-  if (connected) problem = null;
-  update();
+function openFiles(files, origin) {
+  open(Pictures, files, origin);
 }
 
-function setPictures(next) {
-  for (const picture of pictures) picture.close();
-  pictures = next;
-  gallery.fill(pictures, choose);
-  choose(pictures[0] ?? null);
-}
-
-function openFiles(files, isSample = false) {
-  camera.stop();
-  setPictures(files.map((file) => new Picture(file, isSample)));
-}
-
-async function openSample() {
-  openFiles([await api.sample()], true);
-}
-
-async function startCamera() {
-  await camera.start(stopCamera);
-  if (camera.isOn()) setPictures([]);
+async function startWebcam() {
+  const stream = await askForWebcam();
+  stream.getVideoTracks()[0].addEventListener("ended", stopWebcam);
+  open(Webcam, stream);
 }
 
 /** The last frame stays, as an ordinary picture. */
-function stopCamera() {
-  openFiles(chosen ? [chosen.file] : []);
+function stopWebcam() {
+  if (source.latest) openFiles([source.latest.file], "memory");
+  else open(Source);
 }
 
-function onClick(id, action) {
-  byId(id).addEventListener("click", async () => {
-    try {
-      await action();
-    } catch (error) {
-      problem = error;
-      render();
-    }
-  });
+function connectionChanged(status) {
+  banners.showConnection(status);
+  if (status.listing) settings.setModels(status.listing);
+  if (status.listing && failure?.waiting) perform(failure.action);
+  update();
 }
 
+/** Does what a click asks for. If the server is away, it is done when the server is back. */
+async function perform(action) {
+  failure = null;
+  try {
+    const outcome = await connection.attempt(action);
+    if (!outcome) failure = { action, waiting: true };
+    else if (outcome.error) failure = { action, error: outcome.error };
+  } catch (error) {
+    failure = { action, error };
+  }
+  update();
+}
+
+const CLICKS = {
+  sample: async () => openFiles([await api.sample()], "sample"),
+  webcam: () => (source instanceof Webcam ? stopWebcam() : startWebcam()),
+  cancel: () => source.cancel(),
+  "save-picture": async () => save(await source.scene.saves.picture()),
+  "save-json": () => save(source.scene.saves.json()),
+};
+
+for (const [id, action] of Object.entries(CLICKS)) {
+  byId(id).addEventListener("click", () => perform(action));
+}
+byId("retry").addEventListener("click", () => perform(failure?.action ?? (() => source.retry())));
+gallery.onChoose((item) => perform(() => source.choose(item)));
 onFiles(openFiles);
-onClick("sample", openSample);
-onClick("camera", () => (camera.isOn() ? stopCamera() : startCamera()));
-filters.onChange(update);
-messages.onRetry(connect);
-connect();
+settings.onChange(update);
+banners.onKey(connection.useKey);
+connection.connect(connectionChanged);
+render();

@@ -1,0 +1,90 @@
+// A switch for each class. Of a long list, only those that have been found or switched are listed.
+
+import { colour } from "../lib/colour.js";
+import { byId, element, setChildren, setShown, setText, setVariables } from "../lib/dom.js";
+
+const FEW = 10;
+
+const search = byId("class-search");
+const listAll = byId("list-classes");
+
+let choices = [];
+let changed;
+
+const shown = () => choices.filter(({ box }) => box.checked);
+
+/** The options that leave out the hidden classes, in as few words as will do. */
+export function options() {
+  const [kept, hidden] = [shown(), choices.filter(({ box }) => !box.checked)];
+  if (!hidden.length) return {};
+  if (!kept.length) return { confidence: 1 }; // no score is above 1
+  if (kept.length <= Math.max(FEW, hidden.length)) return { classes: kept.map(({ name }) => name) };
+  return { class_confidence: hidden.map(({ name }) => `${name}:1`) };
+}
+
+export function setLabels(labels) {
+  if (JSON.stringify(labels) === JSON.stringify(choices.map(({ label }) => label))) return;
+  choices = labels.map(choice);
+  setChildren(byId("classes"), choices.map(({ node }) => node));
+  setShown(byId("class-tools"), labels.length > FEW);
+  search.value = "";
+  refresh();
+}
+
+/** A class stays listed once it is found, or its switch would vanish when it is hidden. */
+export function noteFound(detections) {
+  const fresh = detections.map(({ class_id }) => choices[class_id]).filter((one) => !one?.found);
+  for (const one of fresh) if (one) one.found = true;
+  if (fresh.length) refresh();
+}
+
+export function forgetFound() {
+  for (const one of choices) one.found = false;
+  refresh();
+}
+
+export function onChange(listener) {
+  changed = listener;
+  byId("all-classes").addEventListener("click", () => showOnly(choices));
+  search.addEventListener("input", refresh);
+  listAll.addEventListener("click", () => {
+    listAll.ariaPressed = listAll.ariaPressed !== "true";
+    refresh();
+  });
+}
+
+function choice(label, classId, labels) {
+  const box = element("input", { type: "checkbox", checked: true });
+  const only = element("button", { type: "button", ariaLabel: `Show only ${label}` }, "only");
+  const node = element("div", { className: "chip" }, element("label", {}, box, label), only);
+  const made = { label, name: nameInQuery(classId, labels), box, node };
+  box.addEventListener("change", () => showOnly(shown(), made));
+  only.addEventListener("click", () => showOnly([made], made));
+  setVariables(node, { colour: colour(classId) });
+  return made;
+}
+
+/** The server splits a list at commas, trims it and ignores case, so some labels go by number. */
+function nameInQuery(classId, labels) {
+  const label = labels[classId];
+  const isUnique = labels.filter((one) => one.toLowerCase() === label.toLowerCase()).length === 1;
+  return label && label === label.trim() && !label.includes(",") && isUnique ? label : classId;
+}
+
+function showOnly(wanted, clicked) {
+  for (const one of choices) one.box.checked = wanted.includes(one);
+  if (clicked) clicked.switched = true;
+  refresh();
+  changed();
+}
+
+function refresh() {
+  const wanted = search.value.trim().toLowerCase();
+  const listsAll = choices.length <= FEW || listAll.ariaPressed === "true";
+  for (const { label, node, found, switched } of choices) {
+    setShown(node, wanted ? label.toLowerCase().includes(wanted) : listsAll || found || switched);
+  }
+  const [kept, all] = [shown().length, choices.length];
+  setText(byId("class-count"), kept < all ? `${kept} of ${all}` : `all ${all}`);
+  setShown(byId("all-classes"), kept < all);
+}

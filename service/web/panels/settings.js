@@ -1,0 +1,53 @@
+// The model picker and the options, which together make a request's query.
+
+import { byId, setText } from "../lib/dom.js";
+import * as classes from "./classes.js";
+
+const picker = byId("model");
+const confidence = byId("confidence");
+const tile = byId("tile");
+const limit = byId("limit");
+
+let models = [];
+
+export const model = () => models[picker.selectedIndex];
+export const isTiled = () => tile.value !== "";
+
+export function query() {
+  const values = new URLSearchParams(model() ? { model: model().name } : {});
+  values.set("confidence", confidence.value);
+  for (const [name, value] of Object.entries(classes.options())) values.set(name, value);
+  if (isTiled()) values.set("tile", tile.value);
+  if (!limit.selectedOptions[0].defaultSelected) values.set("max_detections", limit.value);
+  return values.toString().replaceAll("%2C", ",").replaceAll("%3A", ":");
+}
+
+/** The user's choices outlast a restart of the server, if their model does. */
+export function setModels(listing) {
+  const before = model();
+  if (JSON.stringify(listing.models) === JSON.stringify(models)) return;
+  models = listing.models;
+  picker.replaceChildren(...models.map(({ name }) => new Option(name, name)));
+  picker.value = models.some(({ name }) => name === before?.name) ? before.name : listing.default;
+  byId("settings").disabled = false;
+  showModel();
+}
+
+export function onChange(changed) {
+  picker.addEventListener("change", showModel);
+  confidence.addEventListener("input", showConfidence);
+  confidence.addEventListener("input", changed);
+  for (const list of [picker, tile, limit]) list.addEventListener("change", changed);
+  classes.onChange(changed);
+  showConfidence();
+}
+
+function showModel() {
+  const { labels, width, height, backend, precision } = model();
+  setText(byId("model-facts"), `${width} × ${height} · ${backend} · ${precision}`);
+  classes.setLabels(labels);
+}
+
+function showConfidence() {
+  setText(byId("confidence-value"), `above ${confidence.valueAsNumber.toFixed(2)}`);
+}

@@ -1,0 +1,36 @@
+// The picture or video, and the sign that work is under way.
+
+import { byId, setMessage, setShown, setText, setVariables } from "../lib/dom.js";
+
+const BUSY_SIGN_DELAY_MS = 600; // a quick reply does not flash it
+
+const frame = byId("frame");
+const still = byId("picture");
+const busySign = byId("busy");
+
+let busyTimer = null;
+
+export function show({ name = "", view, placeholder, found, busy }) {
+  setShown(byId("welcome"), !view && !placeholder);
+  setMessage(byId("no-picture"), !view && placeholder);
+  setText(byId("caption"), found ? `${name} · ${found.width} × ${found.height}` : name);
+
+  setShown(frame, view);
+  setShown(still, view?.url);
+  setShown(byId("video"), view?.video);
+  if (view) setVariables(frame, { ratio: view.width / view.height });
+  if (view?.url && still.src !== view.url) Object.assign(still, { src: view.url, alt: name });
+  showBusy(busy);
+}
+
+function showBusy(text) {
+  byId("viewer").setAttribute("aria-busy", Boolean(text));
+  setText(byId("busy-text"), text || "");
+  if (text) {
+    busyTimer ??= setTimeout(() => setShown(busySign, true), BUSY_SIGN_DELAY_MS);
+  } else {
+    clearTimeout(busyTimer);
+    busyTimer = null;
+    setShown(busySign, false);
+  }
+}
