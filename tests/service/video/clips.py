@@ -1,0 +1,31 @@
+"""Videos that the tests make for themselves."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+
+MILLISECOND = Fraction(1, 1000)
+
+
+def write_clip(path, pictures, times=None, codec="libx264", prepare=None, **options):
+    """BGR pictures, ten a second unless `times` are given. `prepare` may change the stream."""
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, rate=10, time_base=MILLISECOND)
+        stream.height, stream.width = pictures[0].shape[:2]
+        if codec == "libx264":
+            stream.options = {"preset": "ultrafast", "crf": "10", "threads": "1"}
+        if prepare:
+            prepare(stream)
+        for index, picture in enumerate(pictures):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="bgr24")
+            frame = frame.reformat(
+                format=stream.pix_fmt or "yuv420p",
+                dst_colorspace={1: "ITU709", 6: "ITU601"}.get(stream.colorspace),
+                dst_color_range=stream.color_range,
+            )
+            frame.pts = round(1000 * (times[index] if times else index / 10))
+            frame.time_base = MILLISECOND
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
