@@ -15,7 +15,9 @@ from ..imaging.nms import overlap
 from ..results import Detections
 from .motion import Motion
 
-SIGHTINGS = 3  # in strong boxes, to confirm a track
+# A track is confirmed by this many strong boxes, once their scores add up to this much. So a clear
+# object has its id in its third frame, and a doubtful one later.
+SIGHTINGS, EVIDENCE = 3, 2.0
 TENTATIVE_SECONDS, CONFIRMED_SECONDS = 0.25, 2.0  # for which a track lasts unseen
 SAME_OBJECT = 0.7  # boxes of different classes with this IoU are one object
 STRONG_IOU, WEAK_IOU = 0.2, 0.4  # the least for a match
@@ -31,6 +33,7 @@ class Track:
     class_id: int  # the one with the most votes
     votes: dict[int, float] = field(default_factory=lambda: defaultdict(float))
     sightings: int = 0
+    evidence: float = 0
     id: int | None = None  # from its confirmation on
 
 
@@ -62,7 +65,7 @@ class Tracker:
 
         rows = found.to_list()
         for index in objects.tolist():
-            class_id, _, box = rows[index]
+            class_id, score, box = rows[index]
             if track := matched.get(index):
                 track.motion.correct(box, time - track.seen)
                 track.box, track.seen = box, time
@@ -70,7 +73,7 @@ class Tracker:
                 track = matched[index] = Track(Motion(box), box, time, class_id)
                 self._tracks.append(track)
             if track and index < len(strong):
-                self._count_sighting(track)
+                self._count_sighting(track, score)
 
         owners = [matched[leader] for leader in leaders[: len(strong)].tolist()]
         for track, (class_id, score, _) in zip(owners, rows, strict=False):
@@ -127,9 +130,10 @@ class Tracker:
                     matched[index] = tracks[row]
         return matched
 
-    def _count_sighting(self, track: Track) -> None:
+    def _count_sighting(self, track: Track, score: float) -> None:
         track.sightings += 1
-        if track.sightings == SIGHTINGS:
+        track.evidence += score
+        if track.id is None and track.sightings >= SIGHTINGS and track.evidence >= EVIDENCE:
             track.id = self.next_id
             self.next_id += 1
 
