@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from .errors import BadOption
 
@@ -36,8 +37,8 @@ class Query:
 
     @cached_property
     def nms_limit(self) -> int | None:
-        """How many detections NMS keeps."""
-        return self.max_detections
+        """NMS keeps one more than is asked for, which tells whether the result is cut."""
+        return None if self.max_detections is None else self.max_detections + 1
 
 
 def class_numbers(
@@ -51,7 +52,7 @@ def class_numbers(
 
 
 def class_confidences(
-    wanted: str | Mapping[str | int, float] | None, labels: Sequence[str]
+    wanted: str | Mapping[Any, float] | None, labels: Sequence[str]
 ) -> tuple[tuple[int, float], ...]:
     """Pairs of class number and threshold, from `"person:0.6,car:0.4"` or `{"person": 0.6}`.
 

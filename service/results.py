@@ -1,7 +1,7 @@
 """What is found in a picture: the public types, and the arrays that they are made from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,15 @@ class Detection:
 
 @dataclass(frozen=True)
 class Result:
-    """A picture's upright size, and its detections, best first."""
+    """A picture's upright size, and its detections, best first.
+
+    `truncated` says that there were more detections than `max_detections`.
+    """
 
     width: int
     height: int
     detections: list[Detection]
+    truncated: bool = field(default=False, kw_only=True)
 
 
 @dataclass(slots=True)
@@ -88,13 +92,14 @@ class ImageResult:
     height: int
     detections: Detections
     seconds: Mapping[str, float]  # by stage; on a GPU those of the image's whole batch
+    truncated: bool = False  # `max_detections` has left some out
 
     def to_result(self, labels: Sequence[str]) -> Result:
         detections = [
             Detection(labels[class_id], class_id, score, Box(*corners))
             for class_id, score, corners in self.detections.to_list()
         ]
-        return Result(self.width, self.height, detections)
+        return Result(self.width, self.height, detections, truncated=self.truncated)
 
     def to_json(self, name: str, labels: Sequence[str]) -> dict[str, Any]:
         rounded = self.detections.rounded(score_decimals=4, box_decimals=2)
@@ -107,4 +112,7 @@ class ImageResult:
             }
             for class_id, score, (x1, y1, x2, y2) in rounded.to_list()
         ]
-        return {"name": name, "width": self.width, "height": self.height, "detections": detections}
+        image = {"name": name, "width": self.width, "height": self.height, "detections": detections}
+        if self.truncated:
+            image["truncated"] = True
+        return image

@@ -241,7 +241,11 @@ class Pipeline:
     def _merge(self, job: Job) -> None:
         by_view = [job.detections[index] for index in range(len(job.windows))]
         merged, whole = tiling.merge(job.windows, by_view, job.query), job.windows[0]
-        job.succeed(ImageResult(whole.width, whole.height, merged, job.seconds))
+        most = job.query.max_detections  # NMS keeps one more, if there is one
+        truncated = most is not None and max(map(len, [merged, *by_view])) > most
+        if truncated:
+            merged = merged[:most]
+        job.succeed(ImageResult(whole.width, whole.height, merged, job.seconds, truncated))
 
     # The rest is not on an image's way.
 
