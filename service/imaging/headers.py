@@ -19,14 +19,14 @@ from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 
 from ..errors import RequestError, TooLarge, Unsupported
-from . import jpeg, tiff
+from . import jpeg, png, tiff
 
-MAX_PARTS = 100_000  # chunks or blocks; a PNG of 128 MiB usually has 16,000
+MAX_PARTS = 100_000  # chunks or blocks
 MAX_HEADER_READS = 10_000  # Pillow reads a header field by field, and a comment byte by byte
 USUAL_SCANS = 18  # a progressive JPEG has 10 as a rule, or this many in CMYK
 SCANS_PER_DECODE = 2  # this many further scans take about as long as a whole plain image
 # The time that these take to decode, in pixels of a plain image.
-JPEG2000_PIXEL, JPEG2000_TILE, TIFF_STRIP, PNG_SURPLUS_BYTE = 10, 1000, 100, 100
+JPEG2000_PIXEL, JPEG2000_TILE, TIFF_STRIP = 10, 1000, 100
 # The longest side that each format's decoder reads. OpenCV's own limit holds for the others.
 MAX_SIDES = {"JPEG": 65_500, "PNG": 1_000_000, "AVIF": 32_768}
 OPENCV_MAX_SIDE = 1 << 20
@@ -66,7 +66,7 @@ def read_header(data: bytes) -> Header:
 def _read(data: bytes) -> Header:
     if data.startswith(jpeg.SIGNATURE):
         return _jpeg(data)
-    if data.startswith(b"\x89PNG\r\n\x1a\n"):
+    if data.startswith(png.SIGNATURE):
         return _png(data)
     if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
         return _webp(data)
@@ -99,27 +99,10 @@ def _png(data: bytes) -> Header:
     first, width, height = struct.unpack_from(">4sII", data, 12)
     if first != b"IHDR":
         raise _unsupported()
-    pieces: list[memoryview] = []
-    position, kept_from, compressed = 8, 0, 0
-    for _ in range(MAX_PARTS):
-        kind = data[position + 4 : position + 8]
-        if kind in (b"IEND", b""):
-            break
-        length = int.from_bytes(data[position : position + 4])
-        if kind == b"IDAT":
-            compressed += min(length, len(data) - position)
-        elif kind in (b"zTXt", b"iTXt", b"iCCP"):
-            pieces.append(memoryview(data)[kept_from:position])
-            kept_from = position + 12 + length
-        position += 12 + length
-    else:
-        raise _too_many("PNG", "chunks")
-    if pieces:
-        pieces.append(memoryview(data)[kept_from:])
-    # A pixel takes 8 bytes at most. libpng inflates whatever follows the last one all the same.
-    surplus = max(0, compressed - 8 * width * height)
-    effort = width * height + PNG_SURPLUS_BYTE * surplus
-    return Header("PNG", width, height, effort, pieces=tuple(pieces))
+    chunks = list(png.chunks(data))
+    kept = [chunk for kind, chunk in chunks if kind not in (b"zTXt", b"iTXt", b"iCCP")]
+    pieces = (png.SIGNATURE, *kept) if len(kept) < len(chunks) else ()
+    return Header("PNG", width, height, effort=width * height, pieces=pieces)
 
 
 def _webp(data: bytes) -> Header:

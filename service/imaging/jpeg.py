@@ -15,11 +15,12 @@ MAX_SEGMENTS = 10_000  # real files have tens, or hundreds with a depth map in t
 QUICK_SEGMENTS = 64  # what `read_baseline` looks through
 SEARCH_BYTES = 64 << 10  # a search holds the interpreter's lock, so it goes a stretch at a time
 
-SIGNATURE, END = b"\xff\xd8\xff", b"\xff\xd9"
+SIGNATURE, START, END = b"\xff\xd8\xff", b"\xff\xd8", b"\xff\xd9"
 BASELINE_FRAME, END_OF_IMAGE, START_OF_SCAN, EXIF, ADOBE = 0xC0, 0xD9, 0xDA, 0xE1, 0xEE
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 # Not a stuffed zero, a marker without a length, or padding.
 MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+FILLER = bytes(range(0x95, 0xF5, 6))  # any bytes but markers, and more than a decoder reads ahead
 
 
 @dataclass(slots=True)
@@ -94,14 +95,51 @@ def first_frame(data: bytes) -> bytes:
     return b""
 
 
+def with_two_endings(data: bytes) -> tuple[bytes, bytes]:
+    """A file that lacks its end marker, completed in two ways. Raises if it lacks whole scans.
+
+    The first has the marker put back. But a decoder that meets that too early paints the rest
+    grey, and does not say so. So the second has made-up data there. If the two decode to the same
+    picture, the decoder needed nothing beyond the file.
+    """
+    scans, start = _last_scan(data)
+    # A maker's own data may follow, and with it anything that looks like a marker.
+    marker = _find_marker(data, start)
+    body = data[: marker.start() if marker else None].removesuffix(START).rstrip(b"\xff")
+    # With several scans a decoder waits for the marker. With one, it would log the filler.
+    return body + END, body + FILLER + (END if scans > 1 else b"")
+
+
+def _last_scan(data: bytes) -> tuple[int, int]:
+    """The number of the scan that completes the picture, and where its coded data start."""
+    missing: dict[int, set[int]] = {}  # by channel, the coefficients that lack their last bit
+    scans = 0
+    for marker, start in _segments(data):
+        end = start - 2 + int.from_bytes(data[start - 2 : start])
+        if marker in FRAMES and not missing:
+            missing = {channel: set(range(64)) for channel in data[start + 6 : end : 3]}
+        elif marker == START_OF_SCAN:
+            scans += 1
+            first, last, bits = data[end - 3 : end]
+            if bits & 0x0F == 0:
+                for channel in data[start + 1 : end - 3 : 2]:
+                    missing[channel] -= set(range(first, last + 1))
+            if not any(missing.values()):
+                return scans, end
+    raise ValueError("scans are missing")
+
+
+def _find_marker(data: bytes, position: int) -> re.Match[bytes] | None:
+    for start in range(position, len(data), SEARCH_BYTES):
+        if found := MARKER.search(data, start, start + SEARCH_BYTES + 1):
+            return found
+    return None
+
+
 def _segments(data: bytes) -> Iterator[tuple[int, int]]:
     """The marker of each segment of the first picture, and where its content starts."""
     position, count = 2, 0
-    while position < len(data):
-        found = MARKER.search(data, position, position + SEARCH_BYTES + 1)
-        if not found:
-            position += SEARCH_BYTES
-            continue
+    while found := _find_marker(data, position):
         marker = found[0][1]
         if marker == END_OF_IMAGE:
             return

@@ -5,6 +5,7 @@ import struct
 import zlib
 from contextlib import suppress
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ from PIL import Image
 
 from tests.support.models import with_scans
 from yoloserve.service.errors import RequestError, TooLarge
+from yoloserve.service.imaging import png
 from yoloserve.service.imaging.decode import open_image
 from yoloserve.service.imaging.headers import read_header
 from yoloserve.service.imaging.jpeg import SEARCH_BYTES
@@ -106,12 +108,36 @@ def test_files_that_are_slow_for_their_size_are_weighed():
         grey_tiff({256: 16, 257: 16, 322: 8192, 323: 8192, 324: 8, 325: len(tile)}, tile),
         tiff_of_shared_strips(200_000, zlib.compress(b"\0")),
         saved(Image.new("L", (130, 130)), "JPEG2000", tile_size=(1, 1), num_resolutions=1),
-        inserted("PNG", -12, chunk(b"IDAT", bytes(200_000))),
     ]:
         assert open_image(data).effort > LARGE
     assert open_image(FILES["JPEG"] + bytes(32 << 20)).effort > SMALL
     photo = Image.effect_noise((400, 300), 99).convert("RGB")
     assert all(open_image(saved(photo, kind)).effort < SMALL for kind in KINDS)
+
+
+@pytest.mark.parametrize("surplus", [0, 1, 50 << 20])
+def test_a_pngs_surplus_data_does_not_reach_the_decoder(monkeypatch, surplus):
+    rows = b"".join(b"\0" + row.tobytes() for row in np.asarray(RED))
+    stream = zlib.compress(rows + bytes(surplus), 1)
+    data = FILES["PNG"][:33] + chunk(b"IDAT", stream[:9]) + chunk(b"IDAT", stream[9:])
+    given, imdecode = [], cv2.imdecode
+    monkeypatch.setattr(cv2, "imdecode", lambda *call: given.append(call[0]) or imdecode(*call))
+    np.testing.assert_array_equal(open_image(data + chunk(b"IEND")).decode(), RED)
+    seen = b"".join(part[8:-4] for kind, part in png.chunks(bytes(given[0])) if kind == b"IDAT")
+    assert len(rows) <= len(zlib.decompress(seen)) < len(rows) + 100
+
+
+@pytest.mark.parametrize(("bits", "colour_type"), [(1, 0), (4, 0), (8, 4), (16, 2), (16, 6)])
+@pytest.mark.parametrize(("width", "height"), [(1, 1), (1, 99), (5, 99), (99, 1), (600, 501)])
+def test_no_row_of_an_interlaced_png_passes_for_surplus(bits, colour_type, width, height):
+    passes = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2)]
+    rows = b""
+    for left, top, across, down in [*passes, (0, 1, 1, 2)]:
+        if count := len(range(left, width, across)) * png.CHANNELS[colour_type]:
+            rows += (b"\0" + b"\xff" * -(-count * bits // 8)) * len(range(top, height, down))
+    header = chunk(b"IHDR", struct.pack(">2I5B", width, height, bits, colour_type, 0, 0, 1))
+    data = png.SIGNATURE + header + chunk(b"IDAT", zlib.compress(rows, 1)) + chunk(b"IEND")
+    assert (open_image(data).decode() == np.full((height, width, 3), 255)).all()
 
 
 def test_a_pngs_compressed_metadata_does_not_reach_the_decoder():
