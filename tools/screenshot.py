@@ -41,9 +41,7 @@ def screenshot(browser: Browser, url: str, output: Path, dark: bool = False) -> 
             page.get_by_role("button", name="Try the sample").click()
         expect(page.locator("#timing")).to_be_visible()
         if not page.locator(".box").count():
-            raise SystemExit(
-                "Nothing was found in the sample. Start the server with --model codes."
-            )
+            raise SystemExit("Nothing was found in the sample. Serve yolov4-tiny or codes.")
         page.mouse.move(0, 0)
         page.screenshot(path=output, full_page=True)
 

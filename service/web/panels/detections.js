@@ -46,18 +46,19 @@ function hint({ name, found, error, live, request }) {
   if (!found) return error ? "No result." : "Waiting for the server…";
   if (live) return "";
   if (found.truncated) return "These are the best. Raise “Most boxes” to see the others.";
-  const { width, height } = settings.model();
-  if (!settings.isTiled() && Math.max(found.width / width, found.height / height) > LARGE) {
-    return `The model sees this picture shrunk to ${width} × ${height}. Tiles find small objects.`;
-  }
-  if (found.detections.length) return "";
-  if (request.origin === "sample") {
+  const isEmpty = !found.detections.length;
+  if (isEmpty && request.origin === "sample") {
     return (
       "Nothing found. The sample is for models that know codes, or clocks and road signs. " +
       "Try a photo of your own."
     );
   }
-  return "Nothing found. Try a lower confidence, or more classes.";
+  const advice = isEmpty ? ["Nothing found. Try a lower confidence, or more classes."] : [];
+  const { width, height } = settings.model();
+  if (!settings.isTiled() && Math.max(found.width / width, found.height / height) > LARGE) {
+    advice.push(`The model sees it shrunk to ${width} × ${height}. Tiles find smaller objects.`);
+  }
+  return advice.join(" ");
 }
 
 function row(found, index) {

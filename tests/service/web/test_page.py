@@ -1,115 +1,33 @@
-"""The web page, in headless Chromium against a real server."""
+"""The page with pictures and the webcam, in Chromium."""
 
 import io
-import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
+from playwright.sync_api import expect
 
 from tests.conftest import ODD_LABELS
 from tests.support.models import blob_picture, encode
+from tools.screenshot import screenshot
 from yoloserve.service.imaging.drawing import colour
 
-pytest.importorskip("playwright")
-
-from playwright.sync_api import expect
-
-from tools.screenshot import CHROMIUM, chromium, screenshot
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
-expect.set_options(timeout=30_000)
-
-SQUARES = ((0, 0, 0), (1, 5, 1, 0.8), (2, 2, 3, 0.62))
-LABELS = ["red", "green", "blue"]
-PICTURE = blob_picture(*SQUARES, scale=4)
-PHONE = {"width": 360, "height": 740}
-INSECURE_HOST = "yoloserve.test"
-DETECT = "**/detect?*"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium(
-        "--use-fake-device-for-media-stream",
-        "--no-proxy-server",
-        f"--host-resolver-rules=MAP {INSECURE_HOST} 127.0.0.1",
-    ) as running:
-        yield running
-
-
-@pytest.fixture
-def blank(browser):
-    """A tab that fails its test on a script error, a policy breach or a request to another host."""
-    faults = []
-
-    def check_request(request):
-        if not re.match(rf"blob:|data:|http://(127\.0\.0\.1|{INSECURE_HOST}):", request.url):
-            faults.append(request.url)
-
-    with browser.new_context() as context:
-        tab = context.new_page()
-        tab.on("pageerror", lambda error: faults.append(error))
-        tab.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        tab.on("request", check_request)
-        yield tab
-    assert not faults
-
-
-@pytest.fixture
-def page(blank, server):
-    blank.goto(server.url)
-    expect(blank.get_by_label("Model")).to_have_value("blobs")
-    return blank
-
-
-def file(name="squares.png", data=None, kind="image/png"):
-    return {"name": name, "mimeType": kind, "buffer": data or encode(PICTURE)}
-
-
-def pick(page, *files):
-    page.locator("#files").set_input_files(files or [file()])
-
-
-def press(page, name):
-    page.get_by_role("button", name=name).click()
-
-
-def expect_labels(page, labels):
-    expect(page.locator("#viewer")).to_have_attribute("aria-busy", "false")
-    expect(page.locator("#detections .label")).to_have_text(list(labels))
-    expect(page.locator(".box")).to_have_count(len(labels))
-
-
-def assert_boxes_fit_squares(page):
-    """Each box lies on its cell, and the screen shows the square's colour inside it."""
-    expect_labels(page, LABELS)
-    shown = page.locator("#picture")
-    screen = np.asarray(Image.open(io.BytesIO(shown.screenshot())).convert("RGB"))
-    frame = shown.bounding_box()
-    side = frame["width"] / 6
-    assert frame["height"] == pytest.approx(4 * side, abs=1)
-    for (kind, column, row, *_), box in zip(SQUARES, page.locator(".box").all()[::-1], strict=True):
-        x, y = frame["x"] + column * side, frame["y"] + row * side
-        cell = {"x": x, "y": y, "width": side, "height": side}
-        assert box.bounding_box() == pytest.approx(cell, abs=1)
-        pixel = screen[int((row + 0.7) * side), int((column + 0.5) * side)]
-        assert list(pixel > 100) == [channel == kind for channel in range(3)]
-
-
-def run_curl(page, folder, **variables):
-    if not shutil.which("curl"):
-        pytest.skip("there is no curl on PATH")
-    command, env = page.locator("#curl").text_content(), {"PATH": os.environ["PATH"], **variables}
-    return json.loads(subprocess.check_output(["sh", "-c", command], cwd=folder, env=env))
-
-
-def shown_json(page):
-    return json.loads(page.locator("#json").text_content())
+from .support import (
+    DETECT,
+    INSECURE_HOST,
+    LABELS,
+    PHONE,
+    PICTURE,
+    assert_boxes_fit_squares,
+    expect_labels,
+    file,
+    pick,
+    press,
+    run_curl,
+    shown_json,
+    tab_to,
+)
 
 
 def test_boxes_fit_at_any_window_size(page):
@@ -135,8 +53,12 @@ def test_result_has_the_servers_colours_and_timing(page):
     with page.expect_response(DETECT) as answer:
         pick(page)
     expect_labels(page, LABELS)
-    stages = re.findall(r"(\w+);dur=", answer.value.headers["server-timing"])
-    expect(page.locator("#timing dt")).to_have_text(["Round trip", *stages])
+    stages = dict(re.findall(r"(\w+);dur=([\d.]+)", answer.value.headers["server-timing"]))
+    names, times = (page.locator(f"#timing {tag}").all_text_contents() for tag in ("dt", "dd"))
+    shown = {name: float(time.removesuffix(" ms")) for name, time in zip(names, times, strict=True)}
+    assert len(shown) == len(stages) + 2 and "network" not in " ".join(shown).lower()
+    assert shown["Running the model"] == pytest.approx(float(stages["network"]), abs=0.06)
+    assert shown.pop("Round trip") == pytest.approx(sum(shown.values()), abs=0.4)
     for class_id, box in enumerate(page.locator(".box").all()[::-1]):
         expect(box).to_have_css("outline-color", f"rgb{colour(class_id)}")
 
@@ -163,10 +85,10 @@ def test_a_bad_file_among_several_fails_alone(page):
     pick(page, file(), file("notes.png", b"words"), file("b.png", encode(blob_picture((2, 1, 1)))))
     expect(page.locator("#gallery .badge")).to_have_text(["3 found", "failed", "1 found"])
     expect_labels(page, LABELS)
-    press(page, "notes.png")
+    page.get_by_title("notes.png").click()
     expect(page.get_by_role("alert")).to_contain_text("notes.png: not an image")
     expect_labels(page, [])
-    press(page, "b.png")
+    page.get_by_title("b.png").click()
     expect_labels(page, ["blue"])
     expect(page.get_by_role("alert")).to_be_hidden()
 
@@ -175,10 +97,7 @@ def test_filters(page):
     pick(page)
     page.get_by_label("Confidence").fill("0.75")
     expect_labels(page, ["red", "green"])
-    page.locator("#class-filter summary").click()
-    page.get_by_label("Find a class").fill("GR")
-    expect(page.get_by_role("checkbox")).to_have_count(1)
-    page.get_by_role("checkbox").check()
+    press(page, "Show only green")
     expect_labels(page, ["green"])
     expect(page.locator("#curl")).to_contain_text("model=blobs&confidence=0.75&classes=green")
     press(page, "Show all")
@@ -193,7 +112,7 @@ def test_labels_and_names_stay_text_and_fit_a_phone(page):
     expect_labels(page, ODD_LABELS)
     for summary in page.locator("summary").all():
         summary.click()
-    page.get_by_role("checkbox", name=ODD_LABELS[1]).check()
+    press(page, f"Show only {ODD_LABELS[1]}")
     expect_labels(page, ODD_LABELS[1:2])
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
     page.locator("#gallery button").last.click()
@@ -278,12 +197,12 @@ def test_fallback_notice(page, server):
 
 def test_sample_explains_itself_to_another_model(page):
     press(page, "Try the sample")
-    expect(page.locator("#hint")).to_contain_text("for the built-in model")
+    expect(page.locator("#hint")).to_contain_text("The sample is for models")
     expect(page.get_by_alt_text("sample.jpg")).to_be_visible()
 
 
 def test_screenshot_needs_boxes(browser, server, tmp_path):
-    with pytest.raises(SystemExit, match="--model codes"):
+    with pytest.raises(SystemExit, match="Nothing was found"):
         screenshot(browser, server.url, tmp_path / "page.png")
 
 
@@ -305,22 +224,14 @@ def test_behind_a_path_prefix(blank, server):
 
 
 def test_keyboard(page):
-    def tab_to(selector):
-        for _ in range(12):
-            page.keyboard.press("Tab")
-            expect(page.locator(":focus")).to_have_css("outline-style", "solid")
-            if page.locator(f"{selector}:focus").count():
-                return
-        pytest.fail(f"Tab does not reach {selector}")
-
     with page.expect_file_chooser() as chooser:
-        tab_to("#pick")
+        tab_to(page, "#pick")
         page.keyboard.press("Enter")
     chooser.value.set_files([file("empty.png", encode(blob_picture())), file()])
-    tab_to("#gallery button:last-child")
+    tab_to(page, "#gallery button:last-child")
     page.keyboard.press("Space")
     expect_labels(page, LABELS)
-    tab_to("#confidence")
+    tab_to(page, "#confidence")
     page.keyboard.press("End")
     expect_labels(page, [])
 
@@ -336,15 +247,15 @@ def test_camera_has_one_request_in_flight_and_stops(page):
             return send(...request).finally(() => flying--);
         };
     }""")
-    press(page, "Use the camera")
+    press(page, "Use the webcam")
     for confidence in ("0.1", "0.2", "0.3"):
         with page.expect_response(f"**/detect?*confidence={confidence}"):
             page.get_by_label("Confidence").fill(confidence)
     expect(page.locator("#video")).to_be_visible()
     expect(page.locator("#timing")).to_be_visible()
     track = page.evaluate_handle("document.querySelector('video').srcObject.getTracks()[0]")
-    press(page, "Stop the camera")
-    expect(page.get_by_alt_text("camera.jpg")).to_be_visible()
+    press(page, "Stop the webcam")
+    expect(page.get_by_alt_text("webcam.jpg")).to_be_visible()
     expect(page.locator("#viewer")).to_have_attribute("aria-busy", "false")
     assert track.evaluate("track => track.readyState") == "ended"
     assert page.evaluate("most") == 1
@@ -352,14 +263,14 @@ def test_camera_has_one_request_in_flight_and_stops(page):
 
 def test_camera_refused(page):
     page.context.grant_permissions([])
-    press(page, "Use the camera")
-    expect(page.get_by_role("alert")).to_contain_text("The camera was refused")
+    press(page, "Use the webcam")
+    expect(page.get_by_role("alert")).to_contain_text("The webcam was refused")
 
 
 def test_camera_needs_a_secure_page(blank, server):
     blank.goto(server.url.replace("127.0.0.1", INSECURE_HOST))
     expect(blank.get_by_label("Model")).to_have_value("blobs")
-    press(blank, "Use the camera")
+    press(blank, "Use the webcam")
     expect(blank.get_by_role("alert")).to_contain_text("HTTPS")
     pick(blank)
     expect_labels(blank, LABELS)

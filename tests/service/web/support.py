@@ -1,0 +1,112 @@
+"""Steps that the page's tests share."""
+
+import io
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from tests.support.models import blob_picture, encode
+
+expect.set_options(timeout=30_000)
+
+SQUARES = ((0, 0, 0), (1, 5, 1, 0.8), (2, 2, 3, 0.62))
+LABELS = ["red", "green", "blue"]
+PICTURE = blob_picture(*SQUARES, scale=4)
+PHONE = {"width": 360, "height": 740}
+INSECURE_HOST = "yoloserve.test"
+DETECT = "**/detect?*"
+
+
+def file(name="squares.png", data=None, kind="image/png"):
+    return {"name": name, "mimeType": kind, "buffer": data or encode(PICTURE)}
+
+
+def pick(page, *files):
+    page.locator("#files").set_input_files(files or [file()])
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def expect_labels(page, labels):
+    expect(page.locator("#viewer")).to_have_attribute("aria-busy", "false")
+    expect(page.locator("#detections .label")).to_have_text(list(labels))
+    expect(page.locator(".box")).to_have_count(len(labels))
+
+
+def assert_boxes_fit_squares(page):
+    """Each box lies on its cell, and the screen shows the square's colour inside it."""
+    expect_labels(page, LABELS)
+    shown = page.locator("#picture")
+    screen = np.asarray(Image.open(io.BytesIO(shown.screenshot())).convert("RGB"))
+    frame = shown.bounding_box()
+    side = frame["width"] / 6
+    assert frame["height"] == pytest.approx(4 * side, abs=1)
+    for (kind, column, row, *_), box in zip(SQUARES, page.locator(".box").all()[::-1], strict=True):
+        x, y = frame["x"] + column * side, frame["y"] + row * side
+        cell = {"x": x, "y": y, "width": side, "height": side}
+        assert box.bounding_box() == pytest.approx(cell, abs=1)
+        pixel = screen[int((row + 0.7) * side), int((column + 0.5) * side)]
+        assert list(pixel > 100) == [channel == kind for channel in range(3)]
+
+
+def run_curl(page, folder, **variables):
+    if not shutil.which("curl"):
+        pytest.skip("there is no curl on PATH")
+    command, env = page.locator("#curl").text_content(), {"PATH": os.environ["PATH"], **variables}
+    return json.loads(subprocess.check_output(["sh", "-c", command], cwd=folder, env=env))
+
+
+def shown_json(page):
+    return json.loads(page.locator("#json").text_content())
+
+
+def saved(page, button, folder):
+    """Presses a button, and returns the file that it saves."""
+    with page.expect_download() as download:
+        press(page, button)
+    path = Path(folder, download.value.suggested_filename)
+    download.value.save_as(path)
+    return path
+
+
+def paste(page, data, name="image.png"):
+    script = """([bytes, name]) => {
+        const data = new DataTransfer();
+        data.items.add(new File([new Uint8Array(bytes)], name, {type: "image/png"}));
+        const event = new Event("paste", {bubbles: true});
+        document.body.dispatchEvent(Object.assign(event, {clipboardData: data}));
+    }"""
+    page.evaluate(script, [list(data), name])
+
+
+def clipboard(page):
+    """What Ctrl+V pastes. A page on plain HTTP has no other way to read it."""
+    field = page.evaluate_handle("document.body.appendChild(document.createElement('textarea'))")
+    field.evaluate("field => field.focus()")
+    page.keyboard.press("Control+v")
+    page.wait_for_function("field => field.value", arg=field)
+    return field.evaluate("field => (field.remove(), field.value)")
+
+
+def unlock(page, server):
+    page.get_by_label("API key").fill(server.key)
+    press(page, "Use key")
+    expect(page.get_by_label("API key")).to_be_hidden()
+
+
+def tab_to(page, selector):
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if page.locator(f"{selector}:focus").count():
+            expect(page.locator(":focus")).to_have_css("outline-style", "solid")
+            return
+    pytest.fail(f"Tab does not reach {selector}")
