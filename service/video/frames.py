@@ -1,5 +1,6 @@
 """What is found in one frame of a video: the public types, and their JSON."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -34,7 +35,7 @@ class FrameResult(Result):
 
     def to_json(self) -> dict[str, Any]:
         """The frame as `track --json` prints it."""
-        return {
+        frame = {
             "frame": self.frame,
             "time": round(self.time, 6),
             "width": self.width,
@@ -52,3 +53,12 @@ class FrameResult(Result):
             "events": [dict(vars(event)) for event in self.events],
             "counts": self.counts,
         }
+        return frame | {"truncated": True} if self.truncated else frame
+
+
+def one_for_each_track(detections: Sequence[TrackedDetection]) -> list[TrackedDetection]:
+    """Of an object under two labels, only the detection with the better one."""
+    best: dict[object, TrackedDetection] = {}
+    for found in detections:
+        best.setdefault(found.track_id or found, found)
+    return list(best.values())

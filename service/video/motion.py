@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 # Standard deviations, in sizes of the box, so that they hold near and far alike.
 JITTER = 0.06  # of a detected centre
-FIRST_SPEED = 2.0  # a second, before anything is known of it
+FIRST_SPEED = 8.0  # a second, before anything is known of it
 DRIFT = 0.5  # of the speed, over one second
 
 RESIZE_SECONDS = 0.2  # the width and height follow the detections with this delay

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from ..imaging.drawing import colour
-from .frames import FrameResult, TrackedDetection
+from .frames import FrameResult, one_for_each_track
 from .scene import Scene
 
 TRAIL_SECONDS, TRAIL_POINTS = 2.0, 120
@@ -46,7 +46,7 @@ class Overlay:
         recent = [
             centres for time, centres in self._recent.copy() if result.time - time <= TRAIL_SECONDS
         ]
-        for found in reversed(_one_for_each_track(result.detections)):
+        for found in reversed(one_for_each_track(result.detections)):
             track_id, box = found.track_id, found.box
             corners = [(box.x1, box.y1), (box.x2, box.y1), (box.x2, box.y2), (box.x1, box.y2)]
             outline = pen.place(corners, (result.width, result.height))
@@ -72,21 +72,12 @@ class Overlay:
         for line in regions.lines:
             ends = pen.place(line.points, size)
             pen.path(ends, YELLOW)
-            middle, (across, down) = ends.mean(axis=0), ends[1] - ends[0]
-            inwards = np.array([-down, across]) / max(1, math.hypot(across, down))
-            pen.arrow(middle, middle + 1.5 * pen.text_height * inwards, YELLOW)
-            left, top = middle + 0.5 * pen.text_height * (ends[1] - ends[0]) / max(
-                1, math.hypot(across, down)
-            )
+            middle, along = ends.mean(axis=0), ends[1] - ends[0]
+            along = along * pen.text_height / max(1, math.hypot(*along))
+            inwards = np.array([-along[1], along[0]])
+            pen.arrow(middle, middle + 1.5 * inwards, YELLOW)
+            left, top = middle + along / 2
             pen.caption(line.name, left, top, YELLOW)
-
-
-def _one_for_each_track(detections: Sequence[TrackedDetection]) -> list[TrackedDetection]:
-    """An object under two labels is drawn once, with the better one."""
-    best: dict[object, TrackedDetection] = {}
-    for found in detections:
-        best.setdefault(found.track_id or found, found)
-    return list(best.values())
 
 
 class _Pen:

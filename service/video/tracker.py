@@ -23,6 +23,7 @@ SAME_OBJECT = 0.7  # boxes of different classes with this IoU are one object
 STRONG_IOU, WEAK_IOU = 0.2, 0.4  # the least for a match
 MAX_REACH = 0.5  # boxes are compared with a margin of up to this share of their size
 OTHER_CLASS = 0.8  # weighs the IoU of a box that is not of the track's class
+MAX_BOXES, MAX_TRACKS = 500, 1000  # matching takes time and memory by their product
 
 
 @dataclass(eq=False)
@@ -35,6 +36,11 @@ class Track:
     sightings: int = 0
     evidence: float = 0
     id: int | None = None  # from its confirmation on
+
+    def vote(self, class_id: int, score: float) -> None:
+        self.votes[class_id] += score
+        if self.votes[class_id] > self.votes[self.class_id]:
+            self.class_id = class_id
 
 
 @dataclass
@@ -58,7 +64,7 @@ class Tracker:
     ) -> Step:
         """Take a frame's time in seconds, its boxes, best first, and its width and height."""
         time, ended = self._advance(time, *size)
-        found = Detections.concatenate([strong, weak])
+        found = Detections.concatenate([strong, weak])[:MAX_BOXES]
         leaders = _leaders(found)
         objects = np.flatnonzero(leaders == np.arange(len(found)))
         matched = self._match(found, objects, len(strong))
@@ -69,18 +75,19 @@ class Tracker:
             if track := matched.get(index):
                 track.motion.correct(box, time - track.seen)
                 track.box, track.seen = box, time
-            elif index < len(strong):
+            elif index < len(strong) and len(self._tracks) < MAX_TRACKS:
                 track = matched[index] = Track(Motion(box), box, time, class_id)
                 self._tracks.append(track)
             if track and index < len(strong):
                 self._count_sighting(track, score)
 
-        owners = [matched[leader] for leader in leaders[: len(strong)].tolist()]
-        for track, (class_id, score, _) in zip(owners, rows, strict=False):
-            track.votes[class_id] += score
-            if track.votes[class_id] > track.votes[track.class_id]:
-                track.class_id = class_id
-        return Step([track.id for track in owners], list(matched.values()), ended)
+        ids: list[int | None] = [None] * len(strong)
+        for index, leader in enumerate(leaders[: len(strong)].tolist()):
+            if track := matched.get(leader):
+                class_id, score, _ = rows[index]
+                track.vote(class_id, score)
+                ids[index] = track.id
+        return Step(ids, list(matched.values()), ended)
 
     def _advance(self, time: float, width: int, height: int) -> tuple[float, list[Track]]:
         """Move the tracks on to `time`, and end those that are gone. Time never runs back."""

@@ -156,6 +156,19 @@ def test_a_hidden_track_lasts_by_seconds(rate):
     assert (ids_after(1), ids_after(4)) == ({1}, {1, 2})
 
 
+@pytest.mark.parametrize("rate", [5, 30])
+def test_an_object_that_moves_its_own_width_in_each_frame_is_tracked(rate):
+    results = play(walk(*range(30, 600, 40), height=40), rate=rate)
+    assert [result.detections[0].track_id for result in results[2:]] == [1] * 13
+
+
+def test_boxes_past_the_limit_are_reported_with_no_id():
+    crowd = [box(10 * (n % 60), 30 * (n // 60), width=9, height=9) for n in range(600)]
+    scene = Scene(LABELS, Query(max_detections=None), parse_regions())
+    last = play([crowd] * 3, scene)[-1]
+    assert [one.track_id for one in last.detections] == [*range(1, 501), *[None] * 100]
+
+
 def test_a_time_lapse_is_tracked():
     assert ids(play(walk(*range(100, 200, 10)), rate=0.1)) == {1}
 
