@@ -5,6 +5,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from tests.support.models import blob_picture, write_blob_model
+
 MILLISECOND = Fraction(1, 1000)
 
 
@@ -29,3 +31,20 @@ def write_clip(path, pictures, times=None, codec="libx264", prepare=None, **opti
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def write_wide_model(folder):
+    """The `blobs` model with boxes three cells wide, so that neighbouring ones overlap."""
+    cfg = write_blob_model(folder, "wide")
+    cfg.write_text(cfg.read_text().replace("anchors=32,32", "anchors=96,32"))
+    return cfg
+
+
+def sliding(count=20, kind=0, scale=1):
+    """Pictures in which a square of `blob_picture` goes from left to right, cell by cell."""
+    return [blob_picture((kind, index * 6 // count, 1), scale=scale) for index in range(count)]
+
+
+def noisy(count):
+    """Pictures that take many bytes each, so that a file can be cut between any two."""
+    return list(np.random.default_rng(0).integers(0, 90, (count, 128, 192, 3), np.uint8))

@@ -1,0 +1,158 @@
+"""Decodes an opened video into frames, each with its number and its time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import islice
+from time import monotonic
+
+import av
+from av.container import InputContainer
+
+from ..errors import RequestError, TooLarge, Unsupported
+from .timing import Clock, Extent
+
+WAIT_SECONDS = 10  # for a connection, and then for each packet
+USUAL_RATE = Fraction(25)  # for a stream that states none
+
+
+@dataclass(slots=True)
+class Frame:
+    number: int  # from 1
+    time: float  # in seconds since the first
+    decoded: av.VideoFrame
+
+
+class Video:
+    """The main video stream of a container. `name` is for messages, and holds no password."""
+
+    def __init__(
+        self, container: InputContainer, name: str, max_pixels: int, is_live: bool = False
+    ) -> None:
+        self.name, self.is_live = name, is_live
+        self._container, self._max_pixels = container, max_pixels
+        try:
+            self.stream = self._choose_stream()
+        except RequestError:
+            container.close()
+            raise
+        self.rate = self.stream.guessed_rate or self.stream.average_rate or USUAL_RATE
+        self.pixel_aspect = self.stream.sample_aspect_ratio or None  # width over height
+        seconds = (container.duration or 0) / av.time_base
+        self.expected_frames = self.stream.frames or round(seconds * self.rate) or None
+        self._is_cut_short = False
+        self._damaged = 0  # frames
+
+    def _choose_stream(self) -> av.VideoStream:
+        is_cover = av.stream.Disposition.attached_pic
+        streams = [one for one in self._container.streams.video if not one.disposition & is_cover]
+        if not streams:
+            raise Unsupported(f"{self.name} holds no video")
+        best = self._container.streams.best("video")
+        stream = next((one for one in streams if one is best), streams[0])
+        if stream.codec_context is None:
+            raise Unsupported(
+                f"{self.name} has a codec that cannot be decoded; convert it to H.264"
+            )
+        self._check_size(stream.width, stream.height)
+        stream.codec_context.options = decoder_limit(self._max_pixels)
+        stream.thread_type = "SLICE" if self.is_live else "AUTO"  # AUTO holds frames back
+        return stream
+
+    def has_more_frames_than(self, limit: int) -> bool:
+        """Counts them without decoding, which uses the video up."""
+        return next(islice(self._file_packets(), limit + 1, None), None) is not None
+
+    def frames(self) -> Iterator[Frame]:
+        """The good frames. After the last it raises, if a file is damaged or cut short."""
+        clock = Clock(self.rate, by_dts=self._container.format.name == "avi")
+        number, time = 0, 0.0
+        for decoded in self._decode():
+            self._check_size(decoded.width, decoded.height)
+            number, time = number + 1, clock.time_of(decoded)
+            yield Frame(number, time, decoded)
+        if not number:
+            raise RequestError(f"{self.name} has no frame that can be decoded")
+        if self._is_cut_short:
+            raise RequestError(f"{self.name} is cut short after frame {number}, at {time:.2f} s")
+        if self._damaged and not self.is_live:
+            raise RequestError(
+                f"{self.name} is damaged or cut short: {number} frames were good, and "
+                f"{self._damaged} could not be decoded"
+            )
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _decode(self) -> Iterator[av.VideoFrame]:
+        """Faults before the first frame do not count: a recording may start between keyframes."""
+        has_begun = False
+        for packet in self._live_packets() if self.is_live else self._file_packets():
+            try:
+                frames = self.stream.decode(packet)
+            except av.FFmpegError:
+                self._damaged += has_begun
+                continue
+            for frame in frames:
+                if frame.is_corrupt:
+                    self._damaged += has_begun
+                else:
+                    has_begun = True
+                    yield frame
+
+    def _live_packets(self) -> Iterator[av.Packet]:
+        has_keyframe = False  # before one, H.265 gives grey pictures
+        asked = monotonic()
+        try:
+            for packet in self._container.demux(self.stream):
+                has_keyframe = has_keyframe or packet.is_keyframe
+                if has_keyframe:
+                    yield packet
+                asked = monotonic()
+        except av.FFmpegError as error:
+            cause = cause_of(error, monotonic() - asked)
+            raise ConnectionError(f"{self.name} has stopped: {cause}") from None
+        if monotonic() - asked >= WAIT_SECONDS:  # RTSP passes this off as the stream's end
+            raise ConnectionError(f"{self.name} has stopped: it sent nothing in time")
+
+    def _file_packets(self) -> Iterator[av.Packet]:
+        """All but a last one that is incomplete, and then an empty one to drain the decoder."""
+        held: av.Packet | None = None
+        extent = Extent()
+        try:
+            for packet in self._container.demux():
+                extent.note(packet, is_video=packet.stream is self.stream)
+                if packet.stream is self.stream and packet.size:
+                    if held is not None:
+                        yield held
+                    held = packet
+            self._is_cut_short = extent.falls_short_of(self._container, self.stream)
+        except av.FFmpegError:
+            self._is_cut_short = True
+        if held is not None and held.is_corrupt:
+            self._is_cut_short = True
+        elif held is not None:
+            yield held
+        last = av.Packet()
+        last.time_base = self.stream.time_base or 1 / self.rate  # for the frames it brings out
+        yield last
+
+    def _check_size(self, width: int, height: int) -> None:
+        if width * height > self._max_pixels:
+            raise TooLarge(
+                f"{self.name} is {width} x {height} pixels; the limit is "
+                f"{self._max_pixels / 1e6:g} megapixels"
+            )
+
+
+def decoder_limit(max_pixels: int) -> dict[str, str]:
+    """Stops a frame far larger than its header says. It has slack, as FFmpeg counts its padding."""
+    return {"max_pixels": str(min(2 * max_pixels + 65536, 2**31 - 1))}
+
+
+def cause_of(error: av.FFmpegError, waited: float) -> str:
+    """The error's own text will not do: it repeats the address, with its password.
+
+    After a timeout FFmpeg gives one of several errors, so that is told by the seconds `waited`.
+    """
+    return "it sent nothing in time" if waited >= WAIT_SECONDS else str(error.strerror)

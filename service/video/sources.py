@@ -1,0 +1,140 @@
+"""Opens what a user names: a file, an address or a webcam. And, with less trust, an upload."""
+
+import errno
+import io
+import os
+import sys
+from pathlib import Path
+from time import monotonic
+
+import av
+from av.container import InputContainer
+
+from ..errors import BadOption, RequestError, TooLarge, Unsupported
+from ..imaging.decode import MAX_PIXELS
+from . import addresses
+from .reader import WAIT_SECONDS, Video, cause_of, decoder_limit
+
+Source = str | os.PathLike[str] | int | bytes
+
+LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp")
+WEBCAMS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}:none")}
+
+UPLOAD_PIXELS, UPLOAD_FRAMES = 16_000_000, 108_000  # an hour at 30 frames a second
+# Formats that hold their own media. Playlists (hls, dash, concat, sdp) are not among them.
+UPLOAD_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,dv,dhav,gif,apng,ivf,obu,yuv4mpegpipe,"
+    "h264,hevc,m4v,mpegvideo,mjpeg,mpjpeg,jpeg_pipe,png_pipe"
+)
+
+
+def open_source(source: Source, max_pixels: int = MAX_PIXELS) -> Video:
+    """Raises OSError if it cannot be reached, and a RequestError if it is no video."""
+    if isinstance(source, bytes):
+        return Video(_open_bytes(source, max_pixels), "the video", max_pixels)
+    if not isinstance(source, str | os.PathLike | int):
+        raise BadOption(
+            f"the source is a {type(source).__name__}, not a path, an address, a webcam's number "
+            "or a file's bytes"
+        )
+    text = str(source) if isinstance(source, int) else os.fspath(source)
+    if text.startswith(("/dev/video", "/dev/v4l/")):
+        return _open_webcam(text, max_pixels)
+    if not os.path.exists(text):
+        if text.isdecimal():
+            return _open_webcam(text, max_pixels)
+        if addresses.is_address(text):
+            return _open_address(text, max_pixels)
+    return _open_file(text, max_pixels)
+
+
+def open_upload(data: bytes, max_pixels: int) -> Video:
+    """As media only: whatever it refers to stays unopened. Its length is checked beforehand."""
+    max_pixels = min(max_pixels, UPLOAD_PIXELS)
+    trial = Video(_open_bytes(data, max_pixels), "the video", max_pixels)
+    try:
+        if trial.has_more_frames_than(UPLOAD_FRAMES):
+            raise TooLarge(f"the video has over {UPLOAD_FRAMES:,} frames, the limit; split it")
+    finally:
+        trial.close()
+    return open_source(data, max_pixels)
+
+
+def _open_bytes(data: bytes, max_pixels: int) -> InputContainer:
+    if not data:
+        raise RequestError("the video is empty")
+    options = {
+        "format_whitelist": UPLOAD_FORMATS,
+        "protocol_whitelist": "none",
+        **decoder_limit(max_pixels),  # opening decodes a few frames
+    }
+    try:
+        return av.open(io.BytesIO(data), "r", options=options, metadata_errors="replace")
+    except av.FFmpegError:
+        raise _not_a_video("the video", data[:8], " A playlist is not taken.") from None
+
+
+def _open_file(path: str, max_pixels: int) -> Video:
+    """`-` is standard input. FFmpeg takes a name such as `%04d.jpg` for a row of pictures."""
+    if os.path.isdir(path):
+        raise BadOption(f"{path} is a folder; name a video, or its pictures as {path}/%04d.jpg")
+    url, name = ("pipe:0", "the input") if path == "-" else (f"file:{path}", path)
+    try:
+        container = av.open(url, metadata_errors="replace")
+    except av.FFmpegError as error:
+        if error.errno in (errno.ENOENT, errno.EACCES):
+            raise OSError(error.errno, error.strerror, path) from None
+        head = b""
+        if os.path.isfile(path):
+            with Path(path).open("rb") as file:
+                head = file.read(8)
+        raise _not_a_video(name, head) from None
+    return Video(container, name, max_pixels)
+
+
+def _not_a_video(name: str, head: bytes, hint: str = "") -> RequestError:
+    if head[4:] == b"ftyp":
+        return RequestError(
+            f"{name} is damaged or cut short: its index cannot be read. An MP4 file has that at "
+            "its end, so copy it again, or let its recording finish."
+        )
+    return Unsupported(
+        f"{name} is damaged, or not in a format of video such as MP4, MKV or AVI.{hint}"
+    )
+
+
+def _open_address(address: str, max_pixels: int) -> Video:
+    name, scheme = addresses.shown(address), addresses.scheme_of(address)
+    if not scheme:
+        raise BadOption("the source is no file, nor an address such as rtsp://HOST/PATH")
+    options = {"rtsp_transport": "tcp", "allowed_media_types": "video"}
+    started = monotonic()
+    try:
+        container = av.open(
+            addresses.for_ffmpeg(address),
+            options=options if scheme.startswith("rtsp") else {},
+            timeout=WAIT_SECONDS,
+            metadata_errors="replace",
+        )
+    except av.FFmpegError as error:
+        cause = cause_of(error, monotonic() - started)
+        if isinstance(error, av.error.ProtocolNotFoundError):
+            cause += ". An address starts with rtsp://, http:// or the like"
+        elif "@" in address and not isinstance(error, ConnectionRefusedError):
+            cause += ". In a password, write % as %25, @ as %40, # as %23 and / as %2F"
+        raise ConnectionError(f"cannot open {name}: {cause}") from None
+    has_no_end = not container.duration and not container.size
+    return Video(container, name, max_pixels, is_live=scheme in LIVE_SCHEMES or has_no_end)
+
+
+def _open_webcam(device: str, max_pixels: int) -> Video:
+    if sys.platform not in WEBCAMS:
+        raise BadOption("webcams are read on Linux and macOS only")
+    driver, pattern = WEBCAMS[sys.platform]
+    device = pattern.format(device) if device.isdecimal() else device
+    options = {"framerate": "30"} if driver == "avfoundation" else {}  # its default suits few
+    try:
+        container = av.open(device, format=driver, options=options, timeout=WAIT_SECONDS)
+    except av.FFmpegError as error:
+        raise ConnectionError(f"cannot open the webcam {device}: {error.strerror}") from None
+    return Video(container, f"the webcam {device}", max_pixels, is_live=True)
