@@ -1,9 +1,10 @@
 import logging
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
-from typing import Self, cast, get_args
+from typing import Any, Self, cast, get_args
 
 import numpy as np
 
@@ -13,8 +14,13 @@ from yoloserve.engines.options import BackendName, Options, Precision
 
 from .errors import BadOption
 from .pipeline.pipeline import Pipeline
-from .query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_numbers
+from .query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_confidences, class_numbers
 from .results import Result
+from .video.frames import FrameResult
+from .video.regions import Given, parse_regions
+from .video.scene import Scene
+from .video.sources import Source, open_source
+from .video.tracking import Tracking
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +92,49 @@ class Detector:
             return future.result().to_result(self.labels)
         finally:
             future.cancel()  # after Ctrl-C, its remaining tiles need not run
+
+    def track(
+        self,
+        source: Source,
+        *,
+        lines: Given = None,
+        zones: Given = None,
+        confidence: float = CONFIDENCE,
+        iou: float = IOU,
+        classes: Iterable[str | int] | None = None,
+        max_detections: int | None = MAX_DETECTIONS,
+        tile: int | None = None,
+        overlap: float = OVERLAP,
+        agnostic: bool = False,
+        class_confidence: str | Mapping[Any, float] | None = None,
+    ) -> Generator[FrameResult, None, None]:
+        """Yield a result for each frame of a file, a file's bytes, an address or a webcam's number.
+
+        `lines` and `zones` are in pixels, as `{"door": (x1, y1, x2, y2)}`. Raises ValueError for
+        a bad video or option, and OSError for a source that cannot be reached. A file that is cut
+        short yields its good frames first.
+        """
+        query = Query(
+            confidence=confidence,
+            iou=iou,
+            max_detections=max_detections,
+            classes=class_numbers(classes, self.labels),
+            tile=tile,
+            overlap=overlap,
+            agnostic=agnostic,
+            class_confidence=class_confidences(class_confidence, self.labels),
+        )
+        scene = Scene(self.labels, query, parse_regions(lines, zones))
+        video = open_source(source)
+
+        def results() -> Generator[
+            FrameResult, None, None
+        ]:  # it holds `self`, and so keeps it open
+            with closing(Tracking(self._pipeline, video, scene).run()) as frames:
+                for _, result in frames:
+                    yield result
+
+        return results()
 
     def close(self) -> None:
         """End the detector's threads, and free its memory on the CPU and the GPU."""

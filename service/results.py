@@ -93,6 +93,7 @@ class ImageResult:
     detections: Detections
     seconds: Mapping[str, float]  # by stage; on a GPU those of the image's whole batch
     truncated: bool = False  # `max_detections` has left some out
+    by_view: Sequence[Detections] = ()  # before they were merged; tracking merges some anew
 
     def to_result(self, labels: Sequence[str]) -> Result:
         detections = [

@@ -15,6 +15,7 @@ from .detect import detect
 from .doctor import doctor
 from .evaluate import evaluate
 from .serve import serve
+from .track import track
 
 app = typer.Typer(
     help="Serve Darknet YOLO models, with Darknet's answers.",
@@ -22,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, detect, export, build, bench, doctor):
+for command in (serve, detect, track, export, build, bench, doctor):
     app.command()(command)
 app.command("eval")(evaluate)
 

@@ -245,7 +245,7 @@ class Pipeline:
         truncated = most is not None and max(map(len, [merged, *by_view])) > most
         if truncated:
             merged = merged[:most]
-        job.succeed(ImageResult(whole.width, whole.height, merged, job.seconds, truncated))
+        job.succeed(ImageResult(whole.width, whole.height, merged, job.seconds, truncated, by_view))
 
     # The rest is not on an image's way.
 
