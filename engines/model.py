@@ -27,6 +27,16 @@ class Outputs:
 
 
 @dataclass(frozen=True)
+class Int8Facts:
+    """What quantising a model came to."""
+
+    layers: int  # convolutions
+    int8_layers: int
+    agreement: float | None  # of its detections with FP32's; None if the guard was off
+    warnings: tuple[str, ...] = ()  # about the pictures
+
+
+@dataclass(frozen=True)
 class Model:
     """A detector, whatever file it came from. Its weights are read only when `network` is called.
 
@@ -46,6 +56,7 @@ class Model:
     letterbox: bool = False
     nms_beta: float | None = None  # the exponent of DIoU's distance term; None is plain IoU
     fixed_batch: int | None = None
+    int8: Int8Facts | None = None  # if its network has the form of graph/int8.py
 
     @property
     def outputs(self) -> list[str]:

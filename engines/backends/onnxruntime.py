@@ -17,6 +17,7 @@ from onnx import TensorProto, helper
 from yoloserve.plugins.graphs import Writer
 
 from ..errors import EngineError
+from ..graph.integer import with_integer_operators
 from ..graph.lowering import expand, rational_mish, with_predictions
 from ..graph.network import Network
 from ..graph.winograd import shareable_weights, winograd
@@ -39,9 +40,11 @@ class CpuGraph:
     outputs: Sequence[str]
 
     @classmethod
-    def of(cls, network: Network) -> "CpuGraph":
+    def of(cls, network: Network, is_int8: bool = False) -> "CpuGraph":
         batch = max(1, network.shape[0])
         network = replace(network, shape=(batch, *network.shape[1:]))
+        if is_int8:
+            network = with_integer_operators(network)
         network = winograd(rational_mish(expand(network)))
         shared = shareable_weights(network)
         own = {name: value for name, value in network.constants.items() if name not in shared}
@@ -100,7 +103,7 @@ class CpuRunner(Runner):
 
 
 def graph_of(model: Model) -> CpuGraph:
-    return CpuGraph.of(with_predictions(model))
+    return CpuGraph.of(with_predictions(model), is_int8=model.int8 is not None)
 
 
 def release_memory() -> None:
@@ -127,6 +130,8 @@ def _open_session(serialized: bytes, threads: int) -> Any:
     options.log_severity_level = 4  # errors arrive as exceptions
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.use_env_allocators", "1")
+    # Without VNNI, the usual INT8 kernels add pairs of products in 16 bits, which can overflow.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     # Weights stay out of the arena, where they would pin the space round them.
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
     # A session that is given bytes keeps them for good. This file is in memory, and goes at once.

@@ -1,0 +1,80 @@
+"""Keeps the most harmful layers in floating point, until the detections agree with FP32's."""
+
+import logging
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..backends.onnxruntime import CpuRunner
+from ..backends.runner import Runner
+from ..cores import available_cores
+from ..model import Int8Facts, Model
+from ..terminal import progress
+from .agreement import agreement
+from .layers import Layers
+from .ranges import Ranges
+from .rewrite import with_int8
+from .survey import Pictures, Survey, read_again
+
+log = logging.getLogger(__name__)
+
+MIN_AGREEMENT = 0.8  # docs/int8.md has the measurements behind it
+TRIAL_PICTURES = 6  # on which each layer is tried alone
+
+
+class Guard:
+    def __init__(
+        self,
+        model: Model,
+        layers: Layers,
+        ranges: Mapping[str, Ranges],
+        pictures: Pictures,
+        survey: Survey,
+    ) -> None:
+        self._model = model
+        self._layers = layers
+        self._ranges = ranges
+        self._pictures = pictures
+        self._survey = survey
+
+    def candidates(self) -> Iterator[Model]:
+        """Ever fewer layers in INT8, down to half of them. With less, little speed is left."""
+        yield self._quantized(self._layers.convolutions)
+        most = len(self._layers.convolutions) // 2
+        ranked, kept = self._most_harmful_first() if most else [], 0
+        while kept < most:
+            kept = min(most, kept + max(1, kept // 2))
+            yield self._quantized(ranked[kept:])
+
+    def agreement_of(self, runner: Runner) -> float:
+        """On the pictures that set no range."""
+        pictures, held_out = self._pictures, self._survey.held_out
+        inputs = (read_again(pictures, digest) for digest in progress(held_out, "Comparing"))
+        actual = (pictures.detections(runner.run(planes[None])[0]) for planes in inputs)
+        return agreement(zip(held_out.values(), actual, strict=True))
+
+    def _quantized(self, chosen: Collection[str]) -> Model:
+        network = with_int8(self._layers, self._ranges, chosen)
+        facts = Int8Facts(self._layers.total, len(chosen), None, self._survey.warnings)
+        return replace(self._model, network=lambda: network, int8=facts)
+
+    def _most_harmful_first(self) -> list[str]:
+        """By how far the scores move when that layer alone is in INT8.
+
+        These pictures are not the guard's own, which would then no longer be a fair test.
+        """
+        trial = self._survey.for_ranges[:TRIAL_PICTURES]
+        inputs = np.stack([read_again(self._pictures, digest) for digest in trial])
+        exact, harm = _scores(self._model, inputs), {}
+        for name in progress(self._layers.convolutions, "Trying each layer"):
+            difference = _scores(self._quantized([name]), inputs) - exact
+            harm[name] = float(np.square(difference).sum())
+        return sorted(harm, key=harm.__getitem__, reverse=True)
+
+
+def _scores(model: Model, inputs: np.ndarray) -> np.ndarray:
+    """The best class's score for each box, before NMS, whose choices would only add noise."""
+    with CpuRunner(model, available_cores()) as runner:
+        predictions = runner.run(inputs)
+    return np.nan_to_num(predictions[..., 4] * predictions[..., 5:].max(axis=-1))
