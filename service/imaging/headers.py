@@ -101,7 +101,7 @@ def _png(data: bytes) -> Header:
         raise _unsupported()
     chunks = list(png.chunks(data))
     kept = [chunk for kind, chunk in chunks if kind not in (b"zTXt", b"iTXt", b"iCCP")]
-    pieces = (png.SIGNATURE, *kept) if len(kept) < len(chunks) else ()
+    pieces = (memoryview(png.SIGNATURE), *kept) if len(kept) < len(chunks) else ()
     return Header("PNG", width, height, effort=width * height, pieces=pieces)
 
 

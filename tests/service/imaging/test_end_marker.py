@@ -31,11 +31,8 @@ def test_anything_may_stand_in_the_markers_place(whole):
 
 def test_a_file_that_is_cut_anywhere_else_is_refused(whole):
     markers = [at for at in range(2, len(whole) - 4) if whole[at] == 0xFF and whole[at + 1]]
-    for length in {
-        *markers,
-        *range(3, len(whole) - 40, 37),
-        *range(len(whole) - 40, len(whole) - 3),
-    }:
+    near_the_end = range(len(whole) - 40, len(whole) - 3)
+    for length in {*markers, *range(3, len(whole) - 40, 37), *near_the_end}:
         with pytest.raises(RequestError, match="cut short"):
             decode(whole[:length])
 
