@@ -8,10 +8,12 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
 from ..server.replica import Replica
+from . import schema
 from .native import WEB
 from .protocol import Route
 from .proxy_headers import ProxyHeaders
@@ -112,7 +114,8 @@ def _create_fastapi(replica: Replica) -> FastAPI:
 
         return call
 
-    app = FastAPI(title="yoloserve", version=version("yoloserve"), redoc_url=None)
+    # FastAPI's own /docs would load Swagger UI from the internet.
+    app = FastAPIOffline(title="yoloserve", version=version("yoloserve"), redoc_url=None)
     for route in ROUTES:
         app.add_api_route(
             route.path,
@@ -125,5 +128,5 @@ def _create_fastapi(replica: Replica) -> FastAPI:
     app.mount("/static", StaticFiles(directory=WEB, follow_symlink=True))
     for kind in (HTTPException, Exception):
         app.add_exception_handler(kind, _error_reply)
-    app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    schema.complete(app.openapi())
     return app

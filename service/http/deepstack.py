@@ -6,22 +6,26 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
 from ..errors import RequestError
 from ..evaluation.datasets import COCO_SPELLINGS
-from ..pipeline.pipeline import Pipeline
 from ..query import Query
 from ..results import Detections, ImageResult
 from ..server.replica import Replica
+from .forms import Form
 from .keys import has_key, is_key
+from .numbers import plain_decimal
+from .options import warn_of_unknown
 from .protocol import Protocol, Route
 from .replies import Problem, json_reply
-from .schema import FILE, KEYED
+from .schema import FILE, KEYED, WARNINGS, errors
 from .uploads import Upload
 
 MIN_CONFIDENCE = 0.4
+OPTIONS = ("min_confidence", "api_key")
 
 
 async def detection(replica: Replica, request: Request) -> Response:
@@ -38,25 +42,27 @@ async def _predict(replica: Replica, request: Request, model_name: str | None) -
     started = time.perf_counter()
     with _upload(replica, request) as upload:
         form = await upload.read()
-        confidence = form.fields.get("min_confidence", _in_query(request, "min_confidence"))
-        query = _parse_query(confidence, replica.settings.deepstack_max_detections)
+        query = _query(_min_confidence(request, form), replica.settings.deepstack_max_detections)
+        in_query = request.query_params if request.scope["query_string"] else ()
+        warnings = warn_of_unknown([*in_query, *form.fields, *form.json], OPTIONS)
         pipeline = replica.models.pipeline(model_name)
         if not form.images:
             raise RequestError("the form holds no image")
         with replica.queue.admit(1):
             (result,) = await replica.detect(pipeline, form.images[:1], query)
     assert isinstance(result, ImageResult)  # the error of an only image is raised
-    predictions = _predictions(result.detections, _labels(pipeline))
+    predictions = _predictions(result.detections, _labels(pipeline.model.labels))
     milliseconds = round(1e3 * (time.perf_counter() - started))
-    return json_reply(
-        {
-            "success": True,
-            "predictions": predictions,
-            "count": len(predictions),
-            "duration": milliseconds,
-            "processMs": milliseconds,
-        }
-    )
+    reply = {
+        "success": True,
+        "predictions": predictions,
+        "count": len(predictions),
+        "duration": milliseconds,
+        "processMs": milliseconds,
+    }
+    if result.truncated:
+        warnings.append(f"--deepstack-max-detections {query.max_detections} has left some out")
+    return json_reply(reply | {"warnings": warnings} if warnings else reply)
 
 
 def _upload(replica: Replica, request: Request) -> Upload:
@@ -71,22 +77,28 @@ def _in_query(request: Request, name: str) -> str:
     return request.query_params.get(name, "") if request.scope["query_string"] else ""
 
 
-def _parse_query(min_confidence: str, max_detections: int) -> Query:
+def _min_confidence(request: Request, form: Form) -> float:
+    """Here the body wins over the query, unlike on /detect, as released clients expect."""
+    text = form.last("min_confidence") or str(form.json.get("min_confidence", ""))
+    text = (text or _in_query(request, "min_confidence")).strip()
     try:
-        confidence = float(min_confidence.strip() or MIN_CONFIDENCE)
+        confidence = float(plain_decimal(text) or MIN_CONFIDENCE)
     except ValueError:
         confidence = math.nan
     if not 0 <= confidence <= 1:
-        raise RequestError(
-            f"min_confidence is {min_confidence[:40]!r}; it must be a number from 0 to 1"
-        )
+        raise RequestError(f"min_confidence is {text[:40]!r}; it must be a number from 0 to 1")
+    return confidence
+
+
+@lru_cache(64)
+def _query(confidence: float, max_detections: int) -> Query:
     return Query(confidence=confidence, max_detections=max_detections)
 
 
 @lru_cache(64)
-def _labels(pipeline: Pipeline) -> list[str]:
+def _labels(labels: tuple[str, ...]) -> list[str]:
     """Frigate stops reading at a label that it does not know, and it knows COCO's spellings."""
-    return [COCO_SPELLINGS.get(label, label) for label in pipeline.model.labels]
+    return [COCO_SPELLINGS.get(label, label) for label in labels]
 
 
 def _predictions(detections: Detections, labels: Sequence[str]) -> list[dict[str, Any]]:
@@ -123,28 +135,73 @@ def error_reply(problem: Problem) -> Response:
     return json_reply({"success": False, "error": problem.text}, status, problem.headers)
 
 
-def _docs(**openapi: Any) -> dict[str, Any]:
-    return {"tags": ["DeepStack and CodeProject.AI"], "openapi_extra": openapi}
+# The rest describes the routes in the OpenAPI document.
+
+
+class Success(BaseModel):
+    success: bool
+
+
+class Prediction(BaseModel):
+    label: str
+    confidence: float
+    x_min: int
+    y_min: int
+    x_max: int
+    y_max: int
+
+
+class Predictions(Success):
+    predictions: list[Prediction]
+    count: int
+    duration: int = Field(description="In milliseconds.")
+    process_ms: int = Field(alias="processMs", description="The same as duration.")
+    warnings: list[str] = Field([], description=WARNINGS)
+
+
+class ModelNames(Success):
+    models: list[str]
+
+
+class Failure(Success):
+    error: str
+    detail: str = Field("", description="Only in the proxy's own replies; the same as error.")
+
+
+def _docs(reply: type[Success], *statuses: int, **openapi: Any) -> dict[str, Any]:
+    return {
+        "tags": ["DeepStack and CodeProject.AI"],
+        "response_model": reply,
+        "responses": errors(*statuses, body=Failure),
+        "openapi_extra": openapi,
+    }
+
+
+def _form(title: str, **fields: Any) -> dict[str, Any]:
+    fields["api_key"] = {"type": "string"}
+    schema = {"title": title, "type": "object", "properties": fields}
+    return {"content": {"multipart/form-data": {"schema": schema}}}
 
 
 _FIELDS = {
     "image": FILE,
     "min_confidence": {"type": "number", "minimum": 0, "maximum": 1, "default": MIN_CONFIDENCE},
-    "api_key": {"type": "string"},
 }
-_FORM = {"content": {"multipart/form-data": {"schema": {"type": "object", "properties": _FIELDS}}}}
+_FORM = _form("DeepStackForm", **_FIELDS)
+_ERRORS = (400, 401, 408, 413, 429)
 _NAME = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
-_DETECTION_DOCS = _docs(requestBody=_FORM, **KEYED)
-_CUSTOM_DOCS = _docs(requestBody=_FORM, parameters=[_NAME], **KEYED)
+_DETECTION_DOCS = _docs(Predictions, *_ERRORS, requestBody=_FORM, **KEYED)
+_CUSTOM_DOCS = _docs(Predictions, 404, *_ERRORS, requestBody=_FORM, parameters=[_NAME], **KEYED)
+_LIST_DOCS = _docs(ModelNames, *_ERRORS, requestBody=_form("DeepStackListForm"), **KEYED)
 
 PROTOCOL = Protocol(
     prefix="/v1",
     routes=(
         Route("POST", "/v1/vision/detection", detection, detects=True, docs=_DETECTION_DOCS),
-        Route("POST", "/v1/vision/custom/list", list_models, docs=_docs(**KEYED)),
+        Route("POST", "/v1/vision/custom/list", list_models, docs=_LIST_DOCS),
         Route("POST", "/v1/vision/custom/{name}", custom, detects=True, docs=_CUSTOM_DOCS),
-        Route("GET", "/v1/status/ping", ping, docs=_docs()),
-        Route("GET", "/v1/server/status/ping", ping, docs=_docs()),
+        Route("GET", "/v1/status/ping", ping, docs=_docs(Success)),
+        Route("GET", "/v1/server/status/ping", ping, docs=_docs(Success)),
     ),
     error_reply=error_reply,
 )

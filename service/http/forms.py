@@ -1,32 +1,57 @@
 """Turns a body into images and fields, piece by piece as it arrives."""
 
 import io
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote_plus
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
-from starlette.datastructures import QueryParams
 
 from ..errors import RequestError, TooLarge
+from ..imaging import jpeg
+from ..imaging.headers import read_header
+from . import encoded
 
 MOST_FIELDS, FIELD_BYTES = 64, 1 << 20
-URLENCODED_BYTES = 4096  # a longer body of that type is an image, as it is curl's default type
+SHORT_BYTES = 4096
+CAPTION_BYTES = 1024
+# A BMP or GIF file may start with letters and an equals sign too, but has a zero byte soon after.
+_URLENCODED = re.compile(rb"(?![^\0]{0,64}\0)&?[\w.%\[\]-]{1,64}=")
 
 
 @dataclass(slots=True)
 class Form:
     names: list[str] = field(default_factory=list)  # of the images
     images: list[bytes] = field(default_factory=list)
-    fields: dict[str, str] = field(default_factory=dict)
+    fields: dict[str, list[str]] = field(default_factory=dict)  # a name may be repeated
+    json: dict[str, Any] = field(default_factory=dict)  # a JSON body's members, but for its images
+
+    def add_image(self, name: str, image: bytes) -> None:
+        self.names.append(name)
+        self.images.append(image)
+
+    def add_field(self, name: str, value: str) -> None:
+        self.fields.setdefault(name, []).append(value)
+
+    def last(self, name: str) -> str:
+        """A field's value, which is empty if there is no such field."""
+        return self.fields[name][-1] if name in self.fields else ""
 
 
 class PlainReader:
-    """The whole body is one image. A short one may be URL-encoded fields instead."""
+    """Any body but a multipart one. As a rule it is one image.
 
-    def __init__(self, form: Form, content_type: str) -> None:
+    Text is slow to read, and is read all at once. So of a client that has yet to show the key, only
+    a short body is looked at, which may be a form with the key.
+    """
+
+    def __init__(self, form: Form, most_images: int, has_key: bool) -> None:
         self._form = form
-        self._urlencoded = "urlencoded" in content_type
+        self._most_images = most_images
+        self._has_key = has_key
         self._pieces: list[bytes] = []
 
     def write(self, piece: bytes) -> None:
@@ -34,17 +59,39 @@ class PlainReader:
 
     def finish(self) -> None:
         body = b"".join(self._pieces)
-        self._form.names.append("image")
-        self._form.images.append(body)
-        if self._urlencoded and len(body) < URLENCODED_BYTES:
-            self._form.fields.update(QueryParams(body))
+        self._pieces.clear()
+        if body.startswith(jpeg.SIGNATURE) or not (self._has_key or len(body) < SHORT_BYTES):
+            self._form.add_image("image", body)
+        elif encoded.is_json(body):
+            images, self._form.json = encoded.read_json(body, self._most_images)
+            for name, image in images.items():
+                self._form.add_image(name, image)
+        elif decoded := encoded.from_base64(body):
+            self._form.add_image("image", decoded)
+        elif _URLENCODED.match(body):
+            self._read_urlencoded(body)
+        else:
+            self._form.add_image("image", body)
 
     def close(self) -> None:
         self._pieces.clear()
 
+    def _read_urlencoded(self, body: bytes) -> None:
+        if body.count(b"&") >= MOST_FIELDS + self._most_images:
+            raise TooLarge(f"the form is over the limit of {MOST_FIELDS} fields")
+        for pair in filter(None, body.split(b"&")):
+            name, _, value = pair.partition(b"=")
+            if name == b"image":
+                encoded.check_image_count(len(self._form.images) + 1, self._most_images)
+                self._form.add_image("image", encoded.read_urlencoded_image(value))
+            elif len(pair) > FIELD_BYTES:
+                raise TooLarge("a field other than `image` is over the limit of 1 MiB")
+            else:
+                self._form.add_field(unquote_plus(_text(name)), unquote_plus(_text(value)))
+
 
 class MultipartReader:
-    """Each part with a file name is an image.
+    """A part is an image if it has a file name or an image's type, or is named `image`.
 
     Starlette's reader is built on the same parser, but its temporary files take far longer.
     """
@@ -55,9 +102,9 @@ class MultipartReader:
         self._field_count = 0
         self._ended = False
         # Of the part that is being read:
-        self._header_name = self._header_value = self._disposition = b""
+        self._header_name = self._header_value = self._disposition = self._type = b""
         self._name = ""
-        self._is_file = False
+        self._is_file = False  # it has a file name or an image's type
         self._content = io.BytesIO()
 
         _, options = parse_options_header(content_type)
@@ -99,32 +146,38 @@ class MultipartReader:
         self._header_value += data[start:end]
 
     def _on_header_end(self) -> None:
-        if self._header_name.lower() == b"content-disposition":
+        name = self._header_name.lower()
+        if name == b"content-disposition":
             self._disposition = self._header_value
+        elif name == b"content-type":
+            self._type = self._header_value
         self._header_name = self._header_value = b""
 
     def _on_headers_finished(self) -> None:
-        self._name, self._is_file = _parse_disposition(self._disposition)
-        self._disposition = b""
-        if not self._is_file:
-            self._field_count += 1
-            if self._field_count > MOST_FIELDS:
-                raise _unreadable(f"it is over the limit of {MOST_FIELDS} fields")
-        elif len(self._form.images) == self._most_images:
-            raise TooLarge(f"the request is over the limit of {self._most_images} images")
+        self._name, has_file_name = _parse_disposition(self._disposition)
+        self._is_file = has_file_name or self._type.lower().startswith(b"image/")
+        self._disposition = self._type = b""
+        if self._is_file:
+            encoded.check_image_count(len(self._form.images) + 1, self._most_images)
 
     def _on_content(self, data: bytes, start: int, end: int) -> None:
         self._content.write(memoryview(data)[start:end])
-        if not self._is_file and self._content.tell() > FIELD_BYTES:
-            raise _unreadable("a field with no file name is over the limit of 1 MiB")
+        if not self._is_file and self._name != "image" and self._content.tell() > FIELD_BYTES:
+            raise _unreadable(
+                "a field is over the limit of 1 MiB; if it is an image, name it `image`, or give "
+                "it a file name"
+            )
 
     def _on_part_end(self) -> None:
         content, self._content = self._content.getvalue(), io.BytesIO()
-        if self._is_file:
-            self._form.names.append(self._name)
-            self._form.images.append(content)
-        else:
-            self._form.fields[self._name] = _text(content)
+        if self._is_file or (self._name == "image" and not _is_caption(content)):
+            encoded.check_image_count(len(self._form.images) + 1, self._most_images)
+            self._form.add_image(self._name, encoded.from_base64(content) or content)
+            return
+        self._field_count += 1
+        if self._field_count > MOST_FIELDS:
+            raise _unreadable(f"it is over the limit of {MOST_FIELDS} fields")
+        self._form.add_field(self._name, _text(content))
 
     def _on_end(self) -> None:
         self._ended = True
@@ -139,6 +192,17 @@ def _parse_disposition(header: bytes) -> tuple[str, bool]:
     if b"name" not in options:
         raise _unreadable("a part has no name in its Content-Disposition")
     return _text(options.get(b"filename") or options[b"name"]), b"filename" in options
+
+
+def _is_caption(content: bytes) -> bool:
+    """Whether it is a few words, an id or a path, which a client may send beside its file."""
+    if len(content) > CAPTION_BYTES or not _text(content).isprintable():
+        return False
+    try:
+        read_header(encoded.from_base64(content) or b"")
+    except RequestError:
+        return True
+    return False  # a tiny image in base64
 
 
 def _text(data: bytes) -> str:

@@ -1,100 +1,90 @@
 """The server's own protocol: /detect, /models, the health checks, the metrics and the page."""
 
 import asyncio
-from dataclasses import dataclass
-from functools import lru_cache
+import json
 from pathlib import Path
-from urllib.parse import parse_qs
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
 from ..errors import BadOption, RequestError, Unauthorized
-from ..pipeline.pipeline import Pipeline
-from ..query import Query, class_numbers
+from ..query import Query
 from ..results import ImageResult
-from ..server.models import Models
 from ..server.replica import Replica
 from .keys import WRONG_KEY, has_key
+from .options import MOST_DETECTIONS, DetectOptions, read_options, read_query
 from .protocol import Protocol, Route
 from .replies import Problem, json_reply
-from .schema import DETECT_DOCS, KEYED, MOST_DETECTIONS, DetectQuery
+from .schema import DETECT_DOCS, HEALTH_DOCS, METRICS_DOCS, MODELS_DOCS
 from .uploads import Upload, delay_refusal
 
 WEB = Path(__file__).parents[1] / "web"
+NO_IMAGE = (
+    "the body holds no image; with curl, use -F image=@photo.jpg, and in JSON send "
+    '{"image": BASE64} or {"images": [BASE64, ...]}'
+)
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src 'self' blob:"
 
 
 async def detect(replica: Replica, request: Request) -> Response:
-    """Detect in one image sent as the body, or in several sent as multipart files."""
+    """Detect in one image sent as the body, or in several sent in a form or in JSON.
+
+    Options may stand in the query, in the form's fields or in the JSON. The query wins.
+    """
     if not has_key(replica.settings, request):
         await delay_refusal(replica, request)
         raise Unauthorized(WRONG_KEY)
-    options = _parse_options(replica.models, request.scope["query_string"])
-    pipeline, model = options.pipeline, options.pipeline.model
+    query_string = request.scope["query_string"]
+    options = read_query(DetectOptions, query_string)  # a bad one is refused before the upload
     with Upload(replica, request) as upload:
         form = await upload.read()
+        if form.fields or form.json:
+            options = read_options(DetectOptions, query_string, form)
+        pipeline = replica.models.pipeline(options.values.model)
+        model, draw = pipeline.model, options.values.format == "jpeg"
+        query = options.query(model.labels)
         if not form.images:
-            raise RequestError("the form holds no file; with curl, use -F image=@photo.jpg")
-        if options.draw and len(form.images) > 1:
+            raise RequestError(NO_IMAGE)
+        if draw and len(form.images) > 1:
             raise BadOption(f"format=jpeg takes one image, not {len(form.images)}")
         with replica.queue.admit(len(form.images)):
-            results = await replica.detect(pipeline, form.images, options.query)
+            results = await replica.detect(pipeline, form.images, query)
             found = [result for result in results if isinstance(result, ImageResult)]
-            _check_detection_counts(found)
+            warnings = options.warnings + _check_detection_counts(found, query)
             headers = {"Server-Timing": _server_timing(found[0])}
-            if options.draw:
+            if draw:
                 drawn = pipeline.draw(form.images[0], found[0].to_result(model.labels).detections)
-                jpeg = await asyncio.wrap_future(drawn)
-                return Response(jpeg, headers=headers, media_type="image/jpeg")
+                return _jpeg_reply(await asyncio.wrap_future(drawn), warnings, headers)
     images = []
     for name, result in zip(form.names, results, strict=True):
         if isinstance(result, ImageResult):
             images.append(result.to_json(name, model.labels))
         else:
             images.append({"name": name, "error": str(result)})
-    return json_reply({"model": model.name, "images": images}, headers=headers)
+    reply = {"model": model.name, "images": images}
+    return json_reply(reply | {"warnings": warnings} if warnings else reply, headers=headers)
 
 
-@dataclass(frozen=True)
-class _Options:
-    pipeline: Pipeline
-    query: Query
-    draw: bool
-
-
-@lru_cache(256)  # a client sends the same query again and again
-def _parse_options(models: Models, query_string: bytes) -> _Options:
-    given = {}
-    for name, values in parse_qs(query_string.decode(errors="replace")).items():
-        given[name] = ",".join(values) if name == "classes" else values[-1]
-    try:
-        asked = DetectQuery.model_validate(given)
-    except ValidationError as error:
-        faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
-        raise BadOption("; ".join(faults)) from None
-    pipeline = models.pipeline(asked.model)
-    query = Query(
-        confidence=asked.confidence,
-        iou=asked.iou,
-        # One more than the limit is enough to tell that an image is over it.
-        max_detections=min(asked.max_detections, MOST_DETECTIONS + 1),
-        classes=class_numbers(asked.classes, pipeline.model.labels),
-        tile=asked.tile,
-        overlap=asked.overlap,
-    )
-    return _Options(pipeline, query, draw=asked.format == "jpeg")
-
-
-def _check_detection_counts(results: list[ImageResult]) -> None:
+def _check_detection_counts(results: list[ImageResult], query: Query) -> tuple[str, ...]:
+    """Raises if one is over the server's limit. Returns a warning if the client's has cut one."""
+    truncated = False
     for result in results:
         if len(result.detections) > MOST_DETECTIONS:
             raise BadOption(
                 f"an image has over {MOST_DETECTIONS} detections, the limit; raise confidence or "
                 "lower max_detections"
             )
+        truncated |= result.truncated
+    if not truncated:
+        return ()
+    return (f"max_detections={query.max_detections} has left detections out; raise it to get more",)
+
+
+def _jpeg_reply(jpeg: bytes, warnings: tuple[str, ...], headers: dict[str, str]) -> Response:
+    if warnings:
+        headers["X-Warnings"] = json.dumps(warnings)  # unlike orjson, it writes ASCII alone
+    return Response(jpeg, headers=headers, media_type="image/jpeg")
 
 
 def _server_timing(result: ImageResult) -> str:
@@ -138,10 +128,10 @@ PROTOCOL = Protocol(
     prefix="",
     routes=(
         Route("POST", "/detect", detect, detects=True, docs=DETECT_DOCS),
-        Route("GET", "/models", models, docs={"openapi_extra": KEYED}),
-        Route("GET", "/healthz", alive),
-        Route("GET", "/readyz", ready),
-        Route("GET", "/metrics", metrics, docs={"response_class": Response}),
+        Route("GET", "/models", models, docs=MODELS_DOCS),
+        Route("GET", "/healthz", alive, docs=HEALTH_DOCS),
+        Route("GET", "/readyz", ready, docs=HEALTH_DOCS),
+        Route("GET", "/metrics", metrics, docs=METRICS_DOCS),
         Route("GET", "/", page, docs={"include_in_schema": False}),
     ),
     error_reply=error_reply,

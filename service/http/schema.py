@@ -1,26 +1,20 @@
-"""The query and the replies, as the OpenAPI document describes them."""
+"""The native protocol's bodies and replies, as the OpenAPI document describes them.
+
+The handlers read and write these by hand, which FastAPI would do much more slowly. The tests see
+to it that the two agree.
+"""
 
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from starlette.responses import PlainTextResponse
 
-from ..query import CONFIDENCE, IOU, MAX_DETECTIONS, MAX_OVERLAP, MIN_TILE, OVERLAP
+from yoloserve.engines.fallbacks import Fallback
+
 from ..results import Detection
+from .options import DetectionOptions, DetectOptions
 
-MOST_DETECTIONS = 10_000  # for each image: the time for NMS grows with their number
-
-
-class DetectQuery(BaseModel):
-    confidence: float = Field(CONFIDENCE, ge=0, le=1, description="Keep scores above this.")
-    iou: float = Field(
-        IOU, ge=0, le=1, description="Drop a box that overlaps a better one by more."
-    )
-    classes: str = Field("", description="Labels or class numbers, with commas between.")
-    max_detections: int = Field(MAX_DETECTIONS, ge=1, description="For each image.")
-    model: str = Field("", description="A name from /models. The default is the first.")
-    tile: int | None = Field(None, ge=MIN_TILE, description="Also detect in tiles of this side.")
-    overlap: float = Field(OVERLAP, ge=0, le=MAX_OVERLAP, description="Between tiles, as a share.")
-    format: Literal["json", "jpeg"] = Field("json", description="jpeg draws one image's boxes.")
+WARNINGS = "Options that were ignored, and limits that were met. Absent if there are none."
 
 
 class Detected(BaseModel):
@@ -28,6 +22,7 @@ class Detected(BaseModel):
     width: int
     height: int
     detections: list[Detection]
+    truncated: bool = Field(False, description="True if max_detections has left some out.")
 
 
 class Failed(BaseModel):
@@ -38,45 +33,150 @@ class Failed(BaseModel):
 class Reply(BaseModel):
     model: str
     images: list[Detected | Failed]
+    warnings: list[str] = Field([], description=WARNINGS)
+
+
+class ServedModel(BaseModel):
+    name: str
+    labels: list[str]
+    width: int = Field(description="Of the network's input.")
+    height: int
+    channels: int
+    letterbox: bool
+    backend: Literal["fused", "tensorrt", "cpu"]
+    precision: Literal["int8", "fp16", "fp32"]
+    preprocess: Literal["gpu", "opencv"]
+    plugins: list[str]
+    batch_sizes: list[int]
+    fallbacks: list[Fallback] = Field(description="Work that took a slower way than it should.")
+    sha256: str = Field("", description="Tells one version of the model's files from another.")
+    error: str | None = Field(None, description="Why its present files are not the ones served.")
+
+
+class ModelList(BaseModel):
+    default: str
+    models: list[ServedModel]
+    notice: str | None = Field(description="Says so if the default model is a stand-in.")
+    errors: dict[str, str] = Field({}, description="By name, why a model's files are not served.")
+
+
+class Health(BaseModel):
+    status: Literal["alive", "ready"]
 
 
 class Problem(BaseModel):
     detail: str
+    # The proxy has one body for the clients of both protocols.
+    success: bool = Field(False, description="Only in the proxy's own replies.")
+    error: str = Field("", description="Only in the proxy's own replies; the same as detail.")
 
 
+MEANINGS = {
+    400: "A damaged image or body",
+    401: "The key is missing or wrong",
+    404: "No such model",
+    408: "The upload took too long",
+    413: "Over a limit",
+    415: "Not a supported image",
+    422: "A bad option",
+    429: "Busy; see Retry-After",
+    500: "A fault of the server",
+    503: "No replica is up, or its engine has failed; see Retry-After",
+}
 FILE = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "properties": {"image": {"type": "array", "items": FILE}}}
 KEYED: dict[str, Any] = {"security": [{}, {"key": []}]}
 
-# The route reads its own query and body, which FastAPI's injection would do much more slowly.
-_REQUEST = KEYED | {
-    "parameters": [
+
+def errors(*statuses: int, body: type[BaseModel] = Problem) -> dict[int | str, dict[str, Any]]:
+    """The `responses` for those statuses, and for the two that any route can give."""
+    return {
+        status: {"model": body, "description": MEANINGS[status]} for status in (*statuses, 500, 503)
+    }
+
+
+def complete(document: dict[str, Any]) -> None:
+    """Add the key's scheme, and list each body with a title, so that generators use that name."""
+    components = document["components"]
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for operations in document["paths"].values():
+        for body in operations.get("post", {}).get("requestBody", {}).get("content", {}).values():
+            if title := body["schema"].get("title"):
+                components["schemas"][title] = body["schema"]
+                body["schema"] = {"$ref": f"#/components/schemas/{title}"}
+
+
+def query_parameters(kind: type[DetectionOptions]) -> list[dict[str, Any]]:
+    return [
         {"name": name, "in": "query", "description": schema.pop("description"), "schema": schema}
-        for name, schema in DetectQuery.model_json_schema()["properties"].items()
-    ],
-    "requestBody": {
-        "required": True,
-        "content": {
-            "multipart/form-data": {"schema": _FORM},
-            "application/octet-stream": {"schema": FILE},
+        for name, schema in _as_texts(kind).items()
+    ]
+
+
+def _properties(kind: type[DetectionOptions]) -> dict[str, dict[str, Any]]:
+    options = kind.model_json_schema()["properties"]
+    for schema in options.values():
+        del schema["title"]  # a generator names its classes by these, and each is used thrice
+    return options
+
+
+def _as_texts(kind: type[DetectionOptions]) -> dict[str, dict[str, Any]]:
+    """Each option with the first of its types, as a query and a form have no others."""
+    options = _properties(kind)
+    for schema in options.values():
+        schema |= schema.pop("anyOf", [{}])[0]
+        if schema.get("default") in (None, ""):
+            schema.pop("default", None)
+    return options
+
+
+def _detect_bodies() -> dict[str, Any]:
+    base64 = {"type": "string", "description": "An image's file in base64, or as a data: URL."}
+    in_json = {"image": base64, "images": {"type": "array", "items": base64}}
+    in_json |= _properties(DetectOptions)
+    in_form = {"image": {"type": "array", "items": FILE}} | _as_texts(DetectOptions)
+    return {
+        "multipart/form-data": {
+            "schema": {"title": "DetectForm", "type": "object", "properties": in_form}
         },
+        "application/json": {
+            "schema": {"title": "DetectJson", "type": "object", "properties": in_json},
+            "example": {"image": "data:image/jpeg;base64,/9j/4AAQ...", "confidence": 0.5},
+        },
+        "application/octet-stream": {"schema": FILE},
+    }
+
+
+def _header(description: str) -> dict[str, Any]:
+    return {"description": description, "schema": {"type": "string"}}
+
+
+_DETECTED = {
+    "model": Reply,
+    "description": "The detections, or with format=jpeg the picture with its boxes",
+    "content": {"application/json": {}, "image/jpeg": {"schema": FILE}},
+    "headers": {
+        "Server-Timing": _header("The first image's time in each stage."),
+        "X-Warnings": _header("With format=jpeg: any warnings, as a JSON list."),
     },
 }
-_REPLIES: dict[int | str, dict[str, Any]] = {
-    200: {"model": Reply, "content": {"image/jpeg": {}}},
-    **{
-        status: {"model": Problem, "description": meaning}
-        for status, meaning in {
-            400: "A damaged image or body",
-            401: "The key is missing or wrong",
-            404: "No such model",
-            408: "The upload took too long",
-            413: "Over a limit",
-            415: "Not a supported image",
-            422: "A bad option",
-            429: "Busy; see Retry-After",
-            503: "The engine has failed; see Retry-After",
-        }.items()
+DETECT_DOCS = {
+    "responses": {200: _DETECTED, **errors(400, 401, 404, 408, 413, 415, 422, 429)},
+    "openapi_extra": KEYED
+    | {
+        "parameters": query_parameters(DetectOptions),
+        "requestBody": {"required": True, "content": _detect_bodies()},
     },
 }
-DETECT_DOCS = {"responses": _REPLIES, "openapi_extra": _REQUEST}
+MODELS_DOCS = {"response_model": ModelList, "responses": errors(401), "openapi_extra": KEYED}
+HEALTH_DOCS = {"response_model": Health, "responses": errors()}
+METRICS_DOCS = {
+    "response_class": PlainTextResponse,
+    # FastAPI would give a `model` the type of the route's own reply.
+    "responses": {
+        status: {
+            "description": MEANINGS[status],
+            "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
+        }
+        for status in (500, 503)
+    },
+}

@@ -81,9 +81,9 @@ class Upload:
                 if fits:
                     started = time.perf_counter()
                     reader.write(piece)
-                    self._parsing_seconds += time.perf_counter() - started
                     if not more:
                         reader.finish()
+                    self._parsing_seconds += time.perf_counter() - started
                     if not self._body.has_key and self._form_has_key():
                         fits = self._bodies.accept_key(self._body)
         finally:
@@ -95,7 +95,7 @@ class Upload:
         content_type = self._request.headers.get("content-type", "")
         if content_type.lower().startswith("multipart/form-data"):
             return MultipartReader(self._form, content_type, self._settings.max_images)
-        return PlainReader(self._form, content_type)
+        return PlainReader(self._form, self._settings.max_images, self._body.has_key)
 
     def _check_size(self, size: int) -> None:
         if size > self._bodies.largest:
@@ -103,7 +103,7 @@ class Upload:
             raise TooLarge(f"the request is over the limit of {limit:g} MiB")
 
     def _form_has_key(self) -> bool:
-        offered = self._form.fields.get(self._key_field or "", "")
+        offered = self._form.last(self._key_field or "")
         # This runs for each piece, so a field of a megabyte must not be compared in full.
         return is_key(self._settings, offered[: len(self._settings.api_key or "") + 1].encode())
 
@@ -116,6 +116,7 @@ class Upload:
         # An error's traceback can keep this object alive until the next garbage collection.
         self._form.images.clear()
         self._form.fields.clear()
+        self._form.json.clear()
 
 
 async def delay_refusal(

@@ -40,7 +40,7 @@ async def read_with_starlette(content_type, body):
     parsed = await MultiPartParser(Headers({"content-type": content_type}), stream()).parse()
     for name, value in parsed.multi_items():
         if isinstance(value, str):
-            form.fields[name] = value
+            form.add_field(name, value)
         else:
             form.names.append(value.filename or name)
             form.images.append(value.file.read())

@@ -34,8 +34,9 @@ def test_the_reply(server):
     reply = server.client.post("/detect?max_detections=1", content=PICTURE, headers=form)
     box = {"x1": 32, "y1": 64, "x2": 64, "y2": 96}
     red = {"label": "red", "class_id": 0, "confidence": pytest.approx(0.99, abs=0.01), "box": box}
-    image = {"name": "image", "width": 192, "height": 128, "detections": [red]}
-    assert reply.json() == {"model": "blobs", "images": [image]}
+    image = {"name": "image", "width": 192, "height": 128, "detections": [red], "truncated": True}
+    warning = "max_detections=1 has left detections out; raise it to get more"
+    assert reply.json() == {"model": "blobs", "images": [image], "warnings": [warning]}
     assert "network;dur=" in reply.headers["Server-Timing"]
 
 

@@ -1,0 +1,124 @@
+"""The ways in which clients send an image."""
+
+import base64
+import json
+from urllib.parse import quote
+
+import numpy as np
+import pytest
+
+from tests.support.models import blob_picture, encode
+
+PICTURE = encode(blob_picture((1, 2, 1), scale=2), ".jpg")
+BASE64 = base64.b64encode(PICTURE).decode()
+IN_LINES = base64.encodebytes(PICTURE).decode()
+URL_SAFE = base64.urlsafe_b64encode(PICTURE).decode().rstrip("=")
+DATA_URL = f"data:image/jpeg;base64,{BASE64}"
+JSON = json.dumps({"image": BASE64})
+URLENCODED = "application/x-www-form-urlencoded"
+ROUTES = ["/detect", "/v1/vision/detection"]
+
+
+def found(reply):
+    """The labels of each image."""
+    assert reply.status_code == 200, reply.text
+    body = reply.json()
+    assert "warnings" not in body
+    lists = [image["detections"] for image in body.get("images", ())] or [body["predictions"]]
+    return [[one["label"] for one in detections] for detections in lists]
+
+
+BODIES = {
+    "raw": PICTURE,
+    "base64": IN_LINES,
+    "data URL": DATA_URL,
+    "JSON": JSON,
+    "JSON with a list": json.dumps({"images": [DATA_URL]}),
+    "JSON, URL-safe": json.dumps({"image": URL_SAFE}),
+    "JSON from a shell": f'{{"image": "{IN_LINES}"}}',
+    "JSON with a BOM": f"\r\n {JSON}\r\n".encode("utf-8-sig"),
+    "JSON in UTF-16": JSON.encode("utf-16"),
+    "form": f"image={quote(DATA_URL, safe='')}",
+    "form from curl -d": f"image={BASE64}&",
+}
+
+
+@pytest.mark.parametrize("kind", ["application/json", URLENCODED, "text/plain"])
+@pytest.mark.parametrize("body", BODIES)
+def test_the_content_tells_what_a_body_is(client, body, kind):
+    assert "+" in BASE64 and "/" in BASE64
+    for route in ROUTES:
+        reply = client.post(route, content=BODIES[body], headers={"Content-Type": kind})
+        assert found(reply) == [["green"]]
+
+
+@pytest.mark.parametrize(("suffix", "width"), [(".gif", ord("=")), (".gif", 317), (".ppm", 3)])
+def test_an_image_that_starts_like_text_is_an_image(client, suffix, width):
+    body = encode(np.full((2, width, 3), ord("A"), np.uint8), suffix)
+    reply = client.post("/detect", content=body, headers={"Content-Type": URLENCODED}).json()
+    assert (reply["images"][0]["width"], "warnings" in reply) == (width, False)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("image", PICTURE, None),
+        ("image", PICTURE + bytes(2 << 20), "application/octet-stream"),
+        ("photo", PICTURE, "Image/JPEG"),
+        ("image", DATA_URL, None),
+        ("image", base64.b64encode(encode(blob_picture((1, 2, 1)))), None),
+    ],
+    ids=["by name", "large", "by type", "data URL", "short base64"],
+)
+def test_a_part_needs_no_file_name(client, route, name, content, kind):
+    assert found(client.post(route, files={name: (None, content, kind)})) == [["green"]]
+
+
+@pytest.mark.parametrize("caption", ["", "front door", "0123456789abcdef" * 2, "photos/a.jpg"])
+def test_a_caption_named_image_is_no_image(client, caption):
+    request = {"data": {"image": caption}, "files": {"file": ("a.jpg", PICTURE)}}
+    assert [one["name"] for one in client.post("/detect", **request).json()["images"]] == ["a.jpg"]
+    assert client.post(ROUTES[1], **request).json()["count"] == 1
+    alone = client.post("/detect", files={"image": (None, caption)})
+    assert (alone.status_code, "image=@photo.jpg" in alone.json()["detail"]) == (400, True)
+
+
+def test_images_in_json_keep_their_order_and_a_damaged_one_fails_alone(client):
+    images = client.post("/detect", json={"images": [BASE64[:1200], BASE64]}).json()["images"]
+    assert [image["name"] for image in images] == ["images[0]", "images[1]"]
+    assert ("damaged" in images[0]["error"], len(images[1]["detections"])) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        (JSON[:-9], 400, "starts as JSON, but cannot be read"),
+        ('{"a":' + "[" * 100_000, 400, "cannot be read"),
+        (b'{"\xff": 1}', 400, "cannot be read"),
+        (json.dumps({"img": BASE64}), 400, '{"image": BASE64}'),
+        ('{"images": []}', 400, "holds no image"),
+        ('{"image": "http://127.0.0.1:1/a.jpg"}', 400, "fetches no address"),
+        (json.dumps({"images": [BASE64, 7]}), 400, "images[1] is not"),
+        (json.dumps({"image": BASE64[:99] + "*" + BASE64[99:]}), 400, "not an image in base64"),
+        (json.dumps({"images": [BASE64] * 4}), 413, "3 images"),
+        (json.dumps({"a": [0] * 20_000}), 413, "10,000 values"),
+        ("image=a.jpg", 400, "not an image in base64"),
+        (f"image={BASE64}&" * 4, 413, "3 images"),
+        ("a=1&" * 99, 413, "64 fields"),
+        ("image=" + "A" * (17 << 20), 413, "16 MiB"),
+        ("a=" + "A" * (2 << 20), 413, "1 MiB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
+)
+def test_a_bad_body_gets_its_cause(client, body, status, cause):
+    reply = client.post("/detect", content=body)
+    assert (reply.status_code, cause in reply.json()["detail"]) == (status, True), reply.text
+
+
+def test_parts_with_no_file_name_count_as_images(client):
+    assert client.post("/detect", files=[("image", (None, PICTURE))] * 4).status_code == 413
+
+
+def test_a_route_that_takes_no_image_takes_empty_json(client):
+    assert client.post("/v1/vision/custom/list", json={}).json()["success"]
