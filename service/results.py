@@ -37,6 +37,20 @@ class Result:
     detections: list[Detection]
     truncated: bool = field(default=False, kw_only=True)
 
+    @property
+    def boxes(self) -> np.ndarray:
+        """N x 4, in the order of `detections`: x1, y1, x2, y2."""
+        corners = [(d.box.x1, d.box.y1, d.box.x2, d.box.y2) for d in self.detections]
+        return np.array(corners, np.float32).reshape(-1, 4)
+
+    @property
+    def scores(self) -> np.ndarray:
+        return np.array([found.confidence for found in self.detections], np.float32)
+
+    @property
+    def class_ids(self) -> np.ndarray:
+        return np.array([found.class_id for found in self.detections], np.intp)
+
 
 @dataclass(slots=True)
 class Detections:

@@ -1,31 +1,43 @@
 import logging
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 from typer import Option
 
+from yoloserve.engines.loaders.sources import find_models
+from yoloserve.engines.model import Model
+
 from ..errors import BadOption
-from ..evaluation import scoring
-from ..evaluation.datasets import read_coco, read_darknet
-from ..imaging.folders import images_in
-from ..query import IOU, Query
-from ..results import Detections, ImageResult
+from ..evaluation import plots
+from ..evaluation.comparison import Comparison, distinct_names
+from ..evaluation.datasets import read_dataset
+from ..pipeline.pipeline import Pipeline
+from ..query import IOU, OVERLAP, Query
 from ..settings import Settings
-from . import common
-from .files import detect_files
+from . import common, reports
+from .files import detect_files, with_progress
 
 log = logging.getLogger(__name__)
 
+IMAGES_HELP = "A folder, a Darknet list or .data file, or an Ultralytics .yaml file."
+ANNOTATIONS_HELP = "The labels' file or folder, if they are not in a usual place near the images."
+MODEL_HELP = f"{common.MODEL_HELP} Repeat it, or give a folder, to compare models."
+
 
 def evaluate(
-    images: Annotated[Path, Option(exists=True, file_okay=False, help="The folder of images.")],
-    annotations: Annotated[
-        Path | None, Option(help="COCO JSON. Without it, each image's Darknet .txt file is read.")
+    images: Annotated[Path, Option(exists=True, help=IMAGES_HELP)],
+    annotations: Annotated[Path | None, Option(help=ANNOTATIONS_HELP)] = None,
+    label_names: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="The class list that YOLO labels were made with."),
     ] = None,
-    model: common.ModelOption = None,
+    model: Annotated[
+        list[str] | None, Option("--model", help=MODEL_HELP, show_default=common.DEFAULT_MODEL)
+    ] = None,
     cfg: common.CfgOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
@@ -36,18 +48,35 @@ def evaluate(
     preprocess: common.PreprocessOption = None,
     confidence: common.ConfidenceOption = 0.005,
     iou: common.IouOption = IOU,
-    plot: Annotated[
-        Path | None, Option(help="Draw precision against recall in this .png, .svg or .pdf file.")
+    tile: Annotated[
+        int | None, Option(help="Also detect in tiles of this side, in pixels.")
     ] = None,
+    overlap: Annotated[float, Option(help="Between tiles, as a share of their side.")] = OVERLAP,
+    plot: Annotated[
+        Path | None, Option(help="Draw precision, recall and F1 in this .png, .svg or .pdf file.")
+    ] = None,
+    confusion: Annotated[
+        Path | None,
+        Option(help="Write the confusion matrix to this .png, .svg, .pdf or .csv file."),
+    ] = None,
+    save_worst: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the worst pictures here, marked.")
+    ] = None,
+    worst: Annotated[int, Option(min=1, max=1000, help="How many worst pictures.")] = 20,
     json: common.JsonOption = False,
 ) -> None:
-    """Measure AP on labelled images. An unreadable one counts as missed, and gives status 1."""
-    scoring.require_scorer()
-    if plot and (plot.suffix.lower() not in (".png", ".svg", ".pdf") or not plot.parent.is_dir()):
-        raise BadOption(f"--plot {plot} must be a .png, .svg or .pdf file in a folder that exists")
-    query = Query(confidence, iou, max_detections=None)
+    """Score models on labelled images. An unreadable one counts as missed, and gives status 1."""
+    _check_target("--plot", plot, plots.SUFFIXES)
+    _check_target("--confusion", confusion, (*plots.SUFFIXES, ".csv"))
+    if annotations and not annotations.exists():
+        raise BadOption(f"--annotations: there is no file or folder {annotations}")
+    if save_worst and images.is_dir() and save_worst.resolve().is_relative_to(images.resolve()):
+        raise BadOption(
+            "--save-worst lies within --images, so its pictures would be scored next time"
+        )
+    query = Query(confidence, iou, max_detections=None, tile=tile, overlap=overlap)
     settings = Settings.given(
-        model=model and [model],
+        model=model or None,
         cfg=cfg,
         names=names,
         size=size,
@@ -57,47 +86,60 @@ def evaluate(
         min_agreement=min_agreement,
         preprocess=preprocess,
     )
-    pipeline = common.pipeline_of(settings)
-    labels = pipeline.model.labels
-    if annotations:
-        truths = read_coco(annotations, images, labels)
-    else:
-        truths = read_darknet(images_in(images), len(labels))
-    if all(truth.crowd for image in truths.values() for truth in image):
-        raise BadOption(
-            f"{annotations or images} has no labelled objects. Give --annotations a COCO file, "
-            "or put a Darknet .txt file beside each image."
-        )
-    if not any(path.is_file() for path in truths):
-        raise BadOption(
-            f"none of the images is there, such as {next(iter(truths))}; check --images"
-        )
+    max_pixels = round(settings.max_megapixels * 1e6)
+    pipelines = _pipelines(settings)
+    labels = {name: pipeline.model.labels for name, pipeline in pipelines.items()}
+    dataset = read_dataset(images, annotations, label_names, min(map(len, labels.values())))
+    if save_worst:
+        save_worst.mkdir(parents=True, exist_ok=True)
 
-    detections, unreadable = [], 0
-    for path, _, found in detect_files(pipeline, list(truths), query):
-        if not isinstance(found, ImageResult):
-            log.error("%s: %s", path, found)
-            found, unreadable = ImageResult(1, 1, Detections.empty(), {}), unreadable + 1
-        if not annotations:
-            scale = np.array([found.width, found.height] * 2)
-            truths[path] = [replace(t, box=(scale * t.box).tolist()) for t in truths[path]]
-        detections.append(found.detections)
-    scores = scoring.score(list(truths.values()), detections, labels)
+    with closing(Comparison(dataset, labels, confidence)) as comparison:
+        queries = {one: _with_every_class(query, one.model) for one in pipelines.values()}
+        files = detect_files(queries, dataset.files, max_pixels)
+        for file in with_progress(files, len(dataset.files)):
+            if file.error:
+                log.error("%s: %s", file.path, file.error)
+            comparison.add(file.results)
+        report = comparison.report(worst)
 
-    if plot:
-        scoring.plot(scores, pipeline.model.name, plot)
-    table = [
-        {"label": s.label, "objects": s.objects, "ap": round(s.ap, 4), "ap50": round(s.ap50, 4)}
-        for s in scores
-    ]
     if json:
-        counts = {"model": pipeline.model.name, "images": len(detections), "unreadable": unreadable}
-        overall = {key: value for key, value in table[0].items() if key != "label"}
-        common.print_json({**counts, **overall, "classes": table[1:]})
+        common.print_json(reports.to_json(report))
     else:
-        lines = (
-            [s.label, s.objects, f"{s.ap:.3f}", f"{s.ap50:.3f}"] for s in (*scores[1:], scores[0])
-        )
-        common.print_table(["class", ">objects", ">AP", ">AP50"], lines)
-    if unreadable:
+        reports.print_table(report)
+    if len(report.models) > 1:
+        log.info("%s has the highest AP", report.best.name)
+    if plot:
+        reports.save_plot(report, plot)
+    if confusion:
+        reports.save_confusion(report.best, confusion)
+    if save_worst:
+        reports.save_worst(report, save_worst, max_pixels)
+    if report.unreadable:
         raise typer.Exit(1)
+
+
+def _check_target(option: str, path: Path | None, suffixes: Sequence[str]) -> None:
+    if path and (path.suffix.lower() not in suffixes or not path.parent.is_dir()):
+        kinds = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        raise BadOption(f"{option} {path} must be a {kinds} file in a folder that exists")
+    if path and path.suffix.lower() in plots.SUFFIXES:
+        plots.require_matplotlib()
+
+
+def _with_every_class(query: Query, model: Model) -> Query:
+    """Those marked `dont_show` are scored too, as by Darknet's `detector map`."""
+    return replace(query, classes=tuple(range(len(model.labels))))
+
+
+def _pipelines(settings: Settings) -> dict[str, Pipeline]:
+    """By a name for each that tells it from the others."""
+    files = find_models(settings.model or [common.DEFAULT_MODEL], settings.cfg)
+    if len(files) > 1 and settings.preprocess == "gpu":
+        raise BadOption(
+            "several models share pictures that the CPU decodes. For --preprocess gpu, score "
+            "one model at a time"
+        )
+    return {
+        name: common.pipeline_of(settings.model_copy(update={"model": [str(file)]}))
+        for name, file in zip(distinct_names(files), files, strict=True)
+    }

@@ -1,99 +1,163 @@
-"""Average precision, by the standard COCO scorer."""
+"""One model's AP as COCO defines it, and its precision, recall and F1.
 
-from collections.abc import Sequence
+COCO's own scorers hold a record for every pair of picture and class. Here each picture is matched
+as it comes, and what is kept of it waits in temporary files. The tests compare the two.
+"""
+
+import math
+import pickle
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 
-from ..errors import RequestError
 from ..results import Detections
-from .datasets import Truth
+from .datasets.annotation import is_counted
+from .matching import IOUS, Matches, match
 
-PLOTTED_CLASSES = 10
+MAX_DETECTIONS = 100  # that COCO's AP takes of one class in one picture
+RECALLS = np.linspace(0, 1, 101)
+CONFIDENCES = np.linspace(0, 1, 201)
+
+_OUTCOME = np.dtype(
+    [("class_id", "i4"), ("score", "f4"), ("hits", "u2"), ("ignored", "u2"), ("in_ap", "?")]
+)
+
+
+@dataclass(frozen=True)
+class BestF1:
+    """At IoU 0.5, of the detections that `--confidence` keeps if it is `confidence`."""
+
+    confidence: float | None  # None if no detection is right
+    precision: float
+    recall: float
+    f1: float
 
 
 @dataclass(frozen=True)
 class Score:
     label: str
     objects: int
-    precision: np.ndarray  # by IoU from 0.5 to 0.95, then by recall from 0 to 1
+    precisions: np.ndarray  # by `IOUS`, then by `RECALLS`
+    f1s: np.ndarray  # by `CONFIDENCES`
+    best: BestF1
 
     @property
     def ap(self) -> float:
-        return float(self.precision.mean())
+        return float(self.precisions.mean())
 
     @property
     def ap50(self) -> float:
-        return float(self.precision[0].mean())
+        return float(self.precisions[0].mean())
 
 
-def require_scorer() -> None:
-    if not (find_spec("faster_coco_eval") and find_spec("matplotlib")):
-        raise RequestError("eval needs the extra `eval`: pip install '.[eval]' in the checkout")
+@dataclass(slots=True)
+class Scored:
+    """One picture."""
+
+    index: int
+    objects: np.ndarray
+    found: Detections
+    matches: Matches
 
 
-def score(
-    truths: Sequence[Sequence[Truth]], found: Sequence[Detections], labels: Sequence[str]
-) -> list[Score]:
-    """All classes together, then each class that has labelled objects. Boxes are in pixels."""
-    from faster_coco_eval import COCO, COCOeval_faster
+class Scorer:
+    def __init__(self, labels: Sequence[str], least_confidence: float) -> None:
+        self.labels = labels
+        self.most_of_a_class = 0  # objects in any one picture
+        self._least_confidence = least_confidence
+        self._objects = np.zeros(len(labels), np.int64)
+        self._pictures = 0
+        self._outcomes = tempfile.TemporaryFile()  # noqa: SIM115
+        self._details = tempfile.TemporaryFile()  # noqa: SIM115
 
-    def dataset(rows: Sequence[tuple[int, int, Sequence[float], dict]]) -> object:
-        annotations = [
-            {"id": number, "image_id": image, "category_id": kind, "bbox": list(box)}
-            | {"area": box[2] * box[3], "iscrowd": 0, **more}
-            for number, (image, kind, box, more) in enumerate(rows, 1)
-        ]
-        images, categories = ([{"id": i} for i in range(len(s))] for s in (truths, labels))
-        return COCO({"images": images, "categories": categories, "annotations": annotations})
+    def add(self, objects: np.ndarray, found: Detections) -> None:
+        """The next picture's labelled objects and detections, in pixels."""
+        found = found[found.best_first()]
+        matches = match(found, objects)
+        counts = np.bincount(objects["class_id"][is_counted(objects)], minlength=len(self.labels))
+        self._objects += counts
+        self.most_of_a_class = max(self.most_of_a_class, int(counts.max()))
 
-    counts = np.bincount([t.class_id for image in truths for t in image if not t.crowd])
-    wanted = [
-        (i, t.class_id, t.box, {"iscrowd": int(t.crowd)}) for i, s in enumerate(truths) for t in s
-    ]
-    given = [
-        (image, class_id, (x1, y1, x2 - x1, y2 - y1), {"score": confidence})
-        for image, detections in enumerate(found)
-        for class_id, confidence, (x1, y1, x2, y2) in detections.to_list()
-    ]
-    scorer = COCOeval_faster(
-        dataset(wanted), dataset(given), "bbox", print_function=lambda *_: None
-    )
-    scorer.evaluate()
-    scorer.accumulate()
-    table = scorer.eval["precision"][..., 0, -1]  # objects of every size, 100 detections a class
-    classes = [
-        Score(labels[i], int(counts[i]), table[..., i]) for i in np.flatnonzero(counts).tolist()
-    ]
-    overall = Score("all", int(counts.sum()), np.mean([one.precision for one in classes], axis=0))
-    return [overall, *classes]
+        outcomes = np.empty(len(found), _OUTCOME)
+        outcomes["class_id"], outcomes["score"] = found.class_ids, found.scores
+        outcomes["hits"], outcomes["ignored"] = matches.hits, matches.ignored
+        outcomes["in_ap"] = True
+        for class_id in np.flatnonzero(np.bincount(found.class_ids) > MAX_DETECTIONS):
+            outcomes["in_ap"][np.flatnonzero(found.class_ids == class_id)[MAX_DETECTIONS:]] = False
+        self._outcomes.write(outcomes.tobytes())
+        pickle.dump(Scored(self._pictures, objects, found, matches), self._details)
+        self._pictures += 1
 
+    def scores(self) -> list[Score]:
+        """All classes together, and then each class that has labelled objects.
 
-def plot(scores: Sequence[Score], title: str, path: Path) -> None:
-    """Precision against recall, for all classes and for the commonest ones."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
+        For all together, AP is the classes' mean, and F1 counts every box alike, as Darknet's does.
+        """
+        self._outcomes.seek(0)
+        outcomes = np.frombuffer(self._outcomes.read(), _OUTCOME)
+        classes = []
+        for class_id in np.flatnonzero(self._objects).tolist():
+            own, objects = outcomes[outcomes["class_id"] == class_id], int(self._objects[class_id])
+            precisions = _precisions(own[own["in_ap"]], objects)
+            classes.append(self._score(self.labels[class_id], own, objects, precisions))
+        precisions = np.mean([one.precisions for one in classes], axis=0)
+        return [self._score("all", outcomes, int(self._objects.sum()), precisions), *classes]
 
-    overall, *classes = scores
-    with rc_context({"text.parse_math": False}):
-        figure = Figure((8, 5), layout="constrained")
-        axes, recall = figure.subplots(), np.linspace(0, 1, overall.precision.shape[1])
-        shown = [overall, *sorted(classes, key=lambda one: -one.objects)[:PLOTTED_CLASSES]]
-        styles: list[dict] = [{"color": "black", "linewidth": 3}]
-        styles += [{"linewidth": 1}] * PLOTTED_CLASSES
-        lines = [
-            axes.plot(recall, s.precision[0], **style)[0]
-            for s, style in zip(shown, styles, strict=False)
-        ]
-        axes.set(
-            xlabel="Recall", ylabel="Precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02), title=title
+    def pictures(self) -> Iterator[Scored]:
+        self._details.seek(0)
+        return (pickle.load(self._details) for _ in range(self._pictures))
+
+    def close(self) -> None:
+        self._outcomes.close()
+        self._details.close()
+
+    def _score(
+        self, label: str, outcomes: np.ndarray, objects: int, precisions: np.ndarray
+    ) -> Score:
+        given = np.sort(outcomes["score"][outcomes["ignored"] & 1 == 0])
+        right = np.sort(outcomes["score"][outcomes["hits"] & 1 == 1])
+
+        def count_from(scores: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+            return len(scores) - np.searchsorted(scores, lowest.astype(np.float32))
+
+        f1s = 2 * count_from(right, CONFIDENCES) / (count_from(given, CONFIDENCES) + objects)
+        if not len(right):
+            return Score(label, objects, precisions, f1s, BestF1(None, 0.0, 0.0, 0.0))
+        # F1 peaks where a right detection has just come in. Of equal peaks the highest score wins.
+        candidates = np.unique(right)[::-1]
+        hits, kept = count_from(right, candidates), count_from(given, candidates)
+        at_candidates = 2 * hits / (kept + objects)
+        peak = int(at_candidates.argmax())
+        dropped = float(given[-kept[peak] - 1]) if kept[peak] < len(given) else 0
+        best = BestF1(
+            confidence=_threshold(candidates[peak], max(dropped, self._least_confidence)),
+            precision=float(hits[peak] / kept[peak]),
+            recall=float(hits[peak] / objects),
+            f1=float(at_candidates[peak]),
         )
-        figure.legend(
-            lines,
-            [f"{s.label} {s.ap50:.3f}" for s in shown],
-            title="AP50",
-            loc="outside right upper",
-        )
-        figure.savefig(path, dpi=120)
+        return Score(label, objects, precisions, f1s, best)
+
+
+def _precisions(outcomes: np.ndarray, objects: int) -> np.ndarray:
+    """For each IoU and recall, the best precision at that recall or more."""
+    ranked = outcomes[np.argsort(-outcomes["score"], kind="stable")]
+    table = np.zeros((len(IOUS), len(RECALLS)))
+    for bit, row in enumerate(table):
+        is_hit = ranked["hits"][ranked["ignored"] >> bit & 1 == 0] >> bit & 1
+        ranks = np.flatnonzero(is_hit) + 1
+        hits = np.arange(1, len(ranks) + 1)
+        envelope = np.maximum.accumulate((hits / ranks)[::-1])[::-1]
+        row[:] = np.append(envelope, 0)[np.searchsorted(hits / objects, RECALLS)]
+    return table
+
+
+def _threshold(kept: np.float32, dropped: float) -> float:
+    """A short number just below `kept`, for `--confidence`, which keeps the scores above it."""
+    below = float(np.nextafter(np.float32(kept), np.float32(0)))
+    for decimals in range(3, 9):
+        value = math.floor(below * 10**decimals) / 10**decimals
+        if np.float32(value) >= np.float32(dropped):
+            return value
+    return below

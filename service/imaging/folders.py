@@ -1,6 +1,11 @@
 """Finds the pictures in a folder."""
 
+import logging
+import os
+from collections.abc import Iterator
 from pathlib import Path
+
+log = logging.getLogger(__name__)
 
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".tif"),
@@ -9,5 +14,25 @@ SUFFIXES = {
 
 
 def images_in(folder: Path) -> list[Path]:
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
-    return sorted(path for path in found if not path.name.startswith(".") and not path.is_dir())
+    return sorted(walk_images(folder))
+
+
+def walk_images(folder: Path) -> Iterator[Path]:
+    """In no order, and without holding their names. Links to folders are not followed."""
+    try:
+        entries = os.scandir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except PermissionError as error:
+        log.warning("passing over the folder %s: %s", folder, error.strerror)
+        return
+    with entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from walk_images(folder / entry.name)
+            elif _is_named_as_image(entry.name) and not os.path.isdir(entry):
+                yield folder / entry.name
+
+
+def _is_named_as_image(name: str) -> bool:
+    return not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES

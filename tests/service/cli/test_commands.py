@@ -139,7 +139,7 @@ def test_eval_reads_darknet_labels_as_people_save_them(blobs, folder, tmp_path):
     (folder / "deep/9.txt").write_text("2 0.5833 0.125 0.1667 0.25\n1 0.1 0.9 0.1 0.1")
     done = run("eval", "--model", blobs, "--images", folder, "--plot", tmp_path / "pr.png")
     rows = [line.split() for line in done.stdout.splitlines()[1:]]
-    assert [row[::3] for row in rows] == [
+    assert [row[:4:3] for row in rows] == [
         ["red", "1.000"],
         ["green", "0.000"],
         ["blue", "1.000"],

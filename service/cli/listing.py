@@ -1,0 +1,103 @@
+"""The files that `detect` was given, and the names that it has handed out.
+
+Both are kept in a temporary SQLite file, so that memory does not grow with their number.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import BadOption
+from ..imaging.folders import walk_images
+
+
+class Input(NamedTuple):
+    path: Path
+    name: Path  # the path below the folder that was given, or else its last part
+
+
+class Listing:
+    """It is whole before any output is written, so no output is taken for an input."""
+
+    def __init__(self, sources: Sequence[Path]) -> None:
+        self._sources = [(source, source.is_dir()) for source in sources]
+        self._database = sqlite3.connect("")
+        self._database.executescript(
+            """
+            CREATE TABLE inputs (source, name, PRIMARY KEY (source, name)) WITHOUT ROWID;
+            CREATE TABLE claims (kind, key, owner, count, PRIMARY KEY (kind, key)) WITHOUT ROWID;
+            """
+        )
+        for index, (source, is_folder) in enumerate(self._sources):
+            names = [Path(source.name)] if not is_folder else _names_in(source)
+            # With a zero byte between its parts, a name sorts as a path does.
+            rows = ((index, os.fsencode("\0".join(name.parts))) for name in names)
+            if not self._database.executemany("INSERT INTO inputs VALUES (?, ?)", rows).rowcount:
+                raise BadOption(f"the folder {source} holds no images")
+        self._knows_identities = False
+
+    def __len__(self) -> int:
+        return self._database.execute("SELECT count(*) FROM inputs").fetchone()[0]
+
+    def __iter__(self) -> Iterator[Input]:
+        for index, parts in self._database.execute("SELECT * FROM inputs ORDER BY source, name"):
+            (source, is_folder), name = self._sources[index], Path(*os.fsdecode(parts).split("\0"))
+            yield Input(source / name if is_folder else source, name)
+
+    @property
+    def root(self) -> Path:
+        """The nearest folder that all the sources lie in."""
+        folders = (source if is_folder else source.parent for source, is_folder in self._sources)
+        return Path(os.path.commonpath([os.path.abspath(folder) for folder in folders]))
+
+    def claim(self, kind: str, key: object, owner: object = "") -> tuple[str, int]:
+        """Who first claimed this key of this kind, and how many claims it has had with this one."""
+        where = (kind, os.fsencode(str(key)))
+        self._database.execute(
+            "INSERT INTO claims VALUES (?, ?, ?, 1) ON CONFLICT (kind, key) "
+            "DO UPDATE SET count = count + 1",
+            (*where, os.fsencode(str(owner))),
+        )
+        query = "SELECT owner, count FROM claims WHERE kind = ? AND key = ?"
+        first, count = self._database.execute(query, where).fetchone()
+        return os.fsdecode(first), count
+
+    def unique_stem(self, kind: str, name: Path) -> Path:
+        """`a` for the first `a.jpg` or `a.png`, then `a-2`, and so on."""
+        stem = name.parent / name.stem
+        _, count = self.claim(kind, stem)
+        unique = stem
+        while count > 1:
+            unique = name.parent / f"{name.stem}-{count}"
+            if self.claim(kind, unique)[1] == 1:
+                break
+            _, count = self.claim(kind, stem)
+        return unique
+
+    def holds(self, path: Path) -> bool:
+        """Whether this is one of the input files, by any name."""
+        if not (identity := _identity(path)):
+            return False
+        if not self._knows_identities:
+            for one in self:
+                self.claim("input", _identity(one.path))
+            self._knows_identities = True
+        query = "SELECT 1 FROM claims WHERE kind = 'input' AND key = ?"
+        return bool(self._database.execute(query, [identity.encode()]).fetchone())
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _names_in(folder: Path) -> Iterator[Path]:
+    return (path.relative_to(folder) for path in walk_images(folder))
+
+
+def _identity(path: Path) -> str | None:
+    with suppress(OSError):
+        status = path.stat()
+        return f"{status.st_dev}:{status.st_ino}"
+    return None

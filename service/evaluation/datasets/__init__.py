@@ -1,0 +1,14 @@
+"""Labelled pictures, as labelling tools and detectors save them.
+
+pictures      which pictures are meant: a folder, a list, or a file that names one
+label_files   a label file for each picture: yolo, voc, createml
+exports       one file for all pictures: coco, cvat, label_studio, createml, roboflow, detectors
+class_lists   what the numbers in YOLO files stand for
+classes       which of a model's classes a label's class is
+dataset       all of it together
+"""
+
+from .classes import COCO_SPELLINGS
+from .dataset import Dataset, read_dataset
+
+__all__ = ["COCO_SPELLINGS", "Dataset", "read_dataset"]

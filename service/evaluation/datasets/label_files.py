@@ -1,0 +1,154 @@
+"""Labels in a file for each picture: finding that file wherever tools put it, and reading it."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from .annotation import Annotation, ClassList
+from .class_lists import ClassLists, declares_keypoints
+from .createml import is_createml, read_createml
+from .exports import read_json
+from .pictures import Pictures, without_upload_prefix
+from .remarks import BadLabel, Remarks
+from .voc import read_voc
+from .yolo import YoloReader
+
+FORMATS = (".txt", ".xml", ".json")  # a picture takes the first that it has
+PICTURE_FOLDERS = ("images", "jpegimages")
+LABEL_FOLDERS = ("labels", "Labels", "annotations", "Annotations")
+# How a file with objects starts, in each format. Lists, notes and empty files do not.
+HOLDS_OBJECTS = re.compile(rb'\A\W*(\d[-+.eE\d]*[\s,;]+-?){4}|<annotation[ >]|"coordinates"')
+LEVELS_UP = 2  # as from `labels/val` to the dataset's folder, where its class list is
+
+
+class LabelFiles:
+    def __init__(
+        self,
+        pictures: Pictures,
+        folder: Path | None,
+        class_lists: ClassLists,
+        model_classes: int,
+        remarks: Remarks,
+    ) -> None:
+        """With a `folder`, the label files are sought there and nowhere else."""
+        self._pictures = pictures
+        self._folder = folder and Path(os.path.abspath(folder))
+        self._class_lists = class_lists
+        self._remarks = remarks
+        self._yolo = YoloReader(model_classes, remarks)
+        self._named_classes = ClassList(self._folder or pictures.root, "none")
+        self._stems = Counter(file.stem.casefold() for file in pictures.files)
+        self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._owners: dict[str, str] = {}  # of each label file that was found: its picture's name
+        self._places = cache(self._find_places)
+        self._has_keypoints = cache(declares_keypoints)
+
+    def read(self) -> dict[Path, Annotation]:
+        """The pictures that have a label file."""
+        labelled = {}
+        for picture in self._pictures.files:
+            files = self._files_of(picture)
+            if files and (annotation := self._read_first(picture, files)):
+                labelled[picture] = annotation
+        self._yolo.check_score_column()
+        if labelled and not self._pictures.is_listed:
+            for file in self._orphans():
+                self._remarks.warn("label files that belong to no picture are left out", file)
+        return labelled
+
+    def _read_first(self, picture: Path, files: list[Path]) -> Annotation | None:
+        file, *others = files
+        for one in files:
+            if (owner := self._owners.setdefault(str(one), picture.name)) != picture.name:
+                self._remarks.warn("pictures share a label file", f"{owner} and {picture}")
+        if not file.name.casefold().startswith(picture.stem.casefold() + "."):
+            self._remarks.warn(
+                "label files have a prefix that their pictures lack", f"{file} for {picture}"
+            )
+        with self._remarks.reading(file):
+            for other in others:
+                if other.suffix.lower() != file.suffix.lower():
+                    self._remarks.warn("a picture's labels in a second format are not read", other)
+                elif other.read_bytes().split() != file.read_bytes().split():
+                    raise BadLabel(
+                        f"{other} has other labels for the same picture. Remove one, or give "
+                        "--annotations the right folder"
+                    )
+            if annotation := self._read(picture, file):
+                return annotation
+            self._remarks.warn("files in no known label format are not read", file)
+        return None
+
+    def _read(self, picture: Path, file: Path) -> Annotation | None:
+        if file.suffix.lower() == ".txt":
+            levels_up = len(self._below_root(picture.parent).parts) + LEVELS_UP
+            classes = self._class_lists.for_labels_in(file.parent, levels_up)
+            return self._yolo.read(file, classes, self._has_keypoints(classes))
+        if file.suffix.lower() == ".xml":
+            return read_voc(file, self._named_classes, self._remarks)
+        if not is_createml(body := read_json(file)):
+            return None
+        entries = read_createml(body, file, self._named_classes, self._remarks)
+        own = [entry for entry in entries if entry.picture == picture.name]
+        return own[0] if own else entries[0] if len(entries) == 1 else None
+
+    def _files_of(self, picture: Path) -> list[Path]:
+        """Those called `a.txt`, `A.TXT` or `a.jpg.txt`, in the order of `FORMATS`."""
+        places = self._places(picture.parent)
+        if self._folder and self._stems[picture.stem.casefold()] > 1:
+            places = places[:1]  # only its sub-folder tells it from its namesakes
+        found = []
+        for place in places:
+            listing = self._listing(place)
+            names = listing.get(picture.name.casefold()) or listing.get(picture.stem.casefold(), [])
+            exact = [name for name in names if os.path.splitext(name)[0] == picture.stem]
+            found += [place / name for name in exact or names]
+        return sorted(found, key=lambda file: FORMATS.index(file.suffix.lower()))
+
+    def _find_places(self, folder: Path) -> list[Path]:
+        """Where the labels of a folder's pictures may be."""
+        if self._folder:
+            below = self._below_root(folder)
+            named = self._folder / self._pictures.root.name  # `labels/val` for `images/val`
+            return list(dict.fromkeys([self._folder / below, named / below, self._folder]))
+        places = [folder, *(folder / name for name in LABEL_FOLDERS)]
+        for index, part in enumerate(folder.parts):
+            if part.lower() in PICTURE_FOLDERS:
+                before, after = folder.parts[:index], folder.parts[index + 1 :]
+                places += [Path(*before, name, *after) for name in LABEL_FOLDERS]
+        return [place for place in places if os.path.isdir(place)]
+
+    def _below_root(self, folder: Path) -> Path:
+        root = self._pictures.root
+        return folder.relative_to(root) if folder.is_relative_to(root) else Path()
+
+    def _listing(self, folder: Path) -> dict[str, list[str]]:
+        """The names of a folder's label files, by their stems in lower case."""
+        if folder not in self._listings:
+            listing = self._listings[folder] = {}
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+                for entry in entries:
+                    stem, suffix = os.path.splitext(entry.name.casefold())
+                    if suffix in FORMATS and not stem.startswith("."):
+                        key = stem if stem in self._stems else without_upload_prefix(stem)
+                        listing.setdefault(key, []).append(entry.name)
+        return self._listings[folder]
+
+    def _orphans(self) -> Iterator[Path]:
+        """Label files near the pictures, or where theirs were found, that no picture took."""
+        tops = {self._folder} if self._folder else set(self._places(self._pictures.root))
+        folders = {Path(folder) for top in tops for folder, _, _ in os.walk(top)}
+        for folder in sorted(folders | self._listings.keys()):
+            for name in sorted(name for names in self._listing(folder).values() for name in names):
+                if str(folder / name) not in self._owners and _holds_objects(folder / name):
+                    yield folder / name
+
+
+def _holds_objects(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as opened:
+        return bool(HOLDS_OBJECTS.search(opened.read(1000)))
+    return False

@@ -1,0 +1,104 @@
+"""What a model gets wrong at one confidence: the confusion matrix, and the worst pictures."""
+
+import heapq
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..imaging.drawing import draw_jpeg
+from ..results import Box, Detection, Detections
+from .datasets.annotation import is_counted
+from .matching import IOUS, overlap
+from .scoring import Scored
+
+BACKGROUND = -1
+# `draw_jpeg` colours by class number. These give green, red and yellow.
+RIGHT, FALSE, MISSED = 1, 0, 3
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    """One picture's, at IoU 0.5."""
+
+    index: int
+    right: Detections
+    false: Detections
+    missed: np.ndarray  # labelled objects
+
+    def __len__(self) -> int:
+        return len(self.false) + len(self.missed)
+
+
+@dataclass(frozen=True)
+class Review:
+    confidence: float
+    labels: list[str]  # the classes that were labelled or found, and then "background"
+    confusion: np.ndarray  # a row for each labelled class, and a column for each found one
+    worst: list[Mistakes]  # the picture with the most comes first
+
+
+def review(
+    pictures: Iterable[Scored],
+    labels: Sequence[str],
+    confidence: float,
+    worst: int,
+    unreadable: Container[int],
+) -> Review:
+    pairs = Counter[tuple[int, int]]()
+
+    def with_mistakes() -> Iterable[Mistakes]:
+        for picture in pictures:
+            mistakes = _mistakes(picture, confidence)
+            pairs.update(_pairs(mistakes))
+            if len(mistakes) and picture.index not in unreadable:
+                yield mistakes
+
+    ranked = heapq.nlargest(worst, with_mistakes(), key=len)
+    classes = sorted({class_id for pair in pairs for class_id in pair} - {BACKGROUND})
+    places = {class_id: place for place, class_id in enumerate([*classes, BACKGROUND])}
+    confusion = np.zeros((len(places), len(places)), np.int64)
+    for (labelled, found), count in pairs.items():
+        confusion[places[labelled], places[found]] = count
+    names = [*(labels[class_id] for class_id in classes), "background"]
+    return Review(confidence, names, confusion, ranked)
+
+
+def draw_mistakes(picture: np.ndarray, mistakes: Mistakes, labels: Sequence[str]) -> bytes:
+    """A JPEG with the missed objects, the false boxes and the right ones, each in its colour."""
+    marks = [
+        Detection(f"missed {labels[class_id]}", MISSED, np.nan, Box(*box))
+        for class_id, box in zip(mistakes.missed["class_id"], mistakes.missed["box"], strict=True)
+    ]
+    for prefix, colour, found in (("false ", FALSE, mistakes.false), ("", RIGHT, mistakes.right)):
+        marks += [
+            Detection(prefix + labels[class_id], colour, score, Box(*box))
+            for class_id, score, box in found.to_list()
+        ]
+    return draw_jpeg(picture, marks)
+
+
+def _mistakes(picture: Scored, confidence: float) -> Mistakes:
+    found, matches = picture.found, picture.matches
+    kept = (found.scores > np.float32(confidence)) & (matches.ignored & 1 == 0)
+    is_right = matches.objects >= 0
+    is_missed = is_counted(picture.objects)
+    is_missed[matches.objects[kept & is_right]] = False
+    right, false = found[kept & is_right], found[kept & ~is_right]
+    return Mistakes(picture.index, right, false, picture.objects[is_missed])
+
+
+def _pairs(mistakes: Mistakes) -> list[tuple[int, int]]:
+    """Labelled and found class. A false box on a missed object is one mix-up, not two mistakes."""
+    false, missed = mistakes.false, mistakes.missed
+    pairs = [(class_id, class_id) for class_id in mistakes.right.class_ids.tolist()]
+    is_free = np.ones(len(missed), bool)
+    for class_id, box in zip(false.class_ids.tolist(), false.boxes, strict=True):
+        labelled = BACKGROUND
+        if is_free.any():
+            overlaps = np.where(is_free, overlap(box, missed["box"], crowd=False), 0)
+            if overlaps[nearest := overlaps.argmax()] >= IOUS[0]:
+                labelled, is_free[nearest] = int(missed["class_id"][nearest]), False
+        pairs.append((labelled, class_id))
+    return pairs + [(class_id, BACKGROUND) for class_id in missed["class_id"][is_free].tolist()]
