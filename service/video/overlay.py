@@ -13,7 +13,7 @@ from .scene import Scene
 
 TRAIL_SECONDS, TRAIL_POINTS = 2.0, 120
 BLACK, WHITE, GREY, YELLOW = (0, 0, 0), (255, 255, 255), (190, 190, 190), (0, 220, 255)  # BGR
-FONT = cv2.FontFace("sans")
+FONT, WEIGHT = cv2.FontFace("sans"), 500
 
 Colour = tuple[int, ...]
 
@@ -104,8 +104,8 @@ class _Pen:
     def caption(self, text: str, x: float, y: float, paper: Colour, ink: Colour = BLACK) -> None:
         """Text on a patch whose top left corner is at (x, y), or as near as the picture allows."""
         stroke, size = self._stroke, 7 * self._stroke
-        width = cv2.getTextSize((0, 0), text, (0, 0), FONT, size)[2] + 2 * stroke
+        width = cv2.getTextSize((0, 0), text, (0, 0), FONT, size, WEIGHT)[2] + 2 * stroke
         left = int(max(0, min(x, self._width - width)))
         top = int(max(0, min(y, self._height - self.text_height)))
         cv2.rectangle(self._picture, (left, top, width, self.text_height), paper, cv2.FILLED)
-        cv2.putText(self._picture, text, (left + stroke, top + size), ink, FONT, size)
+        cv2.putText(self._picture, text, (left + stroke, top + size), ink, FONT, size, WEIGHT)

@@ -9,7 +9,6 @@ It neither reads nor detects, so a file and a camera drive it alike:
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,11 +17,10 @@ from ..results import Box, Detections, ImageResult
 from .counting import LineCounter, ZoneCounter
 from .frames import FrameResult, TrackedDetection
 from .regions import Regions
+from .thresholds import split, with_weak_boxes
 from .tracker import Tracker
 
 log = logging.getLogger(__name__)
-
-WEAK = 0.1  # boxes from this score up keep tracks alive
 
 
 class Scene:
@@ -42,9 +40,10 @@ class Scene:
         counts: Mapping[str, Mapping[str, int]] | None = None,
         first_id: int = 1,
     ) -> None:
-        self.query = replace(query, confidence=min(query.confidence, WEAK))  # to detect with
+        self.query = with_weak_boxes(query)  # to detect with
         self.regions, self.size = regions, size
         self._labels, self._reported = labels, query
+        self.warnings: list[str] = []  # known from the first frame on
         self._frame = 0
         self._tracker = Tracker(first_id)
         lines = [LineCounter(line, labels) for line in regions.lines]
@@ -69,8 +68,8 @@ class Scene:
         if self.size is None:
             self.size = found.width, found.height
             self._warn_of_regions_outside(*self.size)
-        is_strong = found.detections.scores > np.float32(self._reported.confidence)
-        strong, weak = found.detections[is_strong], found.detections[~is_strong]
+        boxes = split(found, self._reported, len(self._labels))
+        strong, weak = boxes.strong, boxes.weak
         scale = np.array([self.size[0] / found.width, self.size[1] / found.height] * 2)
         step = self._tracker.update(time, _scaled(strong, scale), _scaled(weak, scale), self.size)
         events = [event for counter in self._counters for event in counter.update(step)]
@@ -79,15 +78,23 @@ class Scene:
             for (class_id, score, corners), track_id in zip(strong.to_list(), step.ids, strict=True)
         ]
         return FrameResult(
-            found.width, found.height, detections, self._frame, time, events, self.counts
+            width=found.width,
+            height=found.height,
+            detections=detections,
+            truncated=boxes.truncated,
+            frame=self._frame,
+            time=time,
+            events=events,
+            counts=self.counts,
         )
 
     def _warn_of_regions_outside(self, width: int, height: int) -> None:
         for region in self.regions.lines + self.regions.zones:
             points = np.array(region.points)
             if (points.min(axis=0) >= (width, height)).any() or (points.max(axis=0) <= 0).any():
-                message = "%r will count nothing: it lies outside the picture of %d x %d pixels"
-                log.warning(message, region.name, width, height)
+                picture = f"the picture of {width} x {height} pixels"
+                self.warnings.append(f"{region.name!r} lies outside {picture}, and counts nothing")
+                log.warning("%s", self.warnings[-1])
 
 
 def _scaled(found: Detections, scale: np.ndarray) -> Detections:
