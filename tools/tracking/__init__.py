@@ -1,0 +1,1 @@
+"""Repeats the measurements of docs/video.md, and draws its picture."""
