@@ -5,13 +5,21 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from yoloserve.engines.options import BackendName, Options, Plugins, Precision
 
 from .errors import BadOption
 from .imaging.decode import MAX_PIXELS
+from .origins import parse_origins
 
 Preprocess = Literal["auto", "opencv", "gpu"]
 
@@ -40,6 +48,7 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65535)
     api_key: str | None = Field(None, repr=False)
+    cors_origin: Annotated[list[str], NoDecode, AfterValidator(parse_origins)] = []
     replicas: PositiveInt | None = None
     ray_address: str | None = None
     json_logs: bool = False
@@ -51,10 +60,10 @@ class Settings(BaseSettings):
     deepstack_max_detections: PositiveInt = 300
     hang_seconds: PositiveFloat = 120
 
-    @field_validator("model", mode="before")
+    @field_validator("model", "cors_origin", mode="before")
     @classmethod
     def _split(cls, value: object) -> object:
-        """A variable lists several models with commas between."""
+        """A variable lists several with commas between."""
         if isinstance(value, str):
             return [item.strip() for item in value.split(",") if item.strip()]
         return value

@@ -88,9 +88,9 @@ def server(isolated, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def keyed_server(isolated, blobs):
-    """With a key, JSON logs and low limits."""
+    """With a key, JSON logs, low limits and CORS."""
     limits = "--max-request-mib 2 --max-images 3 --max-megapixels 4 --deepstack-max-detections 20"
-    limits += " --max-queue 64"
+    limits += " --max-queue 64 --cors-origin http://page.test"
     with Server("--model", blobs, "--json-logs", *limits.split(), key="s3cret key") as running:
         yield running
 

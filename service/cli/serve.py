@@ -41,6 +41,10 @@ def serve(
     api_key: Annotated[
         str | None, Option(help="Require this key to detect or list models.")
     ] = None,
+    cors_origin: Annotated[
+        list[str] | None,
+        Option(help="Let pages of this origin call the server, or * for any. Repeat it for more."),
+    ] = None,
     replicas: Annotated[
         int | None, Option(help="Processes in all.", show_default="to suit")
     ] = None,

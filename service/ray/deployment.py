@@ -11,6 +11,7 @@ from ray import serve
 from starlette.types import ASGIApp
 
 from ..http.app import App
+from ..http.cors import with_cors
 from ..logs import start_logging
 from ..server.metrics import Metrics
 from ..server.replica import Replica
@@ -52,7 +53,7 @@ class Deployment:
             return_freed_memory()
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        return App(self._replica)
+        return with_cors(App(self._replica), self._replica.settings.cors_origin)
 
     async def __del__(self) -> None:  # Serve awaits this once the replica has drained
         if hasattr(self, "_hub"):

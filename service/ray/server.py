@@ -21,6 +21,7 @@ from yoloserve.engines.loaders.sources import find_models, load_models
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import REPLICA_MEMORY
 
+from .. import origins
 from ..errors import BadOption
 from ..pipeline.pipeline import check_preprocess
 from ..settings import Settings
@@ -107,6 +108,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
         # The more the replicas can take, the more the proxy has to refuse in an overload.
         threads = max(4, min(replicas, available_cores(), 32))
         os.environ.setdefault("RAY_SERVE_HAPROXY_NBTHREAD", str(threads))
+        os.environ[origins.VARIABLE] = ",".join(settings.cors_origin)  # for the proxy
         _import_ray()
         try:
             internals.shield_daemons()

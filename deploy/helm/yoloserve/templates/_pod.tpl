@@ -53,6 +53,10 @@ RAY_SERVE_HAPROXY_BINARY_PATH: /opt/venv/bin/yoloserve-haproxy
 RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S: "90"
 RAY_USAGE_STATS_ENABLED: "0"
 YOLOSERVE_CACHE_DIR: /cache
+{{- with .Values.settings.cors_origin }}
+# The proxy does not see the application's arguments.
+YOLOSERVE_CORS_ORIGIN: {{ join "," . | quote }}
+{{- end }}
 {{- end }}
 
 {{- define "yoloserve.container" -}}
