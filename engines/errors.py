@@ -13,6 +13,10 @@ class UnsupportedModel(ModelError):
     """One backend cannot run this model, though another may."""
 
 
+class CalibrationError(ModelError):
+    """A model could not be quantised with these pictures, or would lose too much by it."""
+
+
 class EngineError(Error):
     """An engine could not be built, stored or run."""
 

@@ -1,14 +1,17 @@
 """The choices that users make about how a model runs."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from .model import Model
 
 BackendName = Literal["auto", "fused", "tensorrt", "cpu"]
 GpuBackend = Literal["fused", "tensorrt"]
-Precision = Literal["fp16", "fp32"]
+Precision = Literal["fp16", "fp32", "int8"]
 Plugins = Literal["auto", "all", "none"]
+
+MIN_AGREEMENT = 0.8  # of an INT8 model with FP32; docs/int8.md has the measurements behind it
 
 # A batch is padded to the next of these. Each costs TensorRT a plan, and the fused backend little.
 USUAL_BATCHES = {"tensorrt": (1, 4, 8, 16, 32), "fused": (1, 2, 4, 8, 12, 16, 24, 32)}
@@ -25,6 +28,8 @@ class Options:
     precision: Precision | None = None
     plugins: Plugins | None = None
     max_batch: int | None = None
+    calibration: Path | None = None  # a folder of pictures, for INT8
+    min_agreement: float | None = None
 
     def batches(self, model: Model, gpu_memory: int | None, backend: GpuBackend) -> tuple[int, ...]:
         """A static shape runs faster than a dynamic one, so each size gets a plan of its own."""

@@ -37,8 +37,9 @@ class Detector:
 
     `model` is a known name, a `.cfg` or `.weights` file with its partner beside it, or an `.onnx`
     or `.engine` file. `names` is a file of labels. `size` is a width and height to run a Darknet
-    model at. `precision` applies to TensorRT; the CPU always works in FP32. If it is not given,
-    an `.engine` file keeps its own.
+    model at. The `precision` fp16 is for a GPU, and the CPU takes it for fp32. If none is given,
+    an `.engine` file keeps its own. int8 needs `calibration`, a folder of ordinary pictures, and
+    is refused if its detections agree with fp32's less than `min_agreement`.
     """
 
     def __init__(
@@ -49,15 +50,23 @@ class Detector:
         size: tuple[int, int] | None = None,
         backend: BackendName = "auto",
         precision: Precision = _DEFAULT_PRECISION,
+        calibration: str | os.PathLike[str] | None = None,
+        min_agreement: float | None = None,
     ) -> None:
-        if backend not in get_args(BackendName) or precision not in ("fp16", "fp32"):
+        if backend not in get_args(BackendName) or precision not in get_args(Precision):
             raise BadOption(
-                "backend is auto, fused, tensorrt or cpu, and precision is fp16 or fp32"
+                "backend is auto, fused, tensorrt or cpu, and precision is fp16, fp32 or int8"
             )
+        if min_agreement is not None and not 0 <= min_agreement <= 1:
+            raise BadOption(f"min_agreement is {min_agreement}; it must be from 0 to 1")
         chosen = choose_backend(backend)
         log.info("backend %s: %s", chosen.name, chosen.reason)
         loaded = load_model(os.fspath(model), Path(names) if names else None, size)
-        options = Options(precision=None if precision is _DEFAULT_PRECISION else precision)
+        options = Options(
+            precision=None if precision is _DEFAULT_PRECISION else precision,
+            calibration=Path(calibration) if calibration else None,
+            min_agreement=min_agreement,
+        )
         self._pipeline = Pipeline(loaded, chosen, options)
         self._finalizer = weakref.finalize(self, self._pipeline.close)
 

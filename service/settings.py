@@ -90,6 +90,8 @@ class Settings(BaseSettings):
             precision=self.precision if "precision" in chosen else None,
             plugins=self.plugins if "plugins" in chosen else None,
             max_batch=self.max_batch,
+            calibration=self.calibration and self.calibration.absolute(),
+            min_agreement=self.min_agreement,
         )
 
     def for_replicas(self) -> dict[str, Any]:

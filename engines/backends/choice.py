@@ -102,7 +102,7 @@ def _gpu_backend(name: GpuBackend) -> Backend:
 def _unsuited_to_fused(model: Model, options: Options) -> str:
     """Why the fused backend cannot run it, or nothing."""
     recipe = own_recipe(model)
-    if (options.precision or (recipe and recipe.precision)) == "fp32":
+    if not model.int8 and (options.precision or (recipe and recipe.precision)) == "fp32":
         return "the fused backend has no FP32"
     if options.plugins == "all":
         return "--plugins all is for TensorRT"

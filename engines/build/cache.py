@@ -60,6 +60,8 @@ def recipe_for(
     if backend == "tensorrt":  # the fused backend has neither choice
         precision = options.precision or (own.precision if own else precision)
         plugins = options.plugins or (own.plugins if own else plugins)
+    if model.int8:
+        precision = "int8"
     keeps_batches = own and own.backend == backend and not options.max_batch
     return Recipe(
         model=own.model if own else model.digest,

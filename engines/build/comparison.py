@@ -1,7 +1,7 @@
 """The start-up comparison: an engine's outputs for two fixed pictures, against the CPU's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,11 @@ from ..backends.onnxruntime import CpuRunner
 from ..backends.runner import Runner
 from ..cores import available_cores
 from ..errors import Disagreement
+from ..graph.int8 import without_rounding
 from ..model import Model
 
 LIMIT = 0.1  # docs/engines.md has the measurements behind it
+NOISE_ALLOWANCE = 1.5  # times the CPU's own rounding noise in INT8
 RUNS = 3  # a race does not show every time
 REFERENCE = "reference.npz"  # its file in a build's folder
 
@@ -23,25 +25,36 @@ class Reference:
 
     pictures: np.ndarray
     outputs: Sequence[np.ndarray]  # the raw ones, then the predictions
+    allowance: float = 0  # a disagreement up to this is no error
 
     @classmethod
     def of(cls, model: Model) -> "Reference":
+        """In INT8, one value that rounds the other way changes how all that follow it round.
+
+        Two right backends thus differ by as much as rounding does. So the answers are those with
+        no rounding, and a backend may be about as far from them as the CPU is.
+        """
         pictures = probe_pictures(model)
         with CpuRunner(model, available_cores()) as runner:
-            return cls(pictures, _outputs(runner, pictures))
+            outputs = _outputs(runner, pictures)
+        if not model.int8:
+            return cls(pictures, outputs)
+        exact = cls.of(replace(model, network=lambda: without_rounding(model.network()), int8=None))
+        return replace(exact, allowance=NOISE_ALLOWANCE * disagreement(outputs, exact.outputs))
 
     def save(self, path: Path) -> None:
-        np.savez(path, self.pictures, *self.outputs)
+        np.savez(path, self.allowance, self.pictures, *self.outputs)
 
     @classmethod
     def load(cls, path: Path) -> "Reference":
         with np.load(path) as arrays:
-            pictures, *outputs = arrays.values()
-        return cls(pictures, outputs)
+            allowance, pictures, *outputs = arrays.values()
+        return cls(pictures, outputs, float(allowance))
 
     def error_of(self, runner: Runner, batch: int) -> float:
         pictures = self.pictures[np.arange(batch) % len(self.pictures)]
-        return max(disagreement(_outputs(runner, pictures), self.outputs) for _ in range(RUNS))
+        worst = max(disagreement(_outputs(runner, pictures), self.outputs) for _ in range(RUNS))
+        return max(0, worst - self.allowance)
 
 
 def require_agreement(error: float | None) -> None:

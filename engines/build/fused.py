@@ -58,7 +58,7 @@ def _largest_that_fits(model: Model, recipe: Recipe, folder: Path, job: Job) -> 
     manifest = Manifest(
         name=model.name,
         recipe=recipe,
-        precision="fp16",
+        precision=recipe.precision,
         plugins=(),
         error=error,
         batches=job.batches,

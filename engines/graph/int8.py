@@ -18,6 +18,8 @@ from onnx import NodeProto
 
 from yoloserve.plugins.graphs import Reader, Writer, attributes
 
+from .network import Network
+
 STEP = 1 / 128
 LOWEST, HIGHEST = -128, 127  # levels of a map
 
@@ -91,3 +93,23 @@ def leak_of(node: NodeProto) -> float | None:
     if node.op_type == "LeakyRelu":
         return attributes(node).get("alpha", 0.01)
     return 0.0 if node.op_type == "Relu" else None
+
+
+def without_rounding(network: Network) -> Network:
+    """The same weights and ranges, but the maps keep all their digits."""
+    source = Reader(network.nodes, network.constants)
+
+    def rule(node: NodeProto, graph: Writer) -> object:
+        if node.op_type == "Conv" and (kernel := Int8Kernel.of(node, source)):
+            inputs = (node.input[0], kernel.values(), node.input[2])
+            return graph.op("Conv", *inputs, out=node.output[0], **attributes(node))
+        rounding = node.op_type == "DequantizeLinear" and source.producer(
+            node.input[0], "QuantizeLinear"
+        )
+        if not rounding:
+            return False
+        return graph.op(
+            "Clip", rounding.input[0], LOWEST * STEP, HIGHEST * STEP, out=node.output[0]
+        )
+
+    return network.rewritten(rule)

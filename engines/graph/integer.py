@@ -141,9 +141,12 @@ class _Lowering:
 def _window_cells(
     given: dict, window: tuple[int, ...], source: tuple[int, int], output: list[int]
 ) -> np.ndarray:
-    """For each output pixel and cell of its window, the input pixel. One more stands for padding."""
+    """For each output pixel and cell of its window, an input pixel, or one more for padding."""
     (stride_y, stride_x), (height, width) = given.get("strides", (1, 1)), source
-    (dilation_y, dilation_x), (top, left, *_) = given.get("dilations", (1, 1)), given.get("pads", (0, 0))
+    (dilation_y, dilation_x), (top, left, *_) = (
+        given.get("dilations", (1, 1)),
+        given.get("pads", (0, 0)),
+    )
     y, x, down, across = np.indices((*output, *window))
     row, column = y * stride_y + down * dilation_y - top, x * stride_x + across * dilation_x - left
     inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)

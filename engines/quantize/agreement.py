@@ -37,7 +37,9 @@ def agreement(pictures: Iterable[tuple[Found, Found]]) -> float:
 def _pairs(expected: Found, actual: Found) -> Iterable[tuple[float, float, float]]:
     """Two scores and an IoU. A detection with no partner is paired with a score of 0."""
     is_free = np.ones(len(actual.scores), bool)
-    for class_id, score, box in zip(expected.class_ids, expected.scores, expected.boxes, strict=True):
+    for class_id, score, box in zip(
+        expected.class_ids, expected.scores, expected.boxes, strict=True
+    ):
         ious = _ious(box, actual.boxes) * (is_free & (actual.class_ids == class_id))
         if ious.max(initial=0) > PARTNER_IOU:
             partner = ious.argmax()

@@ -1,6 +1,5 @@
 """Keeps the most harmful layers in floating point, until the detections agree with FP32's."""
 
-import logging
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
@@ -17,9 +16,6 @@ from .ranges import Ranges
 from .rewrite import with_int8
 from .survey import Pictures, Survey, read_again
 
-log = logging.getLogger(__name__)
-
-MIN_AGREEMENT = 0.8  # docs/int8.md has the measurements behind it
 TRIAL_PICTURES = 6  # on which each layer is tried alone
 
 

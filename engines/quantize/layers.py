@@ -18,14 +18,20 @@ class Layers:
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.graph = shapes_of(replace(network, shape=(max(1, network.shape[0]), *network.shape[1:])))
+        self.graph = shapes_of(
+            replace(network, shape=(max(1, network.shape[0]), *network.shape[1:]))
+        )
         self.producers = {name: node for node in network.nodes for name in node.output}
         self.total = sum(node.op_type == "Conv" for node in network.nodes)
         # By their outputs. A first layer is left out: it is cheap, and would round the pixels.
         self.convolutions: dict[str, NodeProto] = {}
         follows_convolution: set[str] = set()
         for node in network.nodes:
-            if node.op_type == "Conv" and node.input[0] in follows_convolution and self._suits(node):
+            if (
+                node.op_type == "Conv"
+                and node.input[0] in follows_convolution
+                and self._suits(node)
+            ):
                 self.convolutions[node.output[0]] = node
             if node.op_type == "Conv" or follows_convolution.intersection(node.input):
                 follows_convolution.update(node.output)

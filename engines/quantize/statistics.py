@@ -12,7 +12,9 @@ from .layers import Layers
 
 # A value's bin is the first 9 bits of its FP16 form: the sign, and 8 bins for each power of two.
 DROPPED_BITS, BINS = 7, 512
-_MIDDLES = (np.arange(BINS, dtype=np.uint16) << DROPPED_BITS | 1 << DROPPED_BITS - 1).view(np.float16)
+_MIDDLES = (np.arange(BINS, dtype=np.uint16) << DROPPED_BITS | 1 << DROPPED_BITS - 1).view(
+    np.float16
+)
 BIN_VALUES = np.where(np.isfinite(_MIDDLES), _MIDDLES, 0).astype(np.float64)
 BIN_VALUES[[0, BINS // 2]] = 0  # these hold the zeros
 

@@ -17,7 +17,9 @@ MOST_HELD_OUT = 128
 OBJECT = 0.25  # the score from which a detection is taken for an object
 FEW_OBJECTS = 20
 DARK = 0.25  # of white: in most pictures, nearly all pixels are darker
-ADVICE = f"Bring {ADVISED} or more pictures like those that it will see, some with its objects in them"
+ADVICE = (
+    f"Bring {ADVISED} or more pictures like those that it will see, some with its objects in them"
+)
 
 
 class Pictures(Protocol):

@@ -17,7 +17,7 @@ from yoloserve.engines.errors import DownloadError
 from yoloserve.engines.loaders import downloads
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Model
-from yoloserve.engines.options import BackendName, Plugins, Precision
+from yoloserve.engines.options import MIN_AGREEMENT, BackendName, Plugins, Precision
 from yoloserve.engines.terminal import stderr
 
 from ..logs import printable
@@ -41,7 +41,11 @@ CalibrationOption = Annotated[
     Path | None, Option(metavar="DIR", help="For int8: 50 or more ordinary pictures.")
 ]
 MinAgreementOption = Annotated[
-    float | None, Option(help="For int8: how far it must agree with fp32. 0 checks nothing.")
+    float | None,
+    Option(
+        help="For int8: how far it must agree with fp32. 0 checks nothing.",
+        show_default=str(MIN_AGREEMENT),
+    ),
 ]
 PluginsOption = Annotated[
     Plugins | None, Option(help="Which layers run as plugins.", show_default="auto")

@@ -1,7 +1,7 @@
 """`export` and `build`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -11,11 +11,13 @@ from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.engine_file import write_bundle
 from yoloserve.engines.loaders.onnx.file import export_onnx
+from yoloserve.engines.model import Model
 from yoloserve.engines.options import GpuBackend
 from yoloserve.engines.storage import replacing
 from yoloserve.plugins.cuda import Gpu
 
 from ..errors import BadOption
+from ..pipeline.int8 import at_precision
 from ..settings import Settings
 from . import common
 
@@ -26,20 +28,48 @@ def export(
     cfg: common.CfgOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
+    precision: Annotated[
+        Literal["fp32", "int8"] | None, Option(help="Of the file.", show_default="the model's own")
+    ] = None,
+    calibration: common.CalibrationOption = None,
+    min_agreement: common.MinAgreementOption = None,
     keep_plugins: Annotated[
         bool, Option("--keep-plugins", help="Write plugin nodes, which only TensorRT can run.")
     ] = False,
+    json: common.JsonOption = False,
 ) -> None:
     """Write a model as one ONNX file, with its labels and pre-processing settings."""
     _check_output(output, ".onnx")
-    loaded = common.model_of(
-        Settings.given(model=model and [model], cfg=cfg, names=names, size=size)
+    settings = Settings.given(
+        model=model and [model],
+        cfg=cfg,
+        names=names,
+        size=size,
+        precision=precision,
+        calibration=calibration,
+        min_agreement=min_agreement,
     )
+    loaded = common.model_of(settings)
     if output.exists() and output.samefile(loaded.files[0]):
         raise BadOption(f"the output {output} is the model's own file; choose another")
+    loaded = at_precision(loaded, settings.options, choose_backend("cpu"))
     with replacing(output) as scratch:
         scratch.write_bytes(export_onnx(loaded, keep_plugins).SerializeToString())
-    common.print_table(["model", "file"], [[loaded.name, output]])
+    facts = {"model": loaded.name, "file": str(output), **_int8_facts(loaded)}
+    if json:
+        common.print_json({"precision": "int8" if loaded.int8 else "fp32", **facts})
+    else:
+        common.print_table(
+            [key.replace("_", " ") for key in facts],
+            [["unchecked" if value is None else value for value in facts.values()]],
+        )
+
+
+def _int8_facts(model: Model) -> dict[str, Any]:
+    if not (facts := model.int8):
+        return {}
+    agreement = facts.agreement and round(facts.agreement, 4)
+    return {"agreement": agreement, "int8_layers": facts.int8_layers, "layers": facts.layers}
 
 
 def build(
@@ -76,7 +106,9 @@ def build(
         max_batch=max_batch,
     )
     loaded, target = common.model_of(settings), _target(backend, compute_capability)
-    Backend(backend, "as asked").for_model(loaded, settings.options)
+    chosen = Backend(backend, "as asked", (target,) if isinstance(target, Gpu) else ())
+    chosen.for_model(loaded, settings.options)
+    loaded = at_precision(loaded, settings.options, chosen)
     with common.errors.status("Building"):
         bundle = prepare_engine(
             loaded, settings.options, target, Fallbacks(loaded.name), backend=backend
@@ -93,6 +125,7 @@ def build(
         "batch_sizes": list(manifest.batches),
         "plugins": list(manifest.plugins),
         "difference_from_cpu": manifest.error,
+        **_int8_facts(loaded),
         "file": output and str(output),
     }
     if json:

@@ -30,7 +30,7 @@ class CpuDevice(Device):
         self.batch_sizes = [1]
         self.images_ahead = 2 * cores + 2
         self.view_bytes = 0
-        self.precision = "fp32"
+        self.precision = "int8" if model.int8 else "fp32"
         self.plugins = []
         self.preprocess = "opencv"
 

@@ -36,6 +36,7 @@ from ..settings import Preprocess
 from .cpu import CpuDevice
 from .device import Device, JpegDecoder, Lane
 from .gpu.device import GpuDevice
+from .int8 import at_precision
 from .intake import LARGE, DecodeQueue, Intake, LargeImages
 from .job import Job, View
 from .scheduler import Scheduler
@@ -75,7 +76,7 @@ class Pipeline:
 
         `gpu_share` is a half if two processes use the GPU, and so on.
         """
-        self.model = model
+        self.model = model = at_precision(model, options, backend)
         self.backend = backend.for_model(model, options)
         self.fallbacks = Fallbacks(model.name)
         check_preprocess(preprocess, self.backend)

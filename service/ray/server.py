@@ -23,6 +23,7 @@ from yoloserve.engines.options import REPLICA_MEMORY
 
 from .. import origins
 from ..errors import BadOption
+from ..pipeline.int8 import at_precision
 from ..pipeline.pipeline import check_preprocess
 from ..settings import Settings
 from . import internals
@@ -85,6 +86,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
     files = find_models(settings.model)
     models = load_models(files, settings.names, settings.input_size, settings.cfg)
     for model in models:  # here a failure is one clear message, and not one for each replica
+        model = at_precision(model, settings.options, backend)
         own = backend.for_model(model, settings.options)
         if own.name != "cpu":
             fallbacks = Fallbacks(model.name)

@@ -35,6 +35,7 @@ def attempts_for(
 ) -> list[Attempt]:
     """`plugins` is the user's choice, and `has_plugins` says whether TensorRT takes any."""
     # In FP32, TensorRT-RTX 1.6 gives a tuned graph a race, with other answers in each run.
+    # The rewrites do not know of Q/DQ nodes, and what lies between those stays in FP32.
     tune = precision == "fp16"
     attempts = []
     if has_plugins and plugins != "none":
@@ -43,10 +44,11 @@ def attempts_for(
     outside = plugins == "auto" and bool(model.heads)
     attempts += [
         Attempt(precision, decode_outside_engine=outside, tune=tune),
-        # TensorRT can miscompile a rewritten graph, so the last two keep to the model's own.
+        # TensorRT can miscompile a rewritten graph, so the last ones keep to the model's own.
         Attempt(precision, decode_outside_engine=outside, tune=False),
-        Attempt("fp32", decode_outside_engine=outside, tune=False),
     ]
+    if precision == "fp16":
+        attempts.append(Attempt("fp32", decode_outside_engine=outside, tune=False))
     return list(dict.fromkeys(attempts))
 
 

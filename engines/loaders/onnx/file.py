@@ -18,10 +18,10 @@ from ...errors import ModelError
 from ...graph.lowering import expand, with_boxes
 from ...graph.network import Network
 from ...graph.shapes import output_shapes
-from ...model import Head, Model
+from ...model import Head, Int8Facts, Model
 from .importer import import_network
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks `int8`. A model in floating point is still written as that.
 KEY = "yoloserve"
 LAYOUT = "boxes (N x K x 1 x 4) and confs (N x K x classes), as pytorch-YOLOv4 exports them"
 
@@ -34,6 +34,7 @@ class Stored(BaseModel):
     letterbox: bool = False
     nms_beta: float | None = None
     heads: tuple[Head, ...] = ()
+    int8: Int8Facts | None = None
 
 
 def export_onnx(model: Model, keep_plugins: bool) -> ModelProto:
@@ -42,13 +43,16 @@ def export_onnx(model: Model, keep_plugins: bool) -> ModelProto:
     shapes = {"boxes": (batch, count, 1, 4), "confs": (batch, count, len(model.labels))}
     proto = network.to_onnx(shapes)
     stored = Stored(
-        format=FORMAT,
+        format=FORMAT if model.int8 else 1,
         labels=model.labels,
         letterbox=model.letterbox,
         nms_beta=model.nms_beta,
         heads=model.heads,
+        int8=model.int8,
     )
-    onnx.helper.set_model_props(proto, {KEY: stored.model_dump_json()})
+    onnx.helper.set_model_props(
+        proto, {KEY: stored.model_dump_json(exclude=None if model.int8 else {"int8"})}
+    )
     return proto
 
 
@@ -99,6 +103,7 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
         letterbox=stored.letterbox,
         nms_beta=stored.nms_beta,
         fixed_batch=batch,
+        int8=stored.int8,
     )
 
 

@@ -1,0 +1,105 @@
+"""Turns `--precision int8` into an INT8 model. `engines/quantize` does the work on our pictures."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from yoloserve.engines.backends.choice import Backend
+from yoloserve.engines.backends.runner import Runner
+from yoloserve.engines.build.loading import load_runners
+from yoloserve.engines.errors import FusedFailed
+from yoloserve.engines.fallbacks import Fallbacks
+from yoloserve.engines.model import Model
+from yoloserve.engines.options import MIN_AGREEMENT, Options
+from yoloserve.engines.quantize.agreement import WEAKEST
+from yoloserve.engines.quantize.cache import GpuJudge, load_or_quantize
+
+from ..errors import BadOption, RequestError
+from ..imaging.decode import open_image
+from ..imaging.folders import images_in
+from ..imaging.nms import select_detections
+from ..imaging.resize import to_input
+from ..query import Query
+from ..results import Detections
+
+log = logging.getLogger(__name__)
+
+MOST_PICTURES = 500  # more would take longer, and change little
+
+
+def at_precision(model: Model, options: Options, backend: Backend) -> Model:
+    """The model itself, unless INT8 is asked for. `backend` is the one that will run it."""
+    if options.precision != "int8" and (options.calibration or options.min_agreement is not None):
+        raise BadOption("--calibration and --min-agreement are for --precision int8; add that too")
+    if model.int8:
+        if options.calibration or options.precision not in (None, "int8"):
+            log.warning("%s: its file is in INT8 already, and runs as it is", model.name)
+    elif options.precision == "int8":
+        if not options.calibration:
+            raise BadOption(
+                f"--precision int8 needs --calibration DIR, a folder of 50 or more ordinary "
+                f"pictures like those that {model.name} will see. They need no labels."
+            )
+        limit = MIN_AGREEMENT if options.min_agreement is None else options.min_agreement
+        pictures = CalibrationFolder(options.calibration, model)
+        model = load_or_quantize(model, pictures, limit, _gpu_judge(model, options, backend))
+    if model.int8:
+        for warning in model.int8.warnings:
+            log.warning("%s: %s", model.name, warning)
+    return model
+
+
+def _gpu_judge(model: Model, options: Options, backend: Backend) -> GpuJudge | None:
+    own, fallbacks = backend.for_model(model, options), Fallbacks(model.name)
+
+    def open_runner(candidate: Model, on: Backend = own) -> Runner:
+        assert on.name != "cpu"
+        try:
+            return load_runners(candidate, options, on.gpus[0], 1, fallbacks, on.name).runners[0]
+        except FusedFailed as error:
+            return open_runner(candidate, on.after_failure(error, fallbacks))
+
+    return GpuJudge(own.name, open_runner) if own.gpus else None
+
+
+class CalibrationFolder:
+    """Pictures are known by their content, so their names, dates and order do not count."""
+
+    def __init__(self, folder: Path, model: Model) -> None:
+        if not folder.is_dir():
+            raise BadOption(f"--calibration {folder} is not a folder. Give a folder of pictures.")
+        self.folder = folder
+        self._model = model
+        self._paths: dict[str, Path] = {}
+        for path in _spread_over(images_in(folder), folder):
+            try:
+                with path.open("rb") as file:
+                    self._paths[hashlib.file_digest(file, "sha256").hexdigest()] = path
+            except OSError as error:
+                log.warning("skipping %s: %s", path, error.strerror)
+        self.digests: Sequence[str] = sorted(self._paths)
+
+    def read(self, digest: str) -> np.ndarray | None:
+        path = self._paths[digest]
+        try:
+            picture = open_image(path.read_bytes()).decode(self._model.channels)
+        except (RequestError, OSError) as error:
+            log.warning("skipping %s: %s", path, error)
+            return None
+        return to_input(picture, self._model)
+
+    def detections(self, predictions: np.ndarray) -> Detections:
+        """In pixels of the network's input."""
+        model = replace(self._model, letterbox=False)
+        return select_detections(predictions, model, model.width, model.height, Query(WEAKEST))
+
+
+def _spread_over(paths: Sequence[Path], folder: Path) -> Sequence[Path]:
+    if len(paths) <= MOST_PICTURES:
+        return paths
+    log.info("calibrating on %d of the %d pictures in %s", MOST_PICTURES, len(paths), folder)
+    return [paths[index * len(paths) // MOST_PICTURES] for index in range(MOST_PICTURES)]
