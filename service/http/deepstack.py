@@ -43,8 +43,7 @@ async def _predict(replica: Replica, request: Request, model_name: str | None) -
     with _upload(replica, request) as upload:
         form = await upload.read()
         query = _query(_min_confidence(request, form), replica.settings.deepstack_max_detections)
-        in_query = request.query_params if request.scope["query_string"] else ()
-        warnings = warn_of_unknown([*in_query, *form.fields, *form.json], OPTIONS)
+        warnings = _warnings(request, form)
         pipeline = replica.models.pipeline(model_name)
         if not form.images:
             raise RequestError("the form holds no image")
@@ -77,12 +76,18 @@ def _in_query(request: Request, name: str) -> str:
     return request.query_params.get(name, "") if request.scope["query_string"] else ""
 
 
+def _warnings(request: Request, form: Form) -> list[str]:
+    in_query = request.query_params if request.scope["query_string"] else ()
+    given = [*in_query, *form.fields, *form.json]
+    return [] if set(given).issubset(OPTIONS) else warn_of_unknown(given, OPTIONS)
+
+
 def _min_confidence(request: Request, form: Form) -> float:
     """Here the body wins over the query, unlike on /detect, as released clients expect."""
     text = form.last("min_confidence") or str(form.json.get("min_confidence", ""))
     text = (text or _in_query(request, "min_confidence")).strip()
     try:
-        confidence = float(plain_decimal(text) or MIN_CONFIDENCE)
+        confidence = float(plain_decimal(text)) if text else MIN_CONFIDENCE
     except ValueError:
         confidence = math.nan
     if not 0 <= confidence <= 1:

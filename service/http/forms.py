@@ -157,7 +157,7 @@ class MultipartReader:
         self._name, has_file_name = _parse_disposition(self._disposition)
         self._is_file = has_file_name or self._type.lower().startswith(b"image/")
         self._disposition = self._type = b""
-        if self._is_file:
+        if self._is_file:  # before its content is received
             encoded.check_image_count(len(self._form.images) + 1, self._most_images)
 
     def _on_content(self, data: bytes, start: int, end: int) -> None:

@@ -92,7 +92,7 @@ class Upload:
             raise Full("the server is busy with other uploads; try again shortly")
 
     def _choose_reader(self) -> MultipartReader | PlainReader:
-        content_type = self._request.headers.get("content-type", "")
+        content_type = _header(self._request, b"content-type").decode("latin-1")
         if content_type.lower().startswith("multipart/form-data"):
             return MultipartReader(self._form, content_type, self._settings.max_images)
         return PlainReader(self._form, self._settings.max_images, self._body.has_key)
@@ -131,4 +131,12 @@ async def delay_refusal(
 
 
 def _declared_size(request: Request) -> int:
-    return int(request.headers.get("content-length") or 0)
+    return int(_header(request, b"content-length") or 0)
+
+
+def _header(request: Request, name: bytes) -> bytes:
+    """`request.headers` takes several times as long, and every upload comes through here."""
+    for key, value in request.scope["headers"]:
+        if key == name:
+            return value
+    return b""
