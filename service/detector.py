@@ -4,15 +4,14 @@ import weakref
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self, cast, get_args
-
-import numpy as np
+from typing import Any, Self, cast, get_args, overload
 
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import BackendName, Options, Precision
 
 from .errors import BadOption
+from .pipeline.lists import AnyImage, detect_images
 from .pipeline.pipeline import Pipeline
 from .query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_confidences, class_numbers
 from .results import Result
@@ -74,9 +73,15 @@ class Detector:
     def labels(self) -> tuple[str, ...]:
         return self._pipeline.model.labels
 
-    def detect(
+    @overload
+    def detect(self, image: AnyImage, **options: Any) -> Result: ...
+
+    @overload
+    def detect(self, image: list[Any] | tuple[Any, ...], **options: Any) -> list[Result]: ...
+
+    def detect(  # type: ignore[misc]  # the overloads do not repeat the options
         self,
-        image: str | os.PathLike[str] | bytes | np.ndarray,
+        image: AnyImage | list[Any] | tuple[Any, ...],
         *,
         confidence: float = CONFIDENCE,
         iou: float = IOU,
@@ -84,23 +89,29 @@ class Detector:
         max_detections: int | None = MAX_DETECTIONS,
         tile: int | None = None,
         overlap: float = OVERLAP,
-    ) -> Result:
-        """Detect in a file, a file's bytes, or a BGR or grey array as OpenCV has it.
+        agnostic: bool = False,
+        class_confidence: Mapping[Any, float] | str | None = None,
+    ) -> Result | list[Result]:
+        """Detect in a file, its bytes, a Pillow image, or a BGR or grey array as OpenCV has it.
 
-        Raises ValueError for a bad image or option, and OSError for a file that cannot be read.
+        A list of those is batched, and gives a list of results. Raises ValueError for a bad image
+        or option, and OSError for a file that cannot be read.
         """
-        numbers = class_numbers(classes, self.labels)
-        query = Query(confidence, iou, max_detections, numbers, tile, overlap)
-        if isinstance(image, str | os.PathLike):
-            image = Path(image).read_bytes()
-        elif not isinstance(image, bytes | bytearray | memoryview | np.ndarray):
-            raise BadOption(f"the image is a {type(image).__name__}, not a path, bytes or an array")
-        data = image if isinstance(image, np.ndarray) else bytes(image)
-        future = self._pipeline.submit(data, query)
-        try:
-            return future.result().to_result(self.labels)
-        finally:
-            future.cancel()  # after Ctrl-C, its remaining tiles need not run
+        query = Query(
+            confidence=confidence,
+            iou=iou,
+            max_detections=max_detections,
+            classes=class_numbers(classes, self.labels),
+            tile=tile,
+            overlap=overlap,
+            agnostic=agnostic,
+            class_confidence=class_confidences(class_confidence, self.labels),
+        )
+        if isinstance(image, list | tuple):
+            return [
+                one.to_result(self.labels) for one in detect_images(self._pipeline, image, query)
+            ]
+        return detect_images(self._pipeline, [image], query)[0].to_result(self.labels)
 
     def track(
         self,

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..imaging.drawing import draw_jpeg
-from ..results import Box, Detection, Detections
+from ..imaging.drawing import Mark, draw_marks
+from ..results import Box, Detections
 from .datasets.annotation import is_counted
 from .matching import IOUS, overlap
 from .scoring import Scored
 
 BACKGROUND = -1
-# `draw_jpeg` colours by class number. These give green, red and yellow.
-RIGHT, FALSE, MISSED = 1, 0, 3
+GREEN, RED, YELLOW = (60, 220, 110), (245, 60, 60), (245, 220, 60)
 
 
 @dataclass(frozen=True)
@@ -66,17 +65,17 @@ def review(
 
 
 def draw_mistakes(picture: np.ndarray, mistakes: Mistakes, labels: Sequence[str]) -> bytes:
-    """A JPEG with the missed objects, the false boxes and the right ones, each in its colour."""
+    """A JPEG with the missed objects in yellow, the false boxes in red and the right in green."""
     marks = [
-        Detection(f"missed {labels[class_id]}", MISSED, np.nan, Box(*box))
-        for class_id, box in zip(mistakes.missed["class_id"], mistakes.missed["box"], strict=True)
+        Mark(Box(*one["box"].tolist()), f"missed {labels[one['class_id']]}", YELLOW)
+        for one in mistakes.missed
     ]
-    for prefix, colour, found in (("false ", FALSE, mistakes.false), ("", RIGHT, mistakes.right)):
+    for prefix, ink, found in (("false ", RED, mistakes.false), ("", GREEN, mistakes.right)):
         marks += [
-            Detection(prefix + labels[class_id], colour, score, Box(*box))
+            Mark(Box(*box), f"{prefix}{labels[class_id]} {score:.2f}", ink)
             for class_id, score, box in found.to_list()
         ]
-    return draw_jpeg(picture, marks)
+    return draw_marks(picture, marks)
 
 
 def _mistakes(picture: Scored, confidence: float) -> Mistakes:

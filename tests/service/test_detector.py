@@ -1,5 +1,6 @@
 """The library call, tiling, and the built-in model."""
 
+import io
 import json
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.support.models import BLOBS, blob_picture, encode, write_random_model
 from tests.support.parity import rows_of, strict_misses
@@ -14,6 +16,7 @@ from yoloserve.service import Box, Detector
 from yoloserve.service.cli.bench import SAMPLE
 from yoloserve.service.imaging import tiling
 from yoloserve.service.imaging.nms import overlap
+from yoloserve.service.imaging.pillow import to_array
 from yoloserve.service.query import Query
 from yoloserve.service.results import Detections
 
@@ -36,11 +39,56 @@ def test_a_path_bytes_and_arrays_give_one_result(detector, tmp_path):
     assert detector.detect(picture, classes=["Blue"]).detections == result.detections[1:]
 
 
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "CMYK"])
+def test_a_pillow_image_gives_its_files_result(detector, mode):
+    picture, file, turned = blob_picture((0, 1, 2), (2, 3, 0)), io.BytesIO(), Image.Exif()
+    turned[0x0112] = 6
+    Image.fromarray(np.rot90(picture[..., ::-1])).convert(mode).save(
+        file, "TIFF" if mode == "CMYK" else "PNG", exif=turned
+    )
+    image = Image.open(file)
+    assert detector.detect(image) == detector.detect(image) == detector.detect(picture)
+
+
+def test_sixteen_bits_from_pillow_are_scaled():
+    grey = Image.fromarray(np.array([[0, 0x8000, 0xFFFF]], np.uint16))
+    assert to_array(grey).tolist() == [[0, 128, 255]]
+
+
+def test_a_list_gives_its_results_in_order(detector):
+    pictures = [blob_picture((index % 3, index % 6, index % 4)) for index in range(70)]
+    results = detector.detect([encode(pictures[0]), *pictures[1:]])
+    assert results == [detector.detect(picture) for picture in pictures]
+    assert (detector.detect([]), detector.detect((pictures[0],))) == ([], results[:1])
+
+
+def test_a_result_gives_arrays(detector):
+    result, empty = detector.detect([blob_picture((0, 1, 2), (2, 3, 0, 0.7)), blob_picture()])
+    assert result.boxes.round().tolist() == [[32, 64, 64, 96], [96, 0, 128, 32]]
+    assert result.scores.tolist() == [found.confidence for found in result.detections]
+    assert result.class_ids.tolist() == [0, 2]
+    assert (empty.boxes.shape, empty.scores.shape, empty.class_ids.dtype.kind) == (
+        (0, 4),
+        (0,),
+        "i",
+    )
+
+
+def test_thresholds_by_class_and_agnostic_nms(detector):
+    picture = blob_picture((0, 1, 2), (2, 3, 0, 0.7))
+    assert detector.detect(picture, class_confidence={"blue": 0.95}).class_ids.tolist() == [0]
+    counts = [len(detector.detect(picture, confidence=0, agnostic=a).scores) for a in (False, True)]
+    assert counts[0] > counts[1] == 24  # one for each cell
+
+
 @pytest.mark.parametrize(
     ("image", "options", "message"),
     [
         (None, {}, "NoneType"),
         (b"text", {}, "not an image"),
+        ([blob_picture(), b"text"], {}, "image 1 of the list: not an image"),
+        ([blob_picture(), [0]], {}, "image 1 of the list: the image is a list"),
+        (Image.open(io.BytesIO(encode(blob_picture())[:99])), {}, "cut short"),
         (np.zeros((4, 4, 3), np.float32), {}, "uint8"),
         (blob_picture(), {"confidence": 25}, "confidence"),
         (blob_picture(), {"iou": float("nan")}, "iou"),
