@@ -3,11 +3,22 @@
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-ALIGNMENT = 8  # FP16 values in the widest load that a thread can make
+WIDEST_LOAD = 16  # bytes that a thread can load at once
+
+Element = Literal["fp16", "fp32", "i8", "i32"]
+ELEMENT_BYTES = {"fp16": 2, "fp32": 4, "i8": 1, "i32": 4}
 
 
 class Aligned(int):
-    """A multiple of ALIGNMENT. The compiler is told so, and can then use the widest loads."""
+    """A count of FP16 values that fill whole loads. The compiler is told so, and can use those."""
+
+    multiple = WIDEST_LOAD // 2
+
+
+class AlignedBytes(Aligned):
+    """Likewise of INT8 values."""
+
+    multiple = WIDEST_LOAD
 
 
 @dataclass(frozen=True)
@@ -16,7 +27,7 @@ class Pointer:
 
     block: Literal["input", "arena", "weights"]
     offset: int
-    element: Literal["fp16", "fp32", "i32"] = "fp16"
+    element: Element = "fp16"
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,7 @@ class Call:
 
 
 class Map(NamedTuple):
-    """Images x height x width x channels in FP16. It may be some channels of a wider map."""
+    """Images x height x width x channels, in FP16 or INT8. It may be part of a wider map."""
 
     data: Pointer
     pitch: Aligned  # values from one pixel to the next
@@ -101,6 +112,10 @@ class Layer(NamedTuple):
     shortcut: Map
     joined: Map
     joined_weights: Pointer
+    # For INT8, by filter: see `planner.steps.Convolution`.
+    scales: Pointer
+    shortcut_factors: Pointer
+    factors: Pointer
 
 
 class Link(NamedTuple):
@@ -112,3 +127,4 @@ class Link(NamedTuple):
     is_stored: bool  # false if only later links read it
     has_shortcut: bool
     joined_channels: int  # that it also reads from memory, as a power of two; or 0
+    writes_int8: bool

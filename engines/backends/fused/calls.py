@@ -6,11 +6,11 @@ from typing import Any
 
 from yoloserve.plugins.cuda.kernels import blocks
 
-from .arguments import Aligned, Call, Layer, Map, Pointer
+from .arguments import Aligned, AlignedBytes, Call, Element, Layer, Map, Pointer
 from .hopper import calls as hopper
 from .planner.arena import place_maps
 from .planner.steps import Chain, Combine, FeatureMap, Plan, Rearrange, Slide, Step
-from .tiles import Tile, power_of_two
+from .tiles import Tile, block_width
 from .weights import Constants, Weights
 
 UNUSED = Map(Pointer("arena", 0), Aligned(0), Aligned(0), 0, 0)
@@ -63,12 +63,15 @@ class Layout:
                 shortcut=self._map(link.shortcut, images),
                 joined=self._map(link.joined, images),
                 joined_weights=own.joined_weights or own.weights,
+                scales=own.scales or own.bias,
+                shortcut_factors=own.shortcut_factors or own.bias,
+                factors=own.factors or own.bias,
             )
             layers.append(layer)
         arguments = {"source": self._map(first.source, images), "layers": tuple(layers)}
         fixed = {
             "WINDOW": first.window,
-            "CHAIN": tuple(step.describe(link, tile.columns, power_of_two) for link in step.links),
+            "CHAIN": tuple(step.describe(link, tile.columns, block_width) for link in step.links),
             "PLANES": first.source.channels if first.source.is_input else 0,
             "IS_POINTWISE": first.is_pointwise,
             "IS_RAGGED": first.source.padded_channels % tile.depth != 0,
@@ -110,7 +113,7 @@ class Layout:
     ) -> Call:
         arguments = {
             "source": self._map(step.source, images).data,
-            "image_step": step.source.image_bytes // 2,
+            "image_step": step.source.image_bytes // step.source.value_bytes,
             "table": constants[0].weights,
             "output": self._map(step.output, images),
         }
@@ -120,11 +123,14 @@ class Layout:
     def _map(self, source: FeatureMap | None, images: range, has_memory: bool = True) -> Map:
         if source is None:
             return UNUSED
+        element: Element = "i8" if source.is_int8 else "fp16"
         if source.is_input:
             data = Pointer("input", images.start * source.image_bytes)
         else:
-            data = Pointer("arena", self.arena.offset(source, images.start) if has_memory else 0)
-        pitch, channels = Aligned(source.root.padded_channels), Aligned(source.padded_channels)
+            offset = self.arena.offset(source, images.start) if has_memory else 0
+            data = Pointer("arena", offset, element)
+        aligned = AlignedBytes if source.is_int8 else Aligned
+        pitch, channels = aligned(source.root.padded_channels), aligned(source.padded_channels)
         return Map(data, pitch, channels, source.height, source.width)
 
 

@@ -10,7 +10,7 @@ from yoloserve.plugins.cuda.compiler import compile_text
 from yoloserve.plugins.layers.layer import FLOAT16
 
 from ...cores import available_cores
-from .arguments import ALIGNMENT, Aligned, Call, Pointer
+from .arguments import Aligned, Call, Pointer
 from .calls import flatten
 from .hopper import calls as hopper
 from .hopper.source import INCLUDE_FOLDERS, kernel_source
@@ -23,7 +23,8 @@ Progress = Callable[[int, int], None]  # hears how many kernels are done, and of
 
 def kernel_key(call: Call) -> str:
     """The same for all calls that can share machine code."""
-    return f"{call.kernel}-{hashlib.sha256(repr(call.constants).encode()).hexdigest()[:16]}"
+    facts = repr([call.constants, _type_of(tuple(call.arguments.values()))])
+    return f"{call.kernel}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
 
 
 def compile_kernels(
@@ -71,7 +72,7 @@ def _compile_with_triton(call: Call, capability: tuple[int, int]) -> Kernel:
         if isinstance(value, Pointer) and value.block != "input":
             hints[path] = [["tt.divisibility", 16]]
         elif isinstance(value, Aligned):
-            hints[path] = [["tt.divisibility", ALIGNMENT]]
+            hints[path] = [["tt.divisibility", value.multiple]]
     compiled = triton.compile(
         ASTSource(kernel_function(call.kernel), signature, constants, hints),
         target=GPUTarget("cuda", 10 * major + minor, 32),

@@ -12,7 +12,7 @@ from yoloserve.plugins.layers.layer import FLOAT16
 
 from ...model import Head
 from ..runner import GpuRunner
-from .arguments import Argument, BoxMap, Pointer, Struct, WindowMap
+from .arguments import ELEMENT_BYTES, Argument, BoxMap, Pointer, Struct, WindowMap
 from .program import PROGRAM, WEIGHTS, Launch, Program
 
 # Triton adds two parameters to a kernel, for scratch memory that ours do not use. The driver reads
@@ -103,10 +103,12 @@ class FusedRunner(GpuRunner):
                 ]
                 return struct.pack(f"{len(values)}q", *values)
             case BoxMap(data, sizes, strides, box):
-                return tensor_maps.box_map(self._address(data), sizes, strides, box)
+                value_bytes = ELEMENT_BYTES[data.element]
+                return tensor_maps.box_map(self._address(data), value_bytes, sizes, strides, box)
             case WindowMap():
                 given = {name: value for name, value in vars(argument).items() if name != "data"}
-                return tensor_maps.window_map(self._address(argument.data), **given)
+                value_bytes = ELEMENT_BYTES[argument.data.element]
+                return tensor_maps.window_map(self._address(argument.data), value_bytes, **given)
         return struct.pack("i", argument)
 
     def _address(self, pointer: Pointer) -> int:

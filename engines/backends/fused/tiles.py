@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from .planner.steps import Chain, Convolution, Step
+from .planner.steps import Chain, Convolution, FeatureMap, Step
 
 SMALLEST = 16  # rows, columns or depth of a product on the tensor cores
+SMALLEST_INT8 = 32  # its depth in INT8
 
 
 class Tile(NamedTuple):
@@ -15,24 +16,24 @@ class Tile(NamedTuple):
     stages: int = 1  # how many such pieces are on their way from memory
 
 
-def power_of_two(channels: int) -> int:
-    return max(SMALLEST, 1 << (channels - 1).bit_length())
+def block_width(feature_map: FeatureMap) -> int:
+    """The channels of a block that holds all of a map's. It can be the next product's depth."""
+    least = SMALLEST_INT8 if feature_map.is_int8 else SMALLEST
+    return max(least, 1 << (feature_map.channels - 1).bit_length())
 
 
 def channel_multiple(convolution: Convolution) -> int:
     """What the weights of each cell are padded to a multiple of. No tile's depth overruns them."""
-    if convolution.source.is_input:
-        return 32
-    return SMALLEST if convolution.source.channels <= SMALLEST else 32
+    return 32 if convolution.source.is_input else min(32, block_width(convolution.source))
 
 
 def candidates(step: Step) -> list[Tile]:
     """The first is fair anywhere, and fits the shared memory of every GPU."""
     if not isinstance(step, Chain):
-        columns = min(64, power_of_two(step.output.channels))
+        columns = min(64, block_width(step.output))
         return [Tile(1024 // columns, columns, warps=4), Tile(4096 // columns, columns, warps=4)]
     first = step.links[0]
-    filters, depth = power_of_two(first.output.channels), channel_multiple(first)
+    filters, depth = block_width(first.output), channel_multiple(first)
     if first.source.is_input:
         columns = min(filters, 128)
         return [
@@ -41,29 +42,33 @@ def candidates(step: Step) -> list[Tile]:
             Tile(64, columns, 4, depth),
         ]
     padded = first.source.padded_channels
-    if padded % 64 == 0:
-        depth = 64
-    tiles = _for_chain(filters, depth) if len(step.links) > 1 else _for_one(filters, depth, padded)
+    # What suits the memory is a depth in bytes, so INT8 takes twice the values.
+    short = 64 // first.source.value_bytes
+    depth = max(depth, *(size if padded % size == 0 else 0 for size in (short, 2 * short)))
+    if len(step.links) > 1:
+        tiles = _for_chain(filters, depth, short)
+    else:
+        tiles = _for_one(filters, depth, short, padded)
     # More stages than pieces would only take shared memory from other blocks.
     pieces = first.window.height * first.window.width * -(-padded // depth)
     return list(dict.fromkeys(t._replace(stages=min(t.stages, pieces + 1)) for t in tiles))
 
 
-def _for_chain(filters: int, depth: int) -> list[Tile]:
+def _for_chain(filters: int, depth: int, short: int) -> list[Tile]:
     """A block has all the filters."""
     return [
         Tile(64, filters, 4, depth, 3),
         Tile(64, filters, 4, depth, 5),
         Tile(128, filters, 4, depth, 3),
-        Tile(128, filters, 4, min(depth, 32), 4),
+        Tile(128, filters, 4, min(depth, short), 4),
         Tile(128, filters, 8, depth, 3),
         Tile(256, filters, 8, depth, 3),
     ]
 
 
-def _for_one(filters: int, depth: int, channels: int) -> list[Tile]:
+def _for_one(filters: int, depth: int, short: int, channels: int) -> list[Tile]:
     tiles = [
-        Tile(128, min(filters, 128), 4, min(depth, 32), 4),
+        Tile(128, min(filters, 128), 4, min(depth, short), 4),
         Tile(128, min(filters, 128), 4, depth, 3),
         Tile(128, min(filters, 128), 8, depth, 3),
         Tile(64, min(filters, 128), 4, depth, 2),
@@ -72,7 +77,7 @@ def _for_one(filters: int, depth: int, channels: int) -> list[Tile]:
     ]
     if filters >= 256:
         tiles += [Tile(128, 256, 8, depth, 3), Tile(128, 256, 8, depth, 4)]
-    if channels % 128 == 0:
+    if channels % (deep := 4 * short) == 0:
         # For one image, whose few blocks each wait for a long row of weights.
-        tiles += [Tile(64, min(filters, 64), 4, 128, 5), Tile(64, min(filters, 32), 4, 128, 6)]
+        tiles += [Tile(64, min(filters, 64), 4, deep, 5), Tile(64, min(filters, 32), 4, deep, 6)]
     return tiles

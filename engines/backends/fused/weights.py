@@ -6,8 +6,18 @@ import numpy as np
 
 from .arguments import Pointer
 from .hopper.matrices import later_matrices
-from .planner.steps import Chain, Combine, Convolution, Plan, Rearrange, Slide, Step, round_up
-from .tiles import channel_multiple, power_of_two
+from .planner.steps import (
+    Chain,
+    Combine,
+    Convolution,
+    FeatureMap,
+    Plan,
+    Rearrange,
+    Slide,
+    Step,
+    round_up,
+)
+from .tiles import block_width, channel_multiple
 
 PLACE_ALIGNMENT = 256
 WIDEST_TILE = 256
@@ -21,6 +31,9 @@ class Constants:
     bias: Pointer | None = None
     joined_weights: Pointer | None = None
     later_matrices: Pointer | None = None  # of a chain's first link: see hopper/matrices.py
+    scales: Pointer | None = None
+    shortcut_factors: Pointer | None = None
+    factors: Pointer | None = None
 
 
 class Weights:
@@ -33,37 +46,57 @@ class Weights:
         channels = step.output.padded_channels
         match step:
             case Chain(links=[first, *later]):
-                matrices = self._fp16(later_matrices(step)) if later else None
+                matrices = self._kernel(later_matrices(step)) if later else None
                 own = replace(self._first_link(first), later_matrices=matrices)
                 return [own, *map(self._later_link, later)]
             case Slide():
-                return [Constants(self._fp32(_padded(step.weights, len(step.weights), channels)))]
+                rows = (
+                    step.weights
+                    if step.factors is None
+                    else np.vstack([step.weights, step.factors])
+                )
+                return [Constants(self._fp32(_padded(rows, len(rows), channels)))]
             case Combine():
                 arrays = (one for one in step.operands if isinstance(one, np.ndarray))
-                return [Constants(self._fp16(_padded(array, channels))) for array in arrays]
+                return [Constants(self._fp32(_padded(array, channels))) for array in arrays]
         assert isinstance(step, Rearrange)
         return [Constants(Pointer("weights", self._append(_table(step)), "i32"))]
 
     def _first_link(self, link: Convolution) -> Constants:
         filters, _, height, width = link.kernel.shape
-        rows = round_up(filters, min(power_of_two(filters), WIDEST_TILE))
+        rows = round_up(filters, min(block_width(link.output), WIDEST_TILE))
         # The input's few planes are not padded cell by cell, which would be mostly zeros.
         cells = 1 if link.source.is_input else height * width
         kernel = link.kernel.transpose(0, 2, 3, 1).reshape(filters, cells, -1)
         depth = round_up(kernel.shape[2], channel_multiple(link))
-        weights = self._fp16(_padded(kernel, rows, cells, depth))
-        return Constants(weights, self._fp32(_padded(link.bias, rows)))
+        return self._with_vectors(link, self._kernel(_padded(kernel, rows, cells, depth)), rows)
 
     def _later_link(self, link: Convolution) -> Constants:
-        def matrix(kernel: np.ndarray) -> Pointer:
-            filters, channels = map(power_of_two, kernel.shape[:2])
-            return self._fp16(_padded(kernel[:, :, 0, 0], filters, channels))
+        rows = block_width(link.output)
 
-        bias = self._fp32(_padded(link.bias, power_of_two(len(link.bias))))
-        joined = None if link.joined_kernel is None else matrix(link.joined_kernel)
-        return Constants(matrix(link.kernel), bias, joined)
+        def matrix(kernel: np.ndarray, source: FeatureMap) -> Pointer:
+            return self._kernel(_padded(kernel[:, :, 0, 0], rows, block_width(source)))
 
-    def _fp16(self, array: np.ndarray) -> Pointer:
+        constants = self._with_vectors(link, matrix(link.kernel, link.source), rows)
+        if link.joined is None or link.joined_kernel is None:
+            return constants
+        return replace(constants, joined_weights=matrix(link.joined_kernel, link.joined))
+
+    def _with_vectors(self, link: Convolution, weights: Pointer, rows: int) -> Constants:
+        def vector(values: np.ndarray | None) -> Pointer | None:
+            return None if values is None else self._fp32(_padded(values, rows))
+
+        return Constants(
+            weights,
+            bias=vector(link.bias),
+            scales=vector(link.scales),
+            shortcut_factors=vector(link.shortcut_factors),
+            factors=vector(link.factors),
+        )
+
+    def _kernel(self, array: np.ndarray) -> Pointer:
+        if array.dtype == np.int8:
+            return Pointer("weights", self._append(array), "i8")
         limit = np.finfo(np.float16).max
         return Pointer("weights", self._append(np.clip(array, -limit, limit).astype(np.float16)))
 

@@ -34,7 +34,7 @@ class HopperTile(NamedTuple):
 def candidates(step: Step, gpu: Gpu) -> list[HopperTile]:
     if gpu.capability != CAPABILITY or not isinstance(step, Chain) or not _suits(step):
         return []
-    filters = width(step.output.channels)
+    filters = width(step.output)
     if len(step.links) > 1:
         shapes = [
             (4, filters, 1),
@@ -61,21 +61,34 @@ def _suits(step: Chain) -> bool:
         and max(reach, window.pad_top, window.pad_left) <= MOST_REACH
         and max(window.stride_y, window.stride_x) <= MOST_STRIDE
         and all(link.activation.kind in ACTIVATIONS for link in step.links)
+        and all(_has_epilogue(link, first.source.is_int8) for link in step.links)
     )
+
+
+def _has_epilogue(link: Convolution, is_int8: bool) -> bool:
+    """fp16.cuh knows only FP16 maps. int8.cuh reads only INT8 ones, and writes either."""
+    read = [one for one in (link.source, link.shortcut) if one]
+    return all(one.is_int8 == is_int8 for one in read) and (is_int8 or not link.output.is_int8)
 
 
 def _depth(step: Chain) -> int:
     """Past a map's last channel the copy engine gives zeros, but they cost as much as values."""
-    channels = step.links[0].source.channels
-    return 64 if round_up(channels, 64) <= 1.25 * round_up(channels, 32) else 32
+    source = step.links[0].source
+    depths = (128, 64, 32) if source.is_int8 else (64, 32)
+    most = 1.25 * round_up(source.channels, 32)
+    return next(depth for depth in depths if round_up(source.channels, depth) <= most)
+
+
+def _value_bytes(step: Chain) -> int:
+    return step.links[0].source.value_bytes
 
 
 def _stage_bytes(step: Chain, tile: HopperTile) -> int:
-    return (64 * tile.groups + tile.columns) * 2 * _depth(step)
+    return (64 * tile.groups + tile.columns) * _value_bytes(step) * _depth(step)
 
 
 def _matrix_bytes(step: Chain) -> int:
-    return 2 * later_matrices(step).size
+    return _value_bytes(step) * later_matrices(step).size
 
 
 def _stages(step: Chain, tile: HopperTile) -> int:
@@ -106,6 +119,8 @@ def call(
             map_of, (link.output if link.is_stored else None, link.shortcut, link.joined)
         ):
             layers += [used.data, used.pitch, used.channels]
+        if first.source.is_int8:
+            layers += [one or own.bias for one in (own.scales, own.shortcut_factors, own.factors)]
 
     registers = GROUP_REGISTERS.get(tile.groups, 0)
     return Call(
@@ -119,6 +134,7 @@ def call(
             "matrix_bytes": _matrix_bytes(step),
         },
         constants={
+            "VALUE_BYTES": _value_bytes(step),
             "GROUPS": tile.groups,
             "DEPTH": depth,
             "STAGES": stages,
@@ -135,7 +151,11 @@ def call(
 
 
 def _source_map(first: Convolution, source: Map, images: int, rows: int, depth: int) -> WindowMap:
-    window, output, pixel_bytes = first.window, first.output, 2 * source.pitch
+    window, output, pixel_bytes = (
+        first.window,
+        first.output,
+        first.source.value_bytes * source.pitch,
+    )
     return WindowMap(
         data=source.data,
         sizes=(source.channels, source.width, source.height, images),
@@ -160,7 +180,7 @@ def _weight_map(
 ) -> BoxMap:
     """Its three middle dimensions put each 32 filters in the order of `matrices.ORDER`."""
     values = first.window.height * first.window.width * cell_values
-    filter_bytes = 2 * values
+    filter_bytes = first.source.value_bytes * values
     return BoxMap(
         data=weights,
         sizes=(values, 2, 4, 4, blocks(first.output.channels, 32)),

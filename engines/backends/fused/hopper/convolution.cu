@@ -5,11 +5,11 @@
 // warps multiplies 64 of the tile's pixels by all its filters. While the groups finish a tile, the
 // ring already fills with the next.
 //
-// source.py puts before this file the constants GROUPS, DEPTH, STAGES, THREADS, BLOCKS_PER_SM,
-// GROUP_REGISTERS, WIDEST and CHAIN, and the `multiply` functions.
+// source.py puts before this file the constants VALUE_BYTES, GROUPS, DEPTH, STAGES, THREADS,
+// BLOCKS_PER_SM, GROUP_REGISTERS, WIDEST and CHAIN, the `multiply` functions, maps.cuh, and either
+// fp16.cuh or int8.cuh.
 
-constexpr int LINKS = sizeof(CHAIN) / sizeof(Link);
-constexpr int ROWS = 64 * GROUPS, COLUMNS = CHAIN[0].filters, ROW_BYTES = 2 * DEPTH;
+constexpr int ROWS = 64 * GROUPS, COLUMNS = CHAIN[0].filters, ROW_BYTES = VALUE_BYTES * DEPTH;
 constexpr int CELL_BYTES = ROWS * ROW_BYTES, STAGE_BYTES = CELL_BYTES + COLUMNS * ROW_BYTES;
 
 struct Geometry {
@@ -20,107 +20,9 @@ struct Geometry {
   i64 column_tiles;
 };
 
-struct Map {
-  half* data;
-  i64 pitch, channels;
-};
-
-struct Layer {
-  const float* bias;
-  Map output, shortcut, joined;
-};
-
 struct Layers {
   Layer at[LINKS];
 };
-
-// A thread holds two rows, 8 apart, and of each 32 filters the 8 neighbours that start at `quad()`.
-// The tensor cores would give it four scattered pairs, so the filters reach them in another order.
-// That way it reads and writes memory 16 bytes at a time, with no exchange between threads.
-__device__ inline int quad() { return 8 * (threadIdx.x % 4); }
-
-struct Values {
-  uint4 at[4][2];  // in FP16: for each 32 channels, for each row
-};
-
-struct Place {
-  int row, column, pixels;
-
-  __device__ uint4* in(const Map& map, int block, int half_row) const {
-    int own_row = row + 8 * half_row, channel = column + 32 * block + quad();
-    return own_row < pixels && channel < map.channels ? (uint4*)(map.data + own_row * map.pitch + channel) : nullptr;
-  }
-
-  __device__ uint4 load(const Map& map, int block, int half_row) const {
-    const uint4* address = in(map, block, half_row);
-    return address ? *address : uint4{};
-  }
-
-  // The values are needed only after the products, and this spares the wait for them then.
-  template <int CHANNELS>
-  __device__ void prefetch(const Map& map) const {
-#pragma unroll
-    for (int i = 0; i < CHANNELS / 16; ++i)
-      if (const uint4* address = in(map, i / 2, i % 2)) asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-  }
-};
-
-template <Kind KIND>
-__device__ inline float activate(float x, float slope) {
-  if (KIND == MISH) return mish(x);
-  if (KIND == LEAKY) return fmaxf(x, slope * x);
-  if (KIND == SWISH) return x * sigmoid(x);
-  return KIND == SIGMOID ? sigmoid(x) : x;
-}
-
-template <int COUNT>
-__device__ inline void start_from_bias(float (&sums)[COUNT], const float* bias) {
-#pragma unroll
-  for (int i = 0; i < COUNT; i += 8) {  // pairs of filters alternate between the two rows
-    float4 four;  // volatile, or the compiler would keep every link's bias in registers from tile to tile
-    asm volatile("ld.global.ca.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(four.x), "=f"(four.y), "=f"(four.z), "=f"(four.w)
-                 : "l"(bias + i / 16 * 32 + quad() + i % 16 / 2));
-    sums[i] = sums[i + 2] = four.x, sums[i + 1] = sums[i + 3] = four.y;
-    sums[i + 4] = sums[i + 6] = four.z, sums[i + 5] = sums[i + 7] = four.w;
-  }
-  pin(sums);
-}
-
-// Activation, shortcut and store. It keeps the result in `kept` if a later link may want it.
-template <int INDEX, int COUNT>
-__device__ inline void finish(const float (&sums)[COUNT], const Layer& layer, Place place, Values& kept) {
-  constexpr Link LINK = CHAIN[INDEX];
-#pragma unroll
-  for (int block = 0; block < COUNT / 16; ++block)
-#pragma unroll
-    for (int half_row = 0; half_row < 2; ++half_row) {
-      uint4 shortcut = LINK.has_shortcut ? place.load(layer.shortcut, block, half_row) : uint4{}, result;
-#pragma unroll
-      for (int pair = 0; pair < 4; ++pair) {
-        const float* own = sums + 16 * block + 4 * pair + 2 * half_row;
-        float low = activate<LINK.kind>(own[0], LINK.slope), high = activate<LINK.kind>(own[1], LINK.slope);
-        unsigned& packed = (&result.x)[pair];
-        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
-        if (LINK.has_shortcut) asm("add.f16x2 %0, %0, %1;" : "+r"(packed) : "r"((&shortcut.x)[pair]));
-      }
-      if constexpr (INDEX + 1 < LINKS) kept.at[block][half_row] = result;
-      if (uint4* address = place.in(layer.output, block, half_row); LINK.is_stored && address) *address = result;
-    }
-}
-
-// Adds the product of values in registers and the next matrix in shared memory, which has a plane
-// of 128-byte rows for each 64 channels.
-template <int CHANNELS, int COUNT>
-__device__ inline void multiply_values(float (&sums)[COUNT], const Values& values, unsigned& matrix) {
-  constexpr int PLANE_BYTES = 2 * COUNT * 128;
-#pragma unroll
-  for (int k = 0; k < CHANNELS / 16; ++k) {
-    const uint4 &upper = values.at[k / 2][0], &lower = values.at[k / 2][1];
-    uint4 operand = k % 2 ? uint4{upper.z, lower.z, upper.w, lower.w} : uint4{upper.x, lower.x, upper.y, lower.y};
-    multiply(sums, operand, describe<128>(matrix + k / 4 * PLANE_BYTES + k % 4 * 32));
-  }
-  matrix += (CHANNELS + 63) / 64 * PLANE_BYTES;
-}
 
 // The 1 x 1 convolutions from link INDEX on.
 template <int INDEX>
@@ -130,9 +32,9 @@ __device__ inline void follow(const Layers& layers, Place place, Values (&result
     const Layer& layer = layers.at[INDEX];
     Values joined;
 #pragma unroll
-    for (int i = 0; i < LINK.joined_channels / 16; ++i) joined.at[i / 2][i % 2] = place.load(layer.joined, i / 2, i % 2);
-    float sums[LINK.filters / 2];
-    start_from_bias(sums, layer.bias);
+    for (int i = 0; i < LINK.joined_channels / 16; ++i) joined.at[i / 2][i % 2] = place.load<Eight>(layer.joined, i / 2, i % 2);
+    Sum sums[LINK.filters / 2];
+    start_sums(sums, layer.bias);
     begin_products();
     multiply_values<CHAIN[LINK.source].filters>(sums, results[LINK.source], matrix);
     multiply_values<LINK.joined_channels>(sums, joined, matrix);
@@ -176,17 +78,17 @@ __device__ inline void fill_ring(Ring ring, const TensorMap& source, const Tenso
   }
 }
 
-__device__ inline void multiply_ring(float (&sums)[COLUMNS / 2], Ring& ring, int group, int steps) {
+__device__ inline void multiply_ring(Sum (&sums)[COLUMNS / 2], Ring& ring, int group, int steps) {
   unsigned previous = 0;
   for (int step = 0; step < steps; ++step) {
     barrier_wait(ring.full(), ring.parity);
     u64 cells = describe<ROW_BYTES>(ring.cells() + group * 64 * ROW_BYTES), weights = describe<ROW_BYTES>(ring.weights());
     begin_products();
 #pragma unroll
-    for (int k = 0; k < DEPTH / 16; ++k)
+    for (int k = 0; k < ROW_BYTES / 32; ++k)
 #pragma unroll
       for (int first = 0; first < COLUMNS; first += WIDEST)  // descriptions count in 16 bytes
-        multiply(*(float(*)[WIDEST / 2])(sums + first / 2), cells + 2 * k, weights + 2 * k + first * ROW_BYTES / 16);
+        multiply(*(Sum(*)[WIDEST / 2])(sums + first / 2), cells + 2 * k, weights + 2 * k + first * ROW_BYTES / 16);
     commit_products();
     wait_for_products<1>();
     if (step && threadIdx.x % 32 == 0) barrier_arrive(previous);
@@ -229,11 +131,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
       int row = tile / (int)geometry.column_tiles * ROWS + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
       Place place{row, tile % (int)geometry.column_tiles * COLUMNS, (int)geometry.pixels};
       constexpr Link FIRST = CHAIN[0], LAST = CHAIN[LINKS - 1];
-      if (FIRST.has_shortcut) place.prefetch<COLUMNS>(layers.at[0].shortcut);
-      place.prefetch<LAST.joined_channels>(layers.at[LINKS - 1].joined);
-      float sums[COLUMNS / 2];
+      if (FIRST.has_shortcut) place.prefetch<Eight, COLUMNS>(layers.at[0].shortcut);
+      place.prefetch<Eight, LAST.joined_channels>(layers.at[LINKS - 1].joined);
+      Sum sums[COLUMNS / 2];
       Values results[LINKS];
-      start_from_bias(sums, layers.at[0].bias + place.column);
+      start_sums(sums, layers.at[0].bias + place.column);
       multiply_ring(sums, ring, group, steps);
       finish<0>(sums, layers.at[0], place, results[0]);
       follow<1>(layers, place, results, start);

@@ -53,10 +53,10 @@ __device__ inline void await_inputs() {
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 }
 
-// Tells the tensor cores of a matrix in shared memory, whose swizzled rows have 64 or 128 bytes.
+// Tells the tensor cores of a matrix in shared memory, whose swizzled rows have 32, 64 or 128 bytes.
 template <int ROW_BYTES>
 __device__ inline u64 describe(unsigned address) {
-  constexpr u64 SWIZZLE = ROW_BYTES == 128 ? 1 : 2, EIGHT_ROWS = 8 * ROW_BYTES / 16;
+  constexpr u64 SWIZZLE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3, EIGHT_ROWS = 8 * ROW_BYTES / 16;
   return SWIZZLE << 62 | EIGHT_ROWS << 32 | 1 << 16 | (address & 0x3ffff) >> 4;
 }
 
@@ -75,4 +75,10 @@ template <int COUNT>
 __device__ inline void pin(float (&sums)[COUNT]) {
 #pragma unroll
   for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+template <int COUNT>
+__device__ inline void pin(int (&sums)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+r"(sums[i])::"memory");
 }

@@ -20,7 +20,8 @@ from .common import (
 def slide(
     source: tl.tuple,
     output: tl.tuple,
-    weights: tl.tensor,  # a depthwise convolution's: a row of channels for each cell, then the bias
+    # If depthwise: a row of channels for each cell, the bias, and for INT8 the output's factors.
+    weights: tl.tensor,
     pixels: tl.tensor,
     WINDOW: tl.constexpr,
     KIND: tl.constexpr,  # max, average or depthwise
@@ -34,7 +35,8 @@ def slide(
     image, top, left = window_corner(tl.minimum(rows, pixels - 1), output, WINDOW)
     corners = addresses(source, (image * source.height + top) * source.width + left, columns)
     is_channel = columns < output.channels
-    NOTHING: tl.constexpr = float("-inf") if KIND == "max" else 0.0
+    LOWEST: tl.constexpr = -128 if source.data.dtype.element_ty == tl.int8 else float("-inf")
+    NOTHING: tl.constexpr = LOWEST if KIND == "max" else 0
     result = tl.full((ROWS, COLUMNS), NOTHING, tl.float16 if KIND == "max" else tl.float32)
     count = tl.zeros((ROWS,), tl.float32)
     await_inputs(EARLY_START)
@@ -45,7 +47,7 @@ def slide(
             cells = corners + (down * source.width + across) * source.pitch
             values = tl.load(cells, mask=inside[:, None] & is_channel[None, :], other=NOTHING)
             if KIND == "max":
-                result = tl.maximum(result, values).to(tl.float16)
+                result = tl.maximum(result, values.to(tl.float16)).to(tl.float16)
             elif KIND == "average":
                 result += values.to(tl.float32)
                 count += inside.to(tl.float32)
@@ -57,7 +59,11 @@ def slide(
     elif KIND == "depthwise":
         bias = weights + CELLS * output.channels + columns
         result += tl.load(bias, mask=is_channel, other=0.0)[None, :]
-    store_tile(output, rows, columns, pixels, activate(result.to(tl.float32), ACTIVATION))
+    result = activate(result.to(tl.float32), ACTIVATION)
+    if KIND == "depthwise" and output.data.dtype.element_ty == tl.int8:
+        factors = weights + (CELLS + 1) * output.channels + columns
+        result *= tl.load(factors, mask=is_channel, other=0.0)[None, :]
+    store_tile(output, rows, columns, pixels, result)
 
 
 @triton.jit
@@ -123,6 +129,6 @@ def rearrange(
     await_inputs(EARLY_START)
     for layer in range(DEPTH):
         places = tl.load(entries + layer * area * output.channels, mask=wanted, other=-1)
-        values = tl.load(images + places, mask=places >= 0, other=0.0)
+        values = tl.load(images + places, mask=places >= 0, other=0)
         result = tl.maximum(result, values.to(tl.float32))
     store_tile(output, rows, columns, pixels, result)

@@ -56,7 +56,20 @@ def load_tile(
     source: tl.tuple, rows: tl.tensor, columns: tl.tensor, wanted_rows: tl.tensor
 ) -> tl.tensor:
     mask = wanted_rows[:, None] & (columns < source.channels)[None, :]
-    return tl.load(addresses(source, rows, columns), mask=mask, other=0.0)
+    return tl.load(addresses(source, rows, columns), mask=mask, other=0)
+
+
+@triton.jit
+def narrow(values: tl.tensor, output: tl.tuple) -> tl.tensor:
+    """In the type of that map."""
+    if values.dtype != output.data.dtype.element_ty:
+        if output.data.dtype.element_ty == tl.int8:
+            # Adding 1.5 * 2^23 rounds to a whole number, and leaves that in the last bits.
+            clipped = tl.minimum(tl.maximum(values, -128.0), 127.0)
+            values = (clipped + 12582912.0).to(tl.int32, bitcast=True).to(tl.int8)
+        else:
+            values = values.to(tl.float16)
+    return values
 
 
 @triton.jit
@@ -64,4 +77,4 @@ def store_tile(
     output: tl.tuple, rows: tl.tensor, columns: tl.tensor, pixels: tl.tensor, values: tl.tensor
 ) -> None:
     mask = (rows < pixels)[:, None] & (columns < output.channels)[None, :]
-    tl.store(addresses(output, rows, columns), values.to(tl.float16), mask=mask)
+    tl.store(addresses(output, rows, columns), narrow(values, output), mask=mask)

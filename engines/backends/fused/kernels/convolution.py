@@ -14,6 +14,7 @@ from .common import (
     await_inputs,
     is_inside,
     load_tile,
+    narrow,
     own_tile,
     store_tile,
     window_corner,
@@ -37,7 +38,7 @@ def convolution(
     first = layers[0]
     rows, filters = own_tile(first.output.channels, ROWS, CHAIN[0].filters)
     read = tl.minimum(rows, pixels - 1)  # rows past the end repeat the last, and are not stored
-    sums = _bias(first, filters, ROWS)
+    sums = _first_sums(first, filters, ROWS)
     await_inputs(EARLY_START)
     if PLANES:
         sums = _over_planes(sums, source, first, read, filters, WINDOW, PLANES, DEPTH)
@@ -50,8 +51,23 @@ def convolution(
 
 
 @triton.jit
-def _bias(layer: tl.tuple, filters: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
-    return tl.broadcast_to(tl.load(layer.bias + filters)[None, :], (ROWS, filters.shape[0]))
+def _first_sums(layer: tl.tuple, filters: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """The bias. Sums in INT8 are whole numbers, and get theirs at the end."""
+    if layer.weights.dtype.element_ty == tl.int8:
+        sums = tl.zeros((ROWS, filters.shape[0]), tl.int32)
+    else:
+        sums = tl.broadcast_to(_by_filter(layer.bias, filters), (ROWS, filters.shape[0]))
+    return sums
+
+
+@triton.jit
+def _by_filter(vector: tl.tensor, filters: tl.tensor) -> tl.tensor:
+    return tl.load(vector + filters)[None, :]
+
+
+@triton.jit
+def _multiply(values: tl.tensor, weights: tl.tensor, sums: tl.tensor) -> tl.tensor:
+    return tl.dot(values, weights, sums, out_dtype=sums.dtype)
 
 
 @triton.jit
@@ -86,8 +102,8 @@ def _over_map(
             wanted = (channel + depth < source.channels)[None, :] if IS_RAGGED else True
             if not IS_POINTWISE:
                 wanted = is_inside(top + down, left + across, source)[:, None] & wanted
-            values = tl.load(cells, mask=wanted, other=0.0)
-        sums = tl.dot(values, tl.load(weights + (cell * pieces * DEPTH + channel)), sums)
+            values = tl.load(cells, mask=wanted, other=0)
+        sums = _multiply(values, tl.load(weights + (cell * pieces * DEPTH + channel)), sums)
     return sums
 
 
@@ -118,7 +134,7 @@ def _over_planes(
         wanted = wanted & (value < VALUES)[:, None]
         values = tl.load(corners[None, :] + offsets[:, None], mask=wanted, other=0.0)
         weights = tl.load(layer.weights + filters[None, :] * (STEPS * DEPTH) + value[:, None])
-        sums = tl.dot(tl.trans(values), weights, sums)
+        sums = _multiply(tl.trans(values), weights, sums)
     return sums
 
 
@@ -128,11 +144,11 @@ def _follow(
 ) -> tl.tensor:
     """A 1 x 1 convolution of an earlier result, and of the map that a route joins to that."""
     filters = tl.arange(0, LINK.filters)
-    sums = _bias(layer, filters, rows.shape[0])
-    sums = tl.dot(earlier, _matrix(layer.weights, earlier.shape[1], filters), sums)
+    sums = _first_sums(layer, filters, rows.shape[0])
+    sums = _multiply(earlier, _matrix(layer.weights, earlier.shape[1], filters), sums)
     if LINK.joined_channels:
         joined = load_tile(layer.joined, rows, tl.arange(0, LINK.joined_channels), rows < pixels)
-        sums = tl.dot(joined, _matrix(layer.joined_weights, LINK.joined_channels, filters), sums)
+        sums = _multiply(joined, _matrix(layer.joined_weights, LINK.joined_channels, filters), sums)
     return _finish(sums, layer, rows, filters, pixels, LINK)
 
 
@@ -150,10 +166,19 @@ def _finish(
     pixels: tl.tensor,
     LINK: tl.constexpr,
 ) -> tl.tensor:
-    result = activate(sums, LINK.activation)
+    result = sums.to(tl.float32)
+    if sums.dtype == tl.int32:
+        result = result * _by_filter(layer.scales, filters) + _by_filter(layer.bias, filters)
+    result = activate(result, LINK.activation)
     if LINK.has_shortcut:
-        result += load_tile(layer.shortcut, rows, filters, rows < pixels).to(tl.float32)
-    result = result.to(tl.float16)
+        shortcut = load_tile(layer.shortcut, rows, filters, rows < pixels)
+        if shortcut.dtype == tl.int8:
+            result += shortcut.to(tl.float32) * _by_filter(layer.shortcut_factors, filters)
+        else:
+            result += shortcut.to(tl.float32)
+    if LINK.writes_int8:
+        result *= _by_filter(layer.factors, filters)
+    result = narrow(result, layer.output)
     if LINK.is_stored:
         store_tile(layer.output, rows, filters, pixels, result)
     return result

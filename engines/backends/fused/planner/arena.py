@@ -23,7 +23,7 @@ class Arena:
         """Where a step that starts with that image of the batch finds the map."""
         root = feature_map.root
         skipped = 0 if root in self._early_only else first_image * root.image_bytes
-        return self._offsets[root] + skipped + 2 * feature_map.first_channel
+        return self._offsets[root] + skipped + root.value_bytes * feature_map.first_channel
 
     def rounds(self, batch: int) -> list[tuple[int, range]]:
         """The index of each step that is launched, in order, with the images that it takes."""

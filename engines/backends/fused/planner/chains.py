@@ -38,6 +38,8 @@ def _as_link(convolution: Convolution, chain: Chain) -> Convolution | None:
         return None
     if not convolution.is_pointwise or convolution.shortcut:
         return None
+    if convolution.source.is_int8 != chain.output.is_int8:
+        return None
     results = [link.output for link in chain.links]
     if convolution.source in results:
         return convolution

@@ -9,9 +9,10 @@ from onnx import NodeProto
 
 from yoloserve.plugins.graphs import Reader, attributes
 
+from ....graph.int8 import STEP, Int8Kernel
 from ....graph.lowering import shapes_of
 from ....graph.network import Network
-from ..arguments import ALIGNMENT, Activation, Window
+from ..arguments import Activation, Window
 from . import operators
 from .steps import Chain, Combine, Convolution, FeatureMap, Plan, Rearrange, Slide, Step
 
@@ -26,14 +27,26 @@ class _Moved:
     places: np.ndarray  # with a first axis for the batch
 
 
-def lower(network: Network) -> Plan:
+@dataclass(frozen=True)
+class _Restored:
+    """An INT8 map times a factor for each channel. A convolution can add that as its shortcut."""
+
+    source: FeatureMap
+    factors: np.ndarray
+
+
+_Tensor = FeatureMap | _Moved | _Restored
+
+
+def lower(network: Network, is_int8: bool) -> Plan:
     """Raises UnsupportedModel, with the operator's name, for what the kernels cannot do."""
-    operators.require_known_operators(network)
+    operators.require_known_operators(network, is_int8)
     graph = shapes_of(replace(network, shape=(1, *network.shape[1:])))
-    network = operators.with_swish(network)
+    network = operators.with_rounding(operators.with_swish(network))
     lowering = _Lowering(network, graph)
     for node in network.nodes:
-        lowering.add(node)
+        if node.op_type != "DequantizeLinear":  # of a kernel, which its convolution reads
+            lowering.add(node)
     outputs = [lowering.output(name) for name in network.outputs]
     return Plan(lowering.input, lowering.steps, outputs)
 
@@ -46,7 +59,7 @@ class _Lowering:
         self._readers.update(network.outputs)
         _, channels, height, width = network.shape
         self.input = FeatureMap(channels, height, width, is_input=True)
-        self._tensors: dict[str, FeatureMap | _Moved] = {network.input: self.input}
+        self._tensors: dict[str, _Tensor] = {network.input: self.input}
         self._readers_of_map = Counter[FeatureMap]()  # under any of its names
 
     def add(self, node: NodeProto) -> None:
@@ -65,12 +78,14 @@ class _Lowering:
         """Whether the last step made it for one reader, whose work that step may therefore do."""
         return source is self.steps[-1].output and self._readers_of_map[source] == 1
 
-    def _lower(self, node: NodeProto) -> FeatureMap | _Moved:
+    def _lower(self, node: NodeProto) -> _Tensor:
         match node.op_type:
             case "Identity":
                 return self._tensors[node.input[0]]
             case "Conv":
                 return self._convolution(node)
+            case "ToInt8":
+                return self._to_int8(node)
             case "Add" | "Mul":
                 return self._arithmetic(node)
             case "Concat":
@@ -86,6 +101,8 @@ class _Lowering:
 
     def _convolution(self, node: NodeProto) -> FeatureMap:
         kernel, *rest = self._constants(node)
+        if int8 := Int8Kernel.of(node, self._graph):
+            kernel = int8.levels
         if kernel is None or any(bias is None for bias in rest):
             raise operators.refuse(node, "whose weights are computed")
         filters, group_channels, height, width = kernel.shape
@@ -96,13 +113,27 @@ class _Lowering:
         )
         output = self._new_map(node)
         if groups == filters > 1 and group_channels == 1:
+            kernel = STEP * int8.values() if int8 else kernel
             weights = np.vstack([kernel.reshape(filters, -1).T, bias])
             return self._emit(Slide(self._map(node.input[0]), output, window, "depthwise", weights))
         source = self._tensors[node.input[0]]
         if not isinstance(source, FeatureMap):  # unlike other steps, it reads the input as it is
             source = self._map(node.input[0])
         link = Convolution(source, output, _without_groups(kernel, groups), bias, window)
+        link.scales = STEP * int8.scales if int8 else None
         return self._emit(Chain([link]))
+
+    def _to_int8(self, node: NodeProto) -> FeatureMap:
+        source = self._map(node.input[0])
+        last = self.steps[-1]
+        factors = np.ravel(np.asarray(self._graph.constant(node.input[1]))) / STEP
+        target = last.links[0] if isinstance(last, Chain) else last
+        is_depthwise = isinstance(target, Slide) and target.kind == "depthwise"
+        if self._is_fusable(source) and (isinstance(target, Convolution) or is_depthwise):
+            assert isinstance(target, Convolution | Slide)
+            target.factors, source.is_int8 = factors, True
+            return source
+        return self._emit(Combine([source, factors], self._new_map(node, is_int8=True), "multiply"))
 
     def _pool(self, node: NodeProto) -> FeatureMap:
         source = self._map(node.input[0])
@@ -111,7 +142,10 @@ class _Lowering:
         else:
             window = operators.window_of(node, attributes(node)["kernel_shape"])
         is_max = node.op_type == "MaxPool"
-        output, no_weights = self._new_map(node), np.zeros((0, source.channels), np.float32)
+        output, no_weights = (
+            self._new_map(node, source.is_int8),
+            np.zeros((0, source.channels), np.float32),
+        )
         return self._emit(Slide(source, output, window, "max" if is_max else "average", no_weights))
 
     def _activate(self, name: str, activation: Activation) -> FeatureMap:
@@ -125,10 +159,12 @@ class _Lowering:
                 return source
         return self._emit(Combine([source], FeatureMap(*source.shape), activation=activation))
 
-    def _arithmetic(self, node: NodeProto) -> FeatureMap:
+    def _arithmetic(self, node: NodeProto) -> FeatureMap | _Restored:
         is_sum = node.op_type == "Add"
         first, second = sorted(node.input, key=lambda name: name not in self._tensors)
         constant = self._graph.constant(second)
+        if constant is not None and self._is_int8(first):
+            return _Restored(self._map(first), STEP * constant.ravel())
         if constant is not None and constant.size == 1:
             scale, shift = (
                 (1.0, float(constant.item())) if is_sum else (float(constant.item()), 0.0)
@@ -137,17 +173,28 @@ class _Lowering:
         source, output = self._map(first), self._new_map(node)
         if constant is not None and constant.shape[-3:] != (output.channels, 1, 1):
             raise operators.refuse(node, "of a constant that differs from pixel to pixel")
+        if is_sum and constant is None and self._add_as_shortcut(source, second):
+            return source
         other = self._map(second) if constant is None else constant.ravel()
-        last = self.steps[-1]
-        if is_sum and isinstance(other, FeatureMap) and isinstance(last, Chain):
-            (link,) = last.links
-            if self._is_fusable(source) and other.shape == source.shape and not link.shortcut:
-                link.shortcut = other
-                return source
         return self._emit(Combine([source, other], output, "add" if is_sum else "multiply"))
 
+    def _add_as_shortcut(self, source: FeatureMap, name: str) -> bool:
+        """Let the convolution that makes `source` add that tensor, if it can."""
+        tensor = self._tensors[name]
+        other = tensor.source if isinstance(tensor, _Restored) else self._map(name)
+        last = self.steps[-1]
+        if not (isinstance(last, Chain) and self._is_fusable(source)):
+            return False
+        (link,) = last.links
+        if link.shortcut or other.shape != source.shape:
+            return False
+        link.shortcut = other
+        link.shortcut_factors = tensor.factors if isinstance(tensor, _Restored) else None
+        return True
+
     def _upsample(self, node: NodeProto) -> FeatureMap:
-        source, output, given = self._map(node.input[0]), self._new_map(node), attributes(node)
+        source, given = self._map(node.input[0]), attributes(node)
+        output = self._new_map(node, source.is_int8)
         wanted = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
         is_whole = output.height % source.height == output.width % source.width == 0
         if given != wanted | {"mode": b"nearest"} or not is_whole:
@@ -157,7 +204,7 @@ class _Lowering:
     def _route(self, node: NodeProto) -> FeatureMap | _Moved:
         if attributes(node)["axis"] != 1:
             raise operators.refuse(node, "but of channels")
-        joined, parts = self._new_map(node), []
+        joined, parts = self._new_map(node, self._is_int8(node.input[0])), []
         channels: list[int] = []
         joined.channels = 0
         for name in node.input:
@@ -177,10 +224,13 @@ class _Lowering:
     def _move(self, node: NodeProto) -> FeatureMap | _Moved:
         source, constants = self._tensors[node.input[0]], self._constants(node)
         shape = self._graph.shape(node.output[0])
+        assert not isinstance(source, _Restored)  # only a sum reads one
         if isinstance(source, FeatureMap):
             span = operators.channel_span(constants) if node.op_type == "Slice" else None
-            if span and span.start % ALIGNMENT == 0 and not source.is_input:
-                return replace(self._new_map(node), parent=source, offset=span.start)
+            if span and span.start % source.alignment == 0 and not source.is_input:
+                return replace(
+                    self._new_map(node, source.is_int8), parent=source, offset=span.start
+                )
             source = _Moved(source, _own_places(source))
         if node.op_type != "ReduceMax":
             return _Moved(source.source, operators.move(node, source.places, constants, shape))
@@ -195,28 +245,37 @@ class _Lowering:
     def _map(self, name: str) -> FeatureMap:
         """A tensor as a map with its channels last."""
         tensor = self._tensors[name]
+        if isinstance(tensor, _Restored):
+            output = FeatureMap(*tensor.source.shape)
+            return self._emit(Combine([tensor.source, tensor.factors], output, "multiply"))
         if isinstance(tensor, FeatureMap):
             if not tensor.is_input:
                 return tensor
             tensor = _Moved(tensor, _own_places(tensor))
         _, channels, height, width = tensor.places.shape
-        output = FeatureMap(channels, height, width)
+        output = FeatureMap(channels, height, width, is_int8=tensor.source.is_int8)
         self._tensors[name] = self._emit(Rearrange(tensor.source, output, tensor.places))
         return output
 
     def _copy(self, source: FeatureMap) -> FeatureMap:
-        return self._emit(Combine([source], FeatureMap(*source.shape)))
+        return self._emit(Combine([source], FeatureMap(*source.shape, is_int8=source.is_int8)))
+
+    def _is_int8(self, name: str) -> bool:
+        tensor = self._tensors[name]
+        if isinstance(tensor, _Moved):
+            return tensor.source.is_int8
+        return isinstance(tensor, FeatureMap) and tensor.is_int8
 
     def _emit(self, step: Step) -> FeatureMap:
         self.steps.append(step)
         return step.output
 
-    def _new_map(self, node: NodeProto) -> FeatureMap:
+    def _new_map(self, node: NodeProto, is_int8: bool = False) -> FeatureMap:
         shape = self._graph.shape(node.output[0])
         if len(shape) != 4 or min(shape) < 1:
             raise operators.refuse(node, "whose result is not a map of a known size")
         _, channels, height, width = shape
-        return FeatureMap(channels, height, width)
+        return FeatureMap(channels, height, width, is_int8=is_int8)
 
     def _constants(self, node: NodeProto) -> list[np.ndarray | None]:
         return [self._graph.constant(name) for name in node.input[1:]]

@@ -9,6 +9,7 @@ from yoloserve.plugins.graphs import Reader, Writer, attributes, either_order
 from yoloserve.plugins.layers.mish import SATURATED, Mish
 
 from ....errors import UnsupportedModel
+from ....graph.int8 import leak_of
 from ....graph.network import Network
 from ..arguments import Activation, Window
 
@@ -18,15 +19,18 @@ ACTIVATIONS = {
 }
 POOLS = {"MaxPool", "AveragePool", "GlobalAveragePool"}
 MOVES = {"Slice", "Pad", "Reshape", "SpaceToDepth", "ReduceMax"}
-OPERATORS = ACTIVATIONS | POOLS | MOVES | {"Conv", "Add", "Mul", "Concat", "Resize", "Identity"}
+OTHERS = {"Conv", "Add", "Mul", "Concat", "Resize", "Identity"}
+OPERATORS = ACTIVATIONS | POOLS | MOVES | OTHERS
+Q_DQ = {"QuantizeLinear", "DequantizeLinear"}  # only as graph/int8.py has them
 
 
 def refuse(node: NodeProto, problem: str) -> UnsupportedModel:
     return UnsupportedModel(f"the fused backend has no {node.op_type} {problem}")
 
 
-def require_known_operators(network: Network) -> None:
-    if missing := sorted({node.op_type for node in network.nodes} - OPERATORS):
+def require_known_operators(network: Network, is_int8: bool) -> None:
+    known = OPERATORS | Q_DQ if is_int8 else OPERATORS
+    if missing := sorted({node.op_type for node in network.nodes} - known):
         raise UnsupportedModel(f"the fused backend lacks the operators {', '.join(missing)}")
 
 
@@ -40,6 +44,28 @@ def with_swish(network: Network) -> Network:
             if sigmoid and sigmoid.input[0] == x:
                 return graph.op("Swish", x, out=node.output[0])
         return False
+
+    return network.rewritten(rule)
+
+
+def with_rounding(network: Network) -> Network:
+    """Each map's factors and its Q/DQ pair as one node, `ToInt8`, behind its activation."""
+    source = Reader(network.nodes, network.constants)
+    producers = {node.output[0]: node for node in network.nodes}
+
+    def rule(node: NodeProto, graph: Writer) -> object:
+        is_second = node.op_type == "DequantizeLinear"
+        if not (first := is_second and source.producer(node.input[0], "QuantizeLinear")):
+            return False
+        before = producers[first.input[0]]
+        if leak_of(before) is not None:
+            x, factors = producers[before.input[0]].input
+            x = graph.op(before.op_type, x, **attributes(before))
+        elif before.op_type == "Mul":
+            x, factors = before.input
+        else:  # a pool or a route, of maps that are rounded already
+            return graph.op("Identity", first.input[0], out=node.output[0])
+        return graph.op("ToInt8", x, factors, out=node.output[0])
 
     return network.rewritten(rule)
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..arguments import ALIGNMENT, Activation, Link, Window
+from ..arguments import WIDEST_LOAD, Activation, Link, Window
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -28,14 +28,24 @@ class FeatureMap:
     offset: int = 0  # its first channel in the parent
     parts: Sequence["FeatureMap"] = ()  # that a route joined to make it
     is_input: bool = False  # the network's own, which has a plane for each channel instead
+    is_int8: bool = False  # it holds levels, as whole numbers; else it is in FP16
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
 
     @property
+    def value_bytes(self) -> int:
+        return 1 if self.is_int8 else 2
+
+    @property
+    def alignment(self) -> int:
+        """In channels."""
+        return WIDEST_LOAD // self.value_bytes
+
+    @property
     def padded_channels(self) -> int:
-        return round_up(self.channels, ALIGNMENT)
+        return round_up(self.channels, self.alignment)
 
     @property
     def root(self) -> "FeatureMap":
@@ -51,7 +61,7 @@ class FeatureMap:
     def image_bytes(self) -> int:
         """From one image to the next."""
         channels = self.channels if self.is_input else self.root.padded_channels
-        return 2 * self.height * self.width * channels
+        return self.value_bytes * self.height * self.width * channels
 
     def overlaps(self, other: "FeatureMap") -> bool:
         start = max(self.first_channel, other.first_channel)
@@ -61,7 +71,12 @@ class FeatureMap:
 
 @dataclass(eq=False)
 class Convolution:
-    """output = activation(kernel * source + bias) + shortcut"""
+    """output = activation(kernel * source + bias) + shortcut
+
+    With INT8 maps, each filter also has a number to multiply by in up to three places:
+
+        (activation(kernel * source * scales + bias) + shortcut * shortcut_factors) * factors
+    """
 
     source: FeatureMap
     output: FeatureMap
@@ -74,6 +89,9 @@ class Convolution:
     joined: FeatureMap | None = None
     joined_kernel: np.ndarray | None = None
     is_stored: bool = True
+    scales: np.ndarray | None = None  # if the source is in INT8, and so the kernel too
+    shortcut_factors: np.ndarray | None = None  # if the shortcut is
+    factors: np.ndarray | None = None  # if the output is
 
     @property
     def is_pointwise(self) -> bool:
@@ -97,16 +115,19 @@ class Chain:
     def writes(self) -> list[FeatureMap]:
         return [link.output for link in self.links if link.is_stored]
 
-    def describe(self, link: Convolution, first_filters: int, width: Callable[[int], int]) -> Link:
-        """A link for a kernel that holds `width(n)` channels of a map that has n."""
+    def describe(
+        self, link: Convolution, first_filters: int, width: Callable[[FeatureMap], int]
+    ) -> Link:
+        """A link for a kernel that holds `width(map)` channels of a map."""
         is_first = link is self.links[0]
         return Link(
             source=0 if is_first else [other.output for other in self.links].index(link.source),
-            filters=first_filters if is_first else width(link.output.channels),
+            filters=first_filters if is_first else width(link.output),
             activation=link.activation,
             is_stored=link.is_stored,
             has_shortcut=link.shortcut is not None,
-            joined_channels=width(link.joined.channels) if link.joined else 0,
+            joined_channels=width(link.joined) if link.joined else 0,
+            writes_int8=link.output.is_int8,
         )
 
 
@@ -120,6 +141,7 @@ class Slide:
     kind: Literal["max", "average", "depthwise"]
     weights: np.ndarray  # a row of channels for each cell, then the bias; empty for a pool
     activation: Activation = field(default_factory=Activation)
+    factors: np.ndarray | None = None  # by channel, for a depthwise convolution's INT8 output
 
     def reads(self) -> list[FeatureMap]:
         return [self.source]
