@@ -6,9 +6,11 @@ twice, once as the bytes that it was made from, and an arena as large as its bus
 
 import ctypes
 import os
+import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -104,6 +106,11 @@ class CpuRunner(Runner):
 
 def graph_of(model: Model) -> CpuGraph:
     return CpuGraph.of(with_predictions(model), is_int8=model.int8 is not None)
+
+
+def lacks_vnni() -> bool:
+    """Whether this is an x86 CPU without the instructions that make INT8 much faster than FP32."""
+    return platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
 
 
 def release_memory() -> None:

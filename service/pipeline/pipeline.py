@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from yoloserve.engines.backends.choice import Backend
+from yoloserve.engines.backends.onnxruntime import lacks_vnni
 from yoloserve.engines.errors import EngineError, FusedFailed
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.model import Model
@@ -85,6 +86,9 @@ class Pipeline:
             self.device = self._open_gpu(options, preprocess, gpu_share)
         else:
             self.device = CpuDevice(model)
+            if model.int8 and lacks_vnni():
+                reason = "this CPU lacks VNNI, so INT8 is little faster than FP32, or slower"
+                self.fallbacks.report("no_vnni", reason)
         self._max_pixels = max_pixels
         self._on_batch = on_batch
         self._process = os.getpid()

@@ -7,11 +7,16 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.support.int8 import noise, quantized
 from tests.support.models import blob_picture
 from tests.support.parity import partnered, rows_of
 from tests.support.server import run
 from tests.support.zoo import MODELS, write_zoo_model
 from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.backends.fused import builder
+from yoloserve.engines.backends.fused.hopper import calls as hopper
+from yoloserve.engines.backends.fused.planner import plan_model
+from yoloserve.engines.backends.fused.runner import FusedRunner, LoadedProgram
 from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.build import fused
 from yoloserve.engines.build.loading import load_runners
@@ -42,6 +47,33 @@ def test_every_kind_of_layer_agrees_with_the_cpu_at_odd_sizes_and_batches(gpu, t
                 np.testing.assert_allclose(ours, theirs, atol=0.004 * np.abs(theirs).max())
 
 
+@pytest.mark.parametrize("is_mixed", [False, True])
+@pytest.mark.parametrize("name", ["stages", "windows", "moves"])
+@pytest.mark.parametrize("kernels", ["portable", "hopper"])
+def test_int8_agrees_with_the_cpu(gpu, tmp_path, monkeypatch, kernels, name, is_mixed):
+    """The tuner would take the faster kernel, and leave the other untested."""
+    model = quantized(load_model(write_zoo_model(tmp_path, name)), is_mixed)
+    if kernels == "hopper":
+        portable = builder.candidates
+        monkeypatch.setattr(
+            builder, "candidates", lambda step: hopper.candidates(step, gpu)[:1] or portable(step)
+        )
+    members = builder.Builder(plan_model(model), [3], lambda *_: None).build_untimed(gpu.capability)
+    images = noise(model, 3)
+    program = LoadedProgram.from_members(gpu, members, [3])
+    with FusedRunner(program, model.heads) as runner, CpuRunner(model, 1) as cpu:
+        for ours, theirs in zip(runner.raw_outputs(images), cpu.raw_outputs(images), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=0.06 * np.abs(theirs).max())
+
+
+def test_int8_passes_its_guard_on_the_gpu(shared, tiny, caplog):
+    options = {"precision": "int8", "calibration": shared / "data/coco/images"}
+    with caplog.at_level(logging.INFO), Detector(tiny, backend="fused", **options) as detector:
+        found = detector.detect(shared / "data/photos/dog.jpg").detections
+    assert "on backend fused" in caplog.text
+    assert {"dog", "bicycle"} <= {one.label for one in found}
+
+
 @pytest.mark.parametrize("name", ["yolov4-tiny", "yolo-fastest-1.1-xl"])
 def test_trained_models_give_darknets_answers(shared, name):
     answers = json.loads((shared / f"expected/{name}.json").read_text())["images"]
@@ -53,8 +85,6 @@ def test_trained_models_give_darknets_answers(shared, name):
 
 
 def test_a_program_that_disagrees_is_never_served(blobs, tmp_path, monkeypatch, caplog):
-    plan_model = fused.plan_model
-
     def swap_colours(model):
         plan = plan_model(model)
         first = plan.steps[-1].links[0]

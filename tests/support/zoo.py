@@ -22,7 +22,7 @@ MODELS = {
         + conv(12, 1, "mish")
         + conv(24, 3, "mish")
         + "[shortcut] from=-3 "
-        + conv(24, 1, "swish")
+        + conv(48, 1, "swish")
         + "[route] layers=-1,-7 "
         + conv(128)
         + conv(264, 3, more="stride=2")

@@ -4,14 +4,17 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from tests.support.int8 import quantized, write_quantized
 from tests.support.models import blob_picture
 from tests.support.server import run
 from tests.support.zoo import MODELS, write_zoo_model
 from yoloserve.engines.backends.fused.calls import Layout
 from yoloserve.engines.backends.fused.compiler import compile_kernel
+from yoloserve.engines.backends.fused.hopper import calls as hopper
 from yoloserve.engines.backends.fused.planner import plan_model
 from yoloserve.engines.backends.fused.planner.steps import Chain
 from yoloserve.engines.backends.fused.requirements import CAPABILITIES
@@ -27,9 +30,24 @@ LEAST_SHARED_MEMORY = 99 << 10  # that a block can have, of any compute capabili
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_kernels_agree_with_the_cpu(tmp_path, name):
-    command = [sys.executable, "-m", "tests.support.interpreter", write_zoo_model(tmp_path, name)]
-    error = subprocess.check_output(command, cwd=Path(__file__).parents[4], timeout=600)
-    assert float(error) < 0.004
+    cfg = write_zoo_model(tmp_path, name)
+    int8 = write_quantized(load_model(cfg), tmp_path / "a.onnx", is_mixed=name != "stages")
+    command = [sys.executable, "-m", "tests.support.interpreter", cfg, int8]
+    errors = subprocess.check_output(command, cwd=Path(__file__).parents[4], timeout=600)
+    in_fp16, in_int8 = map(float, errors.split())
+    assert in_fp16 < 0.004
+    assert in_int8 < 0.06  # a few values round the other way, after the first layer's FP16
+
+
+@pytest.mark.parametrize("capability", [(8, 0), (9, 0)])
+def test_int8_chains_compile(tmp_path, monkeypatch, capability):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "kernels"))
+    plan = plan_model(quantized(load_model(write_zoo_model(tmp_path, "stages"))))
+    gpu = SimpleNamespace(capability=capability, multiprocessors=132)
+    tile = (hopper.candidates(plan.steps[1], gpu) or candidates(plan.steps[1]))[0]
+    kernel = compile_kernel(Layout(plan, Weights(plan), 1).call(1, tile, range(1)), capability)
+    assert kernel.cubin.startswith(b"\x7fELF")
+    assert isinstance(tile, hopper.HopperTile) or kernel.shared_bytes <= LEAST_SHARED_MEMORY
 
 
 @pytest.mark.parametrize("capability", CAPABILITIES)

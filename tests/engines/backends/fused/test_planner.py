@@ -9,6 +9,7 @@ from itertools import combinations
 import pytest
 
 from tests.support.foreign import write_detector
+from tests.support.int8 import quantized
 from tests.support.server import run
 from tests.support.zoo import MODELS, write_zoo_model
 from yoloserve.engines.backends.fused.planner import arena, plan_model
@@ -29,6 +30,15 @@ def test_a_csp_stage_takes_two_kernels_and_stores_only_what_is_read_again(tmp_pa
     assert second.links[0].shortcut is first.links[2].output
     assert second.links[2].joined is first.links[1].output
     assert not second.links[0].is_stored
+
+
+def test_in_int8_the_same_kernels_round_their_own_results(tmp_path):
+    plan = plan_model(quantized(load_model(write_zoo_model(tmp_path, "stages"))))
+    stem, first, second, *_ = plan.steps
+    assert [len(step.links) for step in (stem, first, second)] == [1, 4, 3]
+    assert all(link.output.is_int8 for step in (stem, first, second) for link in step.links)
+    assert second.links[0].shortcut is first.links[2].output
+    assert not any(output.is_int8 for output in plan.outputs)
 
 
 def test_yolov4_needs_no_copy_and_shares_its_memory(shared, tmp_path):
