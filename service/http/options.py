@@ -8,7 +8,7 @@ import difflib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Generic, Literal, TypeVar, get_origin
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_origin
 from urllib.parse import parse_qs
 
 from pydantic import BaseModel, Field, ValidationError
@@ -31,20 +31,21 @@ from .numbers import plain_decimal, plain_integer
 MOST_DETECTIONS = 10_000  # for each image: the time for NMS grows with their number
 MOST_NAMED = 8  # unknown options that get a warning each
 LISTS = ("classes", "class_confidence")  # a repeated one adds to the list; of others the last wins
+ListText = Annotated[str, Field(max_length=1 << 16)]  # each item is looked up among all the labels
 
 
 class DetectionOptions(BaseModel):
     """Where an option has several types, the first is that of the query and of a form."""
 
     confidence: float = Field(CONFIDENCE, ge=0, le=1, description="Keep scores above this.")
-    class_confidence: str | dict[str, float] = Field(
+    class_confidence: ListText | dict[str, float] = Field(
         "", description="Takes the place of confidence for some classes: person:0.6,car:0.4"
     )
     iou: float = Field(
         IOU, ge=0, le=1, description="Drop a box that overlaps a better one by more."
     )
     agnostic: bool = Field(False, description="Drop it even if its class is another.")
-    classes: str | list[str | int] = Field(
+    classes: ListText | list[str | int] = Field(
         "", description="Labels or class numbers, with commas between."
     )
     max_detections: int = Field(MAX_DETECTIONS, ge=1, description="For each image.")

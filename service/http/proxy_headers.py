@@ -19,6 +19,7 @@ class ProxyHeaders:
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
         self._warned = False
+        self._expects_cors = bool(replica.settings.cors_origin)
 
     def read(self, headers: Mapping[bytes, bytes]) -> None:
         """X-Refused tells how many requests the proxy has refused since it last told a replica."""
@@ -31,6 +32,12 @@ class ProxyHeaders:
             log.warning(
                 "requests do not pass through yoloserve-haproxy, so overload will slow the "
                 "server; see Overload in docs/deployment.md"
+            )
+        if self._expects_cors and b"x-proxy-cors" not in headers:
+            self._expects_cors = False
+            log.warning(
+                "the proxy does not know of --cors-origin, so pages cannot read its 429s and 503s; "
+                "set YOLOSERVE_CORS_ORIGIN where each node of Ray is started"
             )
 
     def for_reply(self, error: Exception | None) -> list[tuple[bytes, bytes]]:

@@ -107,6 +107,11 @@ def test_warnings_are_few_and_stay_text(client):
     assert json.loads(drawn.headers["X-Warnings"]) == warnings
 
 
+def test_a_list_of_classes_has_a_limit(client):
+    reply = client.post("/detect", files={"image": PICTURE}, data={"classes": "red," * 20_000})
+    assert (reply.status_code, "65536" in reply.json()["detail"]) == (422, True)
+
+
 def test_a_flag_with_no_value_is_not_passed_over(client):
     assert "agnostic=true" in client.post("/detect?agnostic", content=PICTURE).json()["warnings"][0]
 
