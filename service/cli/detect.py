@@ -1,6 +1,6 @@
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..pipeline.pipeline import Pipeline
 from ..query import (
     CONFIDENCE,
     IOU,
@@ -20,7 +19,7 @@ from ..query import (
 )
 from ..settings import Settings
 from . import common
-from .files import detect_files, with_progress
+from .files import FileResult, detect_files, progress_bar
 from .listing import Listing
 from .outputs.coco import CocoDataset, CocoResults
 from .outputs.labels import DarknetLabels
@@ -111,34 +110,29 @@ def detect(
             outputs.append(CocoDataset(save_coco_dataset, listing, labels, name))
         outputs.append(Json(name, labels) if json else Table(listing, labels))
 
-        files = _detect(pipeline, listing, query, round(settings.max_megapixels * 1e6))
-        if not sys.stdout.isatty():  # on a terminal, a bar would be drawn over the results
-            files = with_progress(files, len(listing))
-        if not _write(files, outputs):
-            raise typer.Exit(1)
+        paths, max_pixels = (one.path for one in listing), round(settings.max_megapixels * 1e6)
+        with closing(detect_files({pipeline: query}, paths, max_pixels)) as files:
+            if not _write(listing, files, outputs):
+                raise typer.Exit(1)
 
 
-def _detect(
-    pipeline: Pipeline, listing: Listing, query: Query, max_pixels: int
-) -> Iterator[Detected]:
-    files = detect_files({pipeline: query}, (one.path for one in listing), max_pixels)
-    for (path, name), file in zip(listing, files, strict=True):
-        if file.error:
-            log.error("%s: %s", path, file.error)
-            yield Detected(path, name, file.data, result=None, error=str(file.error))
-        else:
-            yield Detected(path, name, file.data, result=file.results[0], error=None)
-
-
-def _write(files: Iterable[Detected], outputs: Sequence[Output]) -> bool:
+def _write(listing: Listing, files: Iterable[FileResult], outputs: Sequence[Output]) -> bool:
     """Whether every file was read, and all that was asked for was written."""
     all_were_read = True
     for output in outputs:
         output.start()
-    for file in files:
-        all_were_read &= file.result is not None
-        for output in outputs:
-            output.add(file)
+    # On a terminal, the bar would be drawn over the results.
+    with progress_bar(len(listing), shown=not sys.stdout.isatty()) as advance:
+        for (path, name), file in zip(listing, files, strict=True):
+            if file.error:
+                log.error("%s: %s", path, file.error)
+                detected = Detected(path, name, file.data, result=None, error=str(file.error))
+                all_were_read = False
+            else:
+                detected = Detected(path, name, file.data, result=file.results[0], error=None)
+            for output in outputs:
+                output.add(detected)
+            advance()
     for output in outputs:
         output.finish()
     return all_were_read and all(output.is_complete for output in outputs)

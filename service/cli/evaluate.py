@@ -19,7 +19,7 @@ from ..pipeline.pipeline import Pipeline
 from ..query import IOU, OVERLAP, Query
 from ..settings import Settings
 from . import common, reports
-from .files import detect_files, with_progress
+from .files import detect_files, progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -96,10 +96,12 @@ def evaluate(
     with closing(Comparison(dataset, labels, confidence)) as comparison:
         queries = {one: _with_every_class(query, one.model) for one in pipelines.values()}
         files = detect_files(queries, dataset.files, max_pixels)
-        for file in with_progress(files, len(dataset.files)):
-            if file.error:
-                log.error("%s: %s", file.path, file.error)
-            comparison.add(file.results)
+        with closing(files), progress_bar(len(dataset.files)) as advance:
+            for file in files:
+                if file.error:
+                    log.error("%s: %s", file.path, file.error)
+                comparison.add(file.results)
+                advance()
         report = comparison.report(worst)
 
     if json:

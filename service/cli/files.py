@@ -1,11 +1,12 @@
 """Runs one or several pipelines over files."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import cv2
 from rich.progress import Progress
@@ -21,8 +22,6 @@ from ..query import Query
 from ..results import ImageResult
 
 MAX_FILE_BYTES = 1 << 30
-
-Item = TypeVar("Item")
 
 
 @dataclass(slots=True)
@@ -42,7 +41,7 @@ class _Started:
 
 def detect_files(
     queries: Mapping[Pipeline, Query], paths: Iterable[Path], max_pixels: int
-) -> Iterator[FileResult]:
+) -> Generator[FileResult, None, None]:
     """Each file's results, in order. Enough are under way to fill the batches.
 
     One pipeline decodes for itself, on the GPU if it can. Several share a picture decoded here.
@@ -87,12 +86,15 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise RequestError(error.strerror) from None
+    except UnicodeError:
+        raise RequestError("no file can have that name") from None
 
 
-def with_progress(items: Iterable[Item], total: int) -> Iterator[Item]:
-    """Rich would divert standard output to the bar's stream, so that is turned off."""
-    with Progress(console=stderr, redirect_stdout=False, disable=total < 2) as progress:
-        yield from progress.track(items, total, description="Detecting")
+@contextmanager
+def progress_bar(total: int, shown: bool = True) -> Iterator[Callable[[], None]]:
+    """Gives what to call after each file. Standard output is not diverted to the bar's stream."""
+    with Progress(console=stderr, redirect_stdout=False, disable=total < 2 or not shown) as bar:
+        yield partial(bar.advance, bar.add_task("Detecting", total=total))
 
 
 def _submit_to_all(image: Image, queries: Mapping[Pipeline, Query]) -> list[Future[ImageResult]]:

@@ -69,6 +69,8 @@ def read_class_list(path: Path) -> ClassList:
         raise RequestError(f"{path}: {error}") from None
     except ValidationError as error:
         raise RequestError(f"{path} has no list of class names: {first_fault(error)}") from None
+    if not names:
+        log.warning("%s is empty, so it is not used as the labels' class list", path)
     return ClassList(path, "yolo", dict(enumerate(names)) if isinstance(names, list) else names)
 
 

@@ -45,7 +45,7 @@ def match_classes(
             fix += ", or --label-names the list that the labels were made with"
         raise RequestError(
             f"{classes.source} has classes that are not among the {len(labels)} labels of {model}: "
-            f"{', '.join(unknown[:8])}{' and more' if unknown[8:] else ''}. {fix}"
+            f"{', '.join(map(repr, unknown[:8]))}{' and more' if unknown[8:] else ''}. {fix}"
         )
     for class_id, count in Counter(matched[key] for key in used).items():
         if count > 1:

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -153,12 +154,17 @@ def without_upload_prefix(name: str) -> str:
     return UPLOAD_PREFIX.sub("", name.casefold())
 
 
+def _folded(name: str) -> str:
+    """macOS stores a letter and its accent apart."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def _stem(name: str) -> str:
-    stem, suffix = os.path.splitext(name.casefold())
-    return stem if suffix in SUFFIXES else name.casefold()
+    stem, suffix = os.path.splitext(_folded(name))
+    return stem if suffix in SUFFIXES else _folded(name)
 
 
-_SPELLINGS: list[Callable[[str], str]] = [str, str.casefold, _stem, without_upload_prefix]
+_SPELLINGS: list[Callable[[str], str]] = [str, _folded, _stem, without_upload_prefix]
 
 
 def _common_folders(file: Path, name: PurePosixPath) -> int:

@@ -19,9 +19,11 @@ def read_csv(path: Path, remarks: Remarks) -> list[Annotation]:
 
     def cells(row: str) -> list[str]:
         try:
-            return [cell.strip() for cell in next(csv.reader([row], delimiter=delimiter))]
+            return [
+                cell.strip() for cell in next(csv.reader([row], delimiter=delimiter, strict=True))
+            ]
         except csv.Error as error:
-            raise BadLabel(str(error)) from None
+            raise BadLabel(f"it is not a row of CSV: {error}") from None
 
     titles = cells(heading.lower())
     if missing := [title for title in COLUMNS if title not in titles]:

@@ -122,6 +122,11 @@ def test_pictures_of_one_name_are_told_apart_by_their_folders(tmp_path, caplog):
     assert "x/a.png or " in caplog.text
 
 
+def test_a_name_with_an_accent_as_macos_stores_it(tmp_path):
+    files = {"val/\u00e9.png": "", "c.json": coco("e\u0301.png")}
+    assert read(tmp_path, files, annotations="c.json") == {"val/\u00e9.png": DOG}
+
+
 def test_a_list_picks_from_an_export(tmp_path, caplog):
     export = coco("val/a.png")
     export["images"].append({"id": 8, "file_name": "train/a.png"})
@@ -160,6 +165,7 @@ def test_boxes_that_do_not_fit_their_picture(tmp_path, caplog, export, box, warn
         ("c.json", [{"image_id": 1, "category_id": 1, "bbox": []}], "do not name their pictures"),
         ("c.xml", "<annotation/>", "give --annotations their folder"),
         ("c.csv", "a.png,50,25,150,75,dog", "lacks the column titles"),
+        ("c.csv", 'filename,class,xmin,ymin,xmax,ymax\n"a.png', "line 2: it is not a row of CSV"),
         ("c.txt", "a.png 50,25,150,75", "line 1: it is not a picture's name and then boxes"),
     ],
     ids=lambda value: str(value)[:20],

@@ -174,7 +174,7 @@ def test_class_lists_that_do_not_fit(tmp_path, caplog):
     files = {"val/a.png": "", "val/a.txt": ROW, "val/classes.txt": "Katze\nHund"}
     assert read(tmp_path, files) == {"val/a.png": DOG}
     assert "matched by their order: 'Hund' counts as 'dog'" in caplog.text
-    with pytest.raises(RequestError, match="not among the 2 labels of the model: Hund"):
+    with pytest.raises(RequestError, match="not among the 2 labels of the model: 'Hund'"):
         read(tmp_path, {"val/classes.txt": "dog\nHund"})
     with pytest.raises(RequestError, match="list different classes"):
         read(tmp_path, {"val/obj.names": "cat\ndog"})
