@@ -46,7 +46,7 @@ class Video:
     def _choose_stream(self) -> av.VideoStream:
         is_cover = av.stream.Disposition.attached_pic
         streams = [one for one in self._container.streams.video if not one.disposition & is_cover]
-        if not streams:
+        if not streams or self._container.format.name == "tty":  # FFmpeg would play a .txt file
             raise Unsupported(f"{self.name} holds no video")
         best = self._container.streams.best("video")
         stream = next((one for one in streams if one is best), streams[0])

@@ -31,7 +31,8 @@ class Extent:
     """How far in time the packets have come. FFmpeg ends a cut file as it does a whole one."""
 
     def __init__(self) -> None:
-        self._end = self._video_time = self._longest_gap = 0.0
+        self._end = 0.0  # of any stream
+        self._video_time = self._longest_gap = 0.0
 
     def note(self, packet: av.Packet, is_video: bool) -> None:
         if packet.pts is None or not packet.time_base:
@@ -50,9 +51,9 @@ class Extent:
                 entry.pos + entry.size > container.size for entry in stream.index_entries[-1:]
             )
         if kind == "avi":
-            promised = stream.frames * float(stream.time_base or 0)
+            missing = (stream.frames - 1) * float(stream.time_base or 0) - self._video_time
         elif kind in ("matroska", "flv"):
-            promised = (container.duration or 0) / av.time_base
+            missing = (container.duration or 0) / av.time_base - self._end
         else:
             return False
-        return promised - self._end > 1.5 * self._longest_gap + 0.01
+        return missing > 1.5 * self._longest_gap + 0.01

@@ -88,6 +88,7 @@ def test_any_name_is_a_file(tmp_path, monkeypatch, name):
 
 def test_what_is_no_video_is_named(tmp_path):
     (tmp_path / "text.mp4").write_text("Not found")
+    (tmp_path / "notes.txt").write_text("1,2,3\n" * 1000)
     with av.open(str(tmp_path / "sound.wav"), "w") as container:
         frame = av.AudioFrame.from_ndarray(np.zeros((1, 800), np.int16), layout="mono")
         frame.rate = 8000
@@ -95,6 +96,7 @@ def test_what_is_no_video_is_named(tmp_path):
     for source, kind, cause in (
         (tmp_path / "text.mp4", Unsupported, "not in a format of video"),
         (tmp_path / "sound.wav", Unsupported, "holds no video"),
+        (tmp_path / "notes.txt", Unsupported, "holds no video"),
         (tmp_path / "absent.mp4", FileNotFoundError, "absent.mp4"),
         (tmp_path, ValueError, "is a folder"),
         (b"", ValueError, "empty"),
