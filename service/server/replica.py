@@ -14,6 +14,7 @@ from .admission import Bodies, ImageQueue, Refusals
 from .gathering import Gathering
 from .metrics import Metrics
 from .models import Models
+from .videos import Videos
 
 
 class Replica:
@@ -34,6 +35,7 @@ class Replica:
         self.queue = ImageQueue(settings.max_queue or default_places)
         largest = round(settings.max_request_mib * 2**20)
         self.bodies = Bodies(largest=largest, places=self.queue.places)
+        self.videos = Videos(largest)
         self.refusals = Refusals()
         self._gathering = Gathering()
         metrics.replicas.set(1)

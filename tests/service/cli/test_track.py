@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.service.video.clips import noisy, sliding, write_clip, write_wide_model
+from tools.screenshot import CHROMIUM, chromium
 from yoloserve.service import Detector
 from yoloserve.service.cli import app
 from yoloserve.service.errors import RequestError
@@ -89,6 +90,21 @@ def test_the_saved_video_is_upright_drawn_on_and_fit_for_a_browser(track, tmp_pa
     assert picture[350, 288].max() > 150 < picture[144, 330].max()  # the line, and the trail
     data = (tmp_path / "out.mp4").read_bytes()
     assert data.index(b"moov") < data.index(b"avc1", 40) < data.index(b"mdat")
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
+def test_a_browser_plays_the_saved_video(track, clip, tmp_path):
+    track(clip, "--save", tmp_path / "out.mp4")
+    (tmp_path / "page.html").write_text("<video src=out.mp4 muted></video>")
+    play = """async video => {
+        await video.play();
+        await new Promise(done => video.requestVideoFrameCallback(done));
+        return [video.videoWidth, video.videoHeight, video.duration];
+    }"""
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto((tmp_path / "page.html").as_uri())
+        assert page.locator("video").evaluate(play) == [192, 128, pytest.approx(2.4)]
 
 
 def test_a_cut_file_keeps_what_was_found(track, tmp_path):

@@ -225,7 +225,7 @@ def test_only_detection_is_refused_and_each_refusal_is_reported_once(crowded, re
     assert {crowded.post(path).status_code for path in paths} == {429}
     assert crowded.post("/v1/vision/custom/list").status_code == 200
     assert crowded.get("/metrics", headers={"X-Refused": "7 7 7"}).status_code == 200
-    assert [refused for _, refused, _ in replica.seen[-2:]] == ["1 2 3", "0 0 0"]
+    assert [refused for _, refused, _ in replica.seen[-2:]] == ["1 2 3 0", "0 0 0 0"]
 
 
 def test_clients_that_retry_at_once_are_made_to_wait(crowded):

@@ -1,0 +1,162 @@
+"""POST /track: a video in, and a line of JSON out for each frame, as soon as it is known."""
+
+import asyncio
+import json
+from contextlib import ExitStack, closing, suppress
+
+import orjson
+from pydantic import BaseModel, Field
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from ..errors import RequestError, Unauthorized
+from ..server.replica import Replica
+from ..server.videos import VideoJob
+from ..video.frames import Event, TrackedDetection
+from ..video.regions import FORMS, parse_regions
+from ..video.scene import Scene
+from ..video.sources import UPLOAD_FRAMES, UPLOAD_PIXELS
+from .keys import WRONG_KEY, has_key
+from .native import error_reply
+from .options import DetectionOptions, read_options, read_query
+from .protocol import Protocol, Route
+from .replies import problem_for
+from .schema import FILE, KEYED, MEANINGS, query_parameters
+from .uploads import Upload, delay_refusal
+
+NDJSON = "application/x-ndjson"
+STALLED_SECONDS = 60  # a client that reads nothing for this long loses its place
+
+
+class TrackOptions(DetectionOptions):
+    line: list[str] = Field([], description=f"Count what crosses it: {FORMS['line']}, in pixels.")
+    zone: list[str] = Field([], description=f"Count what is in it: {FORMS['zone']}")
+
+
+async def track(replica: Replica, request: Request) -> Response:
+    """Track and count the objects in a video, sent as the body or as the one file of a form.
+
+    The reply is streamed, with a frame on each line. If the video turns out to be cut short, or
+    the server fails, the last line is `{"error": "..."}`.
+    """
+    if not has_key(replica.settings, request):
+        await delay_refusal(replica, request)
+        raise Unauthorized(WRONG_KEY)
+    query_string = request.scope["query_string"]
+    options = read_query(TrackOptions, query_string)  # a bad one is refused before the upload
+    with ExitStack() as held:
+        with Upload(replica, request) as upload:
+            form = await upload.read()
+            if form.fields or form.json:
+                options = read_options(TrackOptions, query_string, form)
+            if len(form.images) != 1:
+                raise RequestError("send one video; with curl, use --data-binary @clip.mp4")
+            data = form.images[0]
+        pipeline = replica.models.pipeline(options.values.model)
+        labels = pipeline.model.labels
+        regions = parse_regions(options.values.line, options.values.zone)
+        scene = Scene(labels, options.query(labels), regions)
+        held.enter_context(replica.videos.admit(len(data)))
+        held.enter_context(replica.queue.admit(pipeline.device.images_ahead))
+        max_pixels = round(replica.settings.max_megapixels * 1e6)
+        job = held.enter_context(closing(VideoJob(pipeline, data, scene, max_pixels)))
+        first = await job.next_line()  # until there is a frame, a fault still gets its status
+        return _Frames(first, job, held.pop_all(), [*options.warnings, *scene.warnings])
+
+
+class _Frames(Response):
+    """Starlette's StreamingResponse cannot time a stalled client out, or promise to clean up."""
+
+    media_type = NDJSON
+
+    def __init__(self, first: bytes, job: VideoJob, held: ExitStack, warnings: list[str]) -> None:
+        self._first, self._job, self._held = first, job, held
+        self.status_code = 200
+        headers = {"X-Accel-Buffering": "no"}  # or an nginx in front would hold the lines back
+        self.init_headers(headers | {"X-Warnings": json.dumps(warnings)} if warnings else headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._held:
+            tasks = [asyncio.create_task(step) for step in (self._stream(send), _hang_up(receive))]
+            try:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                with suppress(TimeoutError):  # the reply is left unfinished, which ends it
+                    done.pop().result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+
+    async def _stream(self, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        line, last = self._first, b""
+        while line:
+            async with asyncio.timeout(STALLED_SECONDS):
+                await send({"type": "http.response.body", "body": line, "more_body": True})
+            try:
+                line = await self._job.next_line()
+            except Exception as error:
+                line, last = b"", orjson.dumps({"error": problem_for(error).text}) + b"\n"
+        self._held.close()  # first, as the client may send its next video at once
+        async with asyncio.timeout(STALLED_SECONDS):
+            await send({"type": "http.response.body", "body": last})
+
+
+async def _hang_up(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+class Frame(BaseModel):
+    frame: int = Field(description="Counts from 1.")
+    time: float = Field(description="In seconds since the first frame.")
+    width: int
+    height: int
+    detections: list[TrackedDetection]
+    events: list[Event]
+    counts: dict[str, dict[str, int]] = Field(
+        description="The totals so far: `in` and `out` for each line, and `inside` for each zone."
+    )
+    truncated: bool = Field(False, description="True if max_detections has left some out.")
+
+
+class BadEnd(BaseModel):
+    error: str
+
+
+_FRAMES = {
+    "description": "One such object on each line",
+    "headers": {
+        "X-Warnings": {"description": "Any warnings, as a JSON list.", "schema": {"type": "string"}}
+    },
+}
+_FORM = {"title": "TrackForm", "type": "object", "properties": {"video": FILE}}
+_LIMITS = f"Up to {UPLOAD_FRAMES:,} frames of up to {UPLOAD_PIXELS / 1e6:g} megapixels."
+_MEANINGS = MEANINGS | {400: "A damaged video or body", 415: "Not a supported video, or a playlist"}
+# FastAPI would give a `model` the type of the route's own reply.
+_PROBLEM = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+_DOCS = {
+    "response_class": _Frames,
+    "response_model": Frame | BadEnd,
+    "status_code": 200,
+    "responses": {200: _FRAMES}
+    | {status: {"description": text, "content": _PROBLEM} for status, text in _MEANINGS.items()},
+    "openapi_extra": KEYED
+    | {
+        "parameters": query_parameters(TrackOptions),
+        "requestBody": {
+            "required": True,
+            "description": _LIMITS,
+            "content": {
+                "application/octet-stream": {"schema": FILE},
+                "multipart/form-data": {"schema": _FORM},
+            },
+        },
+    },
+}
+
+PROTOCOL = Protocol(
+    prefix="/track",
+    routes=(Route("POST", "/track", track, detects=True, docs=_DOCS),),
+    error_reply=error_reply,
+)

@@ -1,0 +1,152 @@
+import asyncio
+import json
+import socket
+import threading
+
+import jsonschema
+import pytest
+
+from tests.service.video.clips import noisy, sliding, write_clip
+from tests.support.models import blob_picture, encode
+from tests.support.server import post_head, wait_until
+from yoloserve.service import Detector
+from yoloserve.service.errors import Busy
+from yoloserve.service.http import track
+from yoloserve.service.server.videos import MOST_VIDEOS, Videos
+
+ZONE = "yard=0,0,96,0,96,128,0,128"
+PICTURE = encode(blob_picture((0, 1, 1)))
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    return write_clip(tmp_path_factory.mktemp("clips") / "a.mp4", sliding(24)).read_bytes()
+
+
+@pytest.fixture(scope="module")
+def endless(tmp_path_factory):
+    """100,000 frames, which no test waits for."""
+    path = tmp_path_factory.mktemp("clips") / "a.h264"
+    return write_clip(path, [blob_picture((0, 1, 1))] * 100).read_bytes() * 1000
+
+
+def frames_of(reply):
+    return [json.loads(line) for line in reply.text.splitlines()]
+
+
+def is_idle(app):
+    threads = [one for one in threading.enumerate() if one.name.startswith("upload")]
+    return not (threads or app._replica.videos.running or app._replica.queue.images)
+
+
+def test_it_gives_the_frames_of_detector_track_each_time(client, clip, blobs):
+    with Detector(blobs, backend="cpu") as detector:
+        results = detector.track(clip, zones=ZONE, confidence=0.5)
+        expected = [result.to_json() for result in results]
+    options = {"zone": ZONE, "confidence": "0.5"}
+    reply = client.post("/track", params=options, content=clip)
+    assert reply.headers["content-type"] == "application/x-ndjson"
+    assert frames_of(reply) == expected
+    assert frames_of(client.post("/track", data=options, files={"video": clip})) == expected
+    assert {found["track_id"] for frame in expected for found in frame["detections"]} > {None, 1}
+
+
+def test_warnings_come_in_a_header(client, clip):
+    reply = client.post("/track?lines=1&line=a=5,0,5,9&line=Süd=900,0,900,9", content=clip)
+    unknown, outside = json.loads(reply.headers["x-warnings"])
+    assert "did you mean line?" in unknown
+    assert "'Süd' lies outside" in outside
+    assert list(frames_of(reply)[0]["counts"]) == ["a", "Süd"]
+
+
+def test_a_cut_file_ends_with_an_error_and_each_line_is_as_documented(client, tmp_path):
+    data = write_clip(tmp_path / "a.mkv", sliding(24) + noisy(12)).read_bytes()
+    *frames, last = frames_of(client.post(f"/track?zone={ZONE}", content=data[: len(data) // 2]))
+    assert f"cut short after frame {len(frames)}," in last["error"]
+    assert any(frame["events"] for frame in frames)
+    document = client.get("/openapi.json").json()
+    replies = document["paths"]["/track"]["post"]["responses"]
+    schema = replies["200"]["content"]["application/x-ndjson"]["schema"]
+    for line in (*frames, last):
+        jsonschema.validate(line, schema | {"components": document["components"]})
+    assert frames[0].keys() <= document["components"]["schemas"]["Frame"]["properties"].keys()
+
+
+@pytest.mark.parametrize(
+    ("query", "body", "status", "cause"),
+    [
+        ("", b"", 400, "empty"),
+        ("", b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\na.ts\n", 415, "playlist"),
+        ("", b"ffconcat version 1.0\nfile a.mp4\n", 415, "playlist"),
+        ("", b'{"url": "a.mp4"}', 400, "send one video"),
+        ("line=1,2,3,4", None, 422, "has no name"),
+        ("tile=32&overlap=0.9", None, 422, "tiles"),
+        ("model=none", None, 404, "no model"),
+    ],
+)
+def test_a_fault_gets_its_status_before_anything_is_streamed(
+    app, client, clip, query, body, status, cause
+):
+    reply = client.post(f"/track?{query}", content=clip if body is None else body)
+    assert (reply.status_code, cause in reply.json()["detail"]) == (status, True)
+    wait_until(lambda: is_idle(app))
+
+
+def test_videos_are_limited_in_number_and_in_bytes(app, client, clip, monkeypatch):
+    videos = Videos(largest=len(clip))
+    monkeypatch.setattr(app._replica, "videos", videos)
+    with videos.admit(len(clip) + 1):
+        assert client.post("/track", content=clip).status_code == 429
+        assert client.post("/detect", content=PICTURE).status_code == 200
+    assert client.post("/track", content=clip).status_code == 200
+    held = [videos.admit(1) for _ in range(MOST_VIDEOS + 1)]
+    for place in held[:-1]:
+        place.__enter__()
+    with pytest.raises(Busy):
+        held[-1].__enter__()
+
+
+@pytest.mark.parametrize("hangs_up", [True, False])
+def test_the_work_ends_when_the_client_hangs_up_or_stalls(app, endless, monkeypatch, hangs_up):
+    monkeypatch.setattr(track, "STALLED_SECONDS", 600 if hangs_up else 0.05)
+    scope = {"type": "http", "method": "POST", "path": "/track", "query_string": b"", "headers": []}
+    sent = []
+
+    async def exchange():
+        incoming = asyncio.Queue()
+        incoming.put_nowait({"type": "http.request", "body": endless})
+
+        async def send(message):
+            sent.append(message)
+            if len(sent) == 5 and hangs_up:
+                incoming.put_nowait({"type": "http.disconnect"})
+            elif len(sent) == 5:
+                await asyncio.Event().wait()
+
+        await asyncio.wait_for(app(scope, incoming.get, send), 120)
+
+    asyncio.run(exchange())
+    assert 5 <= len(sent) <= 6
+    wait_until(lambda: is_idle(app))
+
+
+def test_through_the_proxy_it_streams_shares_the_model_and_stops(server, endless):
+    def queued():
+        lines = server.client.get("/metrics").text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith("yoloserve_queue_"))
+
+    with socket.create_connection(("127.0.0.1", server.port), timeout=120) as connection:
+        connection.sendall(post_head(len(endless), "/track") + endless)
+        with connection.makefile("rb") as reply:
+            assert b"200" in reply.readline()
+            assert any(b'"frame":3,' in line for line in reply)
+            assert server.client.post("/detect", content=PICTURE).status_code == 200
+            wait_until(queued)
+    wait_until(lambda: not queued(), 30)
+
+
+def test_the_key_and_the_limit_on_size_hold(keyed_server, clip):
+    post, key = keyed_server.client.post, {"Authorization": f"Bearer {keyed_server.key}"}
+    assert post("/track", content=clip).status_code == 401
+    assert len(frames_of(post("/track", content=clip, headers=key))) == 24
+    assert post("/track", content=clip + bytes(2 << 20), headers=key).status_code == 413
