@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 from tests.support.models import blob_picture, encode
@@ -22,6 +22,26 @@ PICTURE = blob_picture(*SQUARES, scale=4)
 PHONE = {"width": 360, "height": 740}
 INSECURE_HOST = "yoloserve.test"
 DETECT = "**/detect?*"
+
+
+def _stored(kind, orientation=1, turns=0, alpha=None):
+    image, exif = Image.fromarray(np.rot90(PICTURE[..., ::-1], turns)), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    if alpha is not None:
+        image.putalpha(alpha)
+    image.save(data := io.BytesIO(), kind, exif=exif)
+    return data.getvalue()
+
+
+# Files in which the server sees PICTURE, and a browser may not.
+DISGUISED = {
+    "turned.jpg": _stored("jpeg", 6, 1),
+    "turned.png": _stored("png", 8, 3),
+    "turned.webp": _stored("webp", 3, 2),
+    "really-webp.jpg": _stored("webp", 3, 2),
+    "transparent.png": _stored("png", alpha=0),
+    "plain.tiff": _stored("tiff"),
+}
 
 
 def file(name="squares.png", data=None, kind="image/png"):
@@ -43,26 +63,34 @@ def expect_labels(page, labels):
 
 
 def assert_boxes_fit_squares(page):
-    """Each box lies on its cell, and the screen shows the square's colour inside it."""
     expect_labels(page, LABELS)
     shown = page.locator("#picture")
-    screen = np.asarray(Image.open(io.BytesIO(shown.screenshot())).convert("RGB"))
-    frame = shown.bounding_box()
+    screenshot = shown.screenshot()
+    boxes = [box.bounding_box() for box in page.locator(".box").all()]
+    assert_fit(screenshot, shown.bounding_box(), boxes)
+
+
+def assert_fit(screenshot, frame, boxes):
+    """Each box lies on its cell, and the screen shows the square's colour inside it."""
+    screen = np.asarray(Image.open(io.BytesIO(screenshot)).convert("RGB"))
     side = frame["width"] / 6
     assert frame["height"] == pytest.approx(4 * side, abs=1)
-    for (kind, column, row, *_), box in zip(SQUARES, page.locator(".box").all()[::-1], strict=True):
+    for (kind, column, row, *_), box in zip(SQUARES, boxes[::-1], strict=True):
         x, y = frame["x"] + column * side, frame["y"] + row * side
-        cell = {"x": x, "y": y, "width": side, "height": side}
-        assert box.bounding_box() == pytest.approx(cell, abs=1)
+        assert box == pytest.approx({"x": x, "y": y, "width": side, "height": side}, abs=1)
         pixel = screen[int((row + 0.7) * side), int((column + 0.5) * side)]
         assert list(pixel > 100) == [channel == kind for channel in range(3)]
 
 
 def run_curl(page, folder, **variables):
+    return json.loads(shell(page.locator("#curl").text_content(), folder, **variables))
+
+
+def shell(command, folder, **variables):
     if not shutil.which("curl"):
         pytest.skip("there is no curl on PATH")
-    command, env = page.locator("#curl").text_content(), {"PATH": os.environ["PATH"], **variables}
-    return json.loads(subprocess.check_output(["sh", "-c", command], cwd=folder, env=env))
+    env = {"PATH": os.environ["PATH"], **variables}
+    return subprocess.check_output(["sh", "-c", command], cwd=folder, env=env)
 
 
 def shown_json(page):
@@ -110,3 +138,16 @@ def tab_to(page, selector):
             expect(page.locator(":focus")).to_have_css("outline-style", "solid")
             return
     pytest.fail(f"Tab does not reach {selector}")
+
+
+def assert_tab_reaches_every_control(page):
+    controls = page.locator("a, button, input, select, summary, [tabindex]").filter(visible=True)
+    controls.evaluate_all("nodes => { window.unreached = new Set(nodes); nodes[0].focus() }")
+    note = """() => {
+        const node = document.activeElement;
+        if (getComputedStyle(node).outlineStyle === "solid") unreached.delete(node);
+    }"""
+    for key in ["Tab", "Shift+Tab"] + ["Tab"] * controls.count():
+        page.keyboard.press(key)
+        page.evaluate(note)
+    assert page.evaluate("[...unreached].map(node => node.outerHTML)") == []

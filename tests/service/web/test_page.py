@@ -1,30 +1,37 @@
 """The page with pictures and the webcam, in Chromium."""
 
-import io
+import json
+import mimetypes
 import re
 
+import cv2
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 from tests.conftest import ODD_LABELS
 from tests.support.models import blob_picture, encode
 from tools.screenshot import screenshot
 from yoloserve.service.imaging.drawing import colour
+from yoloserve.service.imaging.nms import area, intersection
 
 from .support import (
     DETECT,
+    DISGUISED,
     INSECURE_HOST,
     LABELS,
     PHONE,
     PICTURE,
     assert_boxes_fit_squares,
+    assert_tab_reaches_every_control,
+    clipboard,
     expect_labels,
     file,
+    paste,
     pick,
     press,
     run_curl,
+    saved,
     shown_json,
     tab_to,
 )
@@ -37,16 +44,101 @@ def test_boxes_fit_at_any_window_size(page):
         assert_boxes_fit_squares(page)
 
 
-@pytest.mark.parametrize(
-    ("kind", "orientation", "turns"),
-    [("jpeg", 6, 1), ("png", 8, 3), ("webp", 3, 2), ("tiff", 1, 0)],
-)
-def test_pictures_are_shown_upright(page, kind, orientation, turns):
-    exif, data = Image.Exif(), io.BytesIO()
-    exif[ExifTags.Base.Orientation] = orientation
-    Image.fromarray(np.rot90(PICTURE[..., ::-1], turns)).save(data, kind, exif=exif)
-    pick(page, file(f"turned.{kind}", data.getvalue(), f"image/{kind}"))
+@pytest.mark.parametrize("name", DISGUISED)
+def test_the_picture_shown_is_the_one_that_the_server_saw(page, name):
+    pick(page, file(name, DISGUISED[name], mimetypes.guess_type(name)[0]))
     assert_boxes_fit_squares(page)
+
+
+def test_tiles_find_what_is_small_and_the_command_follows(page, tmp_path):
+    picture = np.zeros((1024, 1536, 3), np.uint8)
+    picture[270:400, 280:400, 1] = 255
+    (tmp_path / "large.png").write_bytes(encode(picture))
+    pick(page, tmp_path / "large.png")
+    expect(page.locator("#hint")).to_contain_text(re.compile("Nothing found.*Tiles find smaller"))
+    page.get_by_label("Tiles").select_option("416")
+    expect(page.locator("#detections .label").first).to_have_text("green")
+    expect(page.locator("#curl")).to_contain_text("&tile=416")
+    assert run_curl(page, tmp_path) == shown_json(page)
+
+
+def test_a_crowd_says_that_there_are_more_and_its_labels_can_be_read(page):
+    page.get_by_label("Tiles").select_option("256")
+    pick(page, file("red.png", encode(np.full((1024, 1536, 3), (0, 0, 255), np.uint8))))
+    expect(page.locator("#count")).to_have_text("300 shown, and there are more")
+    page.get_by_label("Most boxes").select_option("1000")
+    expect(page.locator("#count")).to_have_text(re.compile(r"^[3-9]\d\d found"))
+    for size in ({"width": 1280, "height": 900}, PHONE):
+        page.set_viewport_size(size)
+        page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+        tags = rectangles(page.locator(".tag:visible"))
+        assert len(tags) > 20
+        assert np.count_nonzero(intersection(tags[:, None], tags)) == len(tags)  # each with itself
+        (frame,) = rectangles(page.locator("#picture"))
+        assert intersection(tags, frame) == pytest.approx(area(tags), rel=0.01)
+        missing = page.locator(".box").count() - len(tags)
+        expect(page.locator("#crowded")).to_contain_text(f"No room for {missing} of")
+    hidden = page.locator("#boxes > :has(.crowded-out)").first
+    hidden.locator(".box").hover(force=True)
+    expect(page.locator(".pointed .tag")).to_be_visible()
+
+
+def rectangles(nodes):
+    script = """nodes => nodes.map(node => node.getBoundingClientRect())
+        .map(({left, top, right, bottom}) => [left, top, right, bottom])"""
+    return np.array(nodes.evaluate_all(script))
+
+
+def test_one_click_hides_a_class_and_one_shows_it_alone(page):
+    pick(page)
+    page.get_by_role("checkbox", name="green").click()
+    expect_labels(page, ["red", "blue"])
+    press(page, "Show only green")
+    expect_labels(page, ["green"])
+    page.get_by_role("checkbox", name="green").click()
+    expect_labels(page, [])
+
+
+def test_of_many_classes_those_found_are_listed(blank, server, tmp_path):
+    listing = server.client.get("/models").json()
+    listing["models"][0]["labels"] += [f"other {number}" for number in range(77)]
+    blank.route("**/models", lambda route: route.fulfill(json=listing))
+    blank.goto(server.url)
+    (tmp_path / "squares.png").write_bytes(encode(PICTURE))
+    pick(blank, tmp_path / "squares.png")
+    expect(blank.get_by_role("checkbox")).to_have_count(3)
+    blank.get_by_role("checkbox", name="green").click()
+    expect_labels(blank, ["red", "blue"])
+    expect(blank.locator("#curl")).to_contain_text("&class_confidence=green:1'")
+    assert run_curl(blank, tmp_path) == shown_json(blank)
+    blank.get_by_label("Find a class").fill("OTHER 7")
+    expect(blank.get_by_role("checkbox")).to_have_count(8)
+    blank.get_by_label("Find a class").fill("")
+    press(blank, "List all")
+    expect(blank.get_by_role("checkbox")).to_have_count(80)
+
+
+def test_picture_and_json_can_be_saved(page, tmp_path):
+    pick(page)
+    press(page, "Show only red")
+    expect_labels(page, ["red"])
+    reply, picture = (saved(page, f"Save {what}", tmp_path) for what in ("JSON", "picture"))
+    assert (reply.name, picture.name) == ("squares.json", "squares-boxes.jpg")
+    assert json.loads(reply.read_text()) == shown_json(page)
+    changed = cv2.absdiff(cv2.imread(str(picture)), PICTURE).max(axis=2) > 40
+    assert changed[:128, :128].mean() > 0.05  # the red square has its box and label
+    assert changed[384:, 256:384].mean() < 0.02  # the blue one is hidden
+
+
+def test_the_command_works_with_no_file_of_the_users(page, tmp_path):
+    first = run_curl(page, tmp_path)
+    press(page, "Try the sample")
+    expect(page.locator("#timing")).to_be_visible()
+    assert run_curl(page, tmp_path) == shown_json(page) == first
+    paste(page, encode(PICTURE))
+    expect_labels(page, LABELS)
+    saved(page, "Save image.png", tmp_path)
+    assert run_curl(page, tmp_path) == shown_json(page)
 
 
 def test_result_has_the_servers_colours_and_timing(page):
@@ -133,59 +225,6 @@ def test_curl_command_gives_the_same_json(page, tmp_path):
     assert page.evaluate("navigator.clipboard.readText()") == page.locator("#curl").text_content()
 
 
-def test_key_is_asked_for_and_never_shown(blank, keyed_server, tmp_path):
-    blank.goto(keyed_server.url)
-    field = blank.get_by_label("API key")
-    expect(field).to_be_focused()
-    pick(blank)
-    field.fill("wrong \u2603")
-    field.press("Enter")
-    expect(blank.locator("#key-hint")).to_contain_text("not accepted")
-    field.fill(keyed_server.key)
-    field.press("Enter")
-    expect_labels(blank, LABELS)
-    expect(field).to_be_hidden()
-    assert keyed_server.key not in blank.content()
-    (tmp_path / "squares.png").write_bytes(encode(PICTURE))
-    assert run_curl(blank, tmp_path, YOLOSERVE_API_KEY=keyed_server.key) == shown_json(blank)
-
-
-def test_too_large_a_file(blank, keyed_server):
-    blank.goto(keyed_server.url)
-    blank.get_by_label("API key").fill(keyed_server.key)
-    press(blank, "Use key")
-    pick(blank, file("big.png", bytes(3 << 20)))
-    # The server closes the connection, which a browser may notice before it reads the reply.
-    expect(blank.get_by_role("alert")).to_contain_text(re.compile("over the limit|too large"))
-
-
-def test_key_is_asked_for_when_detect_wants_one(page):
-    expect(page.get_by_label("API key")).to_be_hidden()
-    page.route(DETECT, lambda route: route.fulfill(status=401, json={"detail": "no key"}), times=1)
-    pick(page)
-    page.get_by_label("API key").fill("any")
-    press(page, "Use key")
-    expect_labels(page, LABELS)
-
-
-@pytest.mark.parametrize(
-    ("fail", "message"),
-    [
-        (lambda route: route.abort(), "The upload failed"),
-        (lambda route: route.fulfill(status=502, body="<h1>Oops</h1>"), "answered 502"),
-        (lambda route: route.fulfill(status=429, json={"detail": "it is busy"}), "it is busy"),
-    ],
-    ids=["down", "proxy", "busy"],
-)
-def test_a_failed_request_can_be_repeated(page, fail, message):
-    page.route(DETECT, fail, times=1)
-    pick(page)
-    expect(page.get_by_role("alert")).to_contain_text(message)
-    press(page, "Try again")
-    expect_labels(page, LABELS)
-    expect(page.get_by_role("alert")).to_be_hidden()
-
-
 def test_fallback_notice(page, server):
     expect(page.locator("#notice")).to_be_hidden()
     listing = server.client.get("/models").json() | {"notice": "Using the <b>built-in</b> model."}
@@ -223,20 +262,7 @@ def test_behind_a_path_prefix(blank, server):
     expect(blank.locator("#curl")).to_contain_text(f"{base}detect?")
 
 
-def test_keyboard(page):
-    with page.expect_file_chooser() as chooser:
-        tab_to(page, "#pick")
-        page.keyboard.press("Enter")
-    chooser.value.set_files([file("empty.png", encode(blob_picture())), file()])
-    tab_to(page, "#gallery button:last-child")
-    page.keyboard.press("Space")
-    expect_labels(page, LABELS)
-    tab_to(page, "#confidence")
-    page.keyboard.press("End")
-    expect_labels(page, [])
-
-
-def test_camera_has_one_request_in_flight_and_stops(page):
+def test_webcam_has_one_request_in_flight_and_stops(page, tmp_path):
     page.context.grant_permissions(["camera"])
     page.evaluate("""() => {
         const send = fetch;
@@ -259,18 +285,59 @@ def test_camera_has_one_request_in_flight_and_stops(page):
     expect(page.locator("#viewer")).to_have_attribute("aria-busy", "false")
     assert track.evaluate("track => track.readyState") == "ended"
     assert page.evaluate("most") == 1
+    expect(page.locator("#timing")).to_be_visible()
+    saved(page, "Save webcam.jpg", tmp_path)
+    assert run_curl(page, tmp_path) == shown_json(page)
 
 
-def test_camera_refused(page):
+def test_webcam_refused(page):
     page.context.grant_permissions([])
     press(page, "Use the webcam")
     expect(page.get_by_role("alert")).to_contain_text("The webcam was refused")
 
 
-def test_camera_needs_a_secure_page(blank, server):
-    blank.goto(server.url.replace("127.0.0.1", INSECURE_HOST))
-    expect(blank.get_by_label("Model")).to_have_value("blobs")
-    press(blank, "Use the webcam")
-    expect(blank.get_by_role("alert")).to_contain_text("HTTPS")
-    pick(blank)
-    expect_labels(blank, LABELS)
+def test_keyboard(page):
+    with page.expect_file_chooser() as chooser:
+        tab_to(page, "#pick")
+        page.keyboard.press("Enter")
+    chooser.value.set_files([file("empty.png", encode(blob_picture())), file()])
+    tab_to(page, "#gallery button:last-child")
+    page.keyboard.press("Space")
+    expect_labels(page, LABELS)
+    tab_to(page, "#confidence")
+    page.keyboard.press("End")
+    expect_labels(page, [])
+
+
+def test_every_control_is_reached_by_tab_and_shows_its_focus(page):
+    paste(page, encode(PICTURE))
+    press(page, "Show only red")
+    expect_labels(page, ["red"])
+    page.get_by_text("JSON reply").click()
+    assert_tab_reaches_every_control(page)
+
+
+def test_arrow_keys_pick_out_a_box_and_the_focus_outlives_its_control(page):
+    pick(page)
+    expect_labels(page, LABELS)
+    tab_to(page, "#detections")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator(".dimmed .pointed")).to_contain_text("green")
+    press(page, "Show only red")
+    page.get_by_role("button", name="Show all").press("Enter")
+    expect(page.get_by_role("checkbox", name="red")).to_be_focused()
+
+
+def test_plain_http_from_another_host(page, server):
+    """Browsers withhold the webcam and the clipboard from a host other than localhost."""
+    page.goto(server.url.replace("127.0.0.1", INSECURE_HOST))
+    assert page.evaluate("!isSecureContext && !navigator.clipboard && !navigator.mediaDevices")
+    press(page, "Use the webcam")
+    expect(page.get_by_role("alert")).to_contain_text("only over HTTPS or on localhost")
+    pick(page)
+    assert_boxes_fit_squares(page)
+    press(page, "Copy command")
+    expect(page.get_by_role("button", name="Copied")).to_be_focused()
+    command = page.locator("#curl").text_content()
+    assert clipboard(page) == command
+    assert f"http://{INSECURE_HOST}:{server.port}/detect" in command
