@@ -6,17 +6,24 @@ import * as banners from "./panels/banners.js";
 import * as boxes from "./panels/boxes.js";
 import * as classes from "./panels/classes.js";
 import * as command from "./panels/command.js";
+import * as counts from "./panels/counts.js";
 import * as detections from "./panels/detections.js";
 import * as gallery from "./panels/gallery.js";
+import * as regions from "./panels/regions.js";
 import * as settings from "./panels/settings.js";
 import * as timing from "./panels/timing.js";
+import * as transport from "./panels/transport.js";
 import * as viewer from "./panels/viewer.js";
 import * as api from "./server/api.js";
 import * as connection from "./server/connection.js";
+import { Cameras } from "./sources/cameras.js";
+import { Clip, isVideo } from "./sources/clip.js";
 import { onFiles } from "./sources/intake.js";
 import { Pictures } from "./sources/pictures.js";
 import { Source } from "./sources/source.js";
 import { askForWebcam, Webcam } from "./sources/webcam.js";
+
+const CAMERAS = "#cameras"; // in the address, so that the view can be reloaded and bookmarked
 
 let source = new Source(render);
 let failure = null; // the last click's `action`, with its `error`, or `waiting` for the server
@@ -31,11 +38,16 @@ function render() {
   classes.noteFound(scene.found?.detections ?? []);
   detections.show(scene);
   timing.show(scene.timing);
-  command.show(scene, settings.query());
+  transport.show(scene.player);
+  regions.show(scene);
+  counts.show(scene.counts);
+  command.show(scene);
+  setShown(byId("settings"), !scene.hidesSettings);
   setShown(byId("save-picture"), scene.saves?.picture);
   setShown(byId("save-json"), scene.saves?.json);
   setText(byId("webcam"), source instanceof Webcam ? "Stop the webcam" : "Use the webcam");
   byId("webcam").classList.toggle("live", source instanceof Webcam);
+  byId("cameras").ariaPressed = source instanceof Cameras;
 }
 
 function update() {
@@ -48,11 +60,14 @@ function open(Kind, ...details) {
   source = new Kind(render, ...details);
   failure = null;
   classes.forgetFound();
+  history.replaceState(null, "", Kind === Cameras ? CAMERAS : location.pathname + location.search);
   update();
 }
 
 function openFiles(files, origin) {
-  open(Pictures, files, origin);
+  if (!files.every(isVideo)) open(Pictures, files, origin);
+  else if (files.length === 1) open(Clip, files[0], origin);
+  else throw new Error("Open one video at a time.");
 }
 
 async function startWebcam() {
@@ -90,6 +105,7 @@ async function perform(action) {
 const CLICKS = {
   sample: async () => openFiles([await api.sample()], "sample"),
   webcam: () => (source instanceof Webcam ? stopWebcam() : startWebcam()),
+  cameras: () => open(source instanceof Cameras ? Source : Cameras),
   cancel: () => source.cancel(),
   "save-picture": async () => save(await source.scene.saves.picture()),
   "save-json": () => save(source.scene.saves.json()),
@@ -100,8 +116,8 @@ for (const [id, action] of Object.entries(CLICKS)) {
 }
 byId("retry").addEventListener("click", () => perform(failure?.action ?? (() => source.retry())));
 gallery.onChoose((item) => perform(() => source.choose(item)));
-onFiles(openFiles);
-settings.onChange(update);
+onFiles((files, origin) => perform(() => openFiles(files, origin)));
+for (const panel of [settings, transport, regions]) panel.onChange(update);
 banners.onKey(connection.useKey);
 connection.connect(connectionChanged);
-render();
+open(location.hash === CAMERAS ? Cameras : Source);

@@ -6,8 +6,6 @@ import { save } from "../lib/files.js";
 import { getKey } from "../server/key.js";
 import { curlCommand } from "./curl.js";
 
-const FIRST_REQUEST = { route: "detect", origin: "sample" };
-
 const saveInput = byId("save-input");
 
 let shownReply;
@@ -15,9 +13,9 @@ let shownReply;
 byId("curl-title").after(copyButton("Copy command", byId("curl")));
 byId("json").before(copyButton("Copy JSON", byId("json")));
 
-export function show({ request = FIRST_REQUEST, reply }, query) {
+export function show({ request, reply }) {
   const { file, origin } = request;
-  setText(byId("curl"), curlCommand(request, query));
+  setText(byId("curl"), curlCommand(request));
 
   const needs = [];
   if (file && origin !== "sample") needs.push(`Run it in the folder that holds ${file.name}.`);

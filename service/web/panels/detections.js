@@ -27,10 +27,10 @@ export function show(scene) {
   const { found, live, reply } = scene;
   const detections = found?.detections ?? [];
   count.setAttribute("aria-live", live ? "off" : "polite");
-  const outcome = found?.truncated ? "shown, and there are more" : "found";
-  setText(count, found ? `${detections.length} ${outcome}` : "");
-  setMessage(byId("hint"), hint(scene));
-  setMessage(byId("warnings"), reply?.warnings?.join("\n"));
+  setText(count, found ? `${found.truncated ? "more than " : ""}${detections.length} found` : "");
+  setMessage(byId("hint"), scene.hint || hint(scene));
+  // The server warns of a cut list too, but in the API's terms.
+  setMessage(byId("warnings"), !found?.truncated && reply?.warnings?.join("\n"));
 
   // A live list stays, or it would take the focus and the layout with it at each empty frame.
   setShown(list, detections.length || (live && found));
@@ -45,7 +45,7 @@ function hint({ name, found, error, live, request }) {
   if (!name) return "Choose an image to see what is in it.";
   if (!found) return error ? "No result." : "Waiting for the server…";
   if (live) return "";
-  if (found.truncated) return "These are the best. Raise “Most boxes” to see the others.";
+  if (found.truncated) return "Only the best are shown. Raise “Most boxes” to see more.";
   const isEmpty = !found.detections.length;
   if (isEmpty && request.origin === "sample") {
     return (

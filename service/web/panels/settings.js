@@ -13,13 +13,16 @@ let models = [];
 export const model = () => models[picker.selectedIndex];
 export const isTiled = () => tile.value !== "";
 
-export function query() {
+/** `more` has further pairs of name and value. */
+export function query(more = []) {
   const values = new URLSearchParams(model() ? { model: model().name } : {});
   values.set("confidence", confidence.value);
   for (const [name, value] of Object.entries(classes.options())) values.set(name, value);
   if (isTiled()) values.set("tile", tile.value);
   if (!limit.selectedOptions[0].defaultSelected) values.set("max_detections", limit.value);
-  return values.toString().replaceAll("%2C", ",").replaceAll("%3A", ":");
+  for (const [name, value] of more) values.append(name, value);
+  // These need no escape in a value, and the command reads better without.
+  return values.toString().replace(/%2C|%3A|%3D/g, decodeURIComponent);
 }
 
 /** The user's choices outlast a restart of the server, if their model does. */

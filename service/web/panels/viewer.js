@@ -10,7 +10,7 @@ const busySign = byId("busy");
 
 let busyTimer = null;
 
-export function show({ name = "", view, placeholder, found, busy }) {
+export function show({ name = "", view, placeholder, frozen, note, found, busy }) {
   setShown(byId("welcome"), !view && !placeholder);
   setMessage(byId("no-picture"), !view && placeholder);
   setText(byId("caption"), found ? `${name} · ${found.width} × ${found.height}` : name);
@@ -20,6 +20,8 @@ export function show({ name = "", view, placeholder, found, busy }) {
   setShown(byId("video"), view?.video);
   if (view) setVariables(frame, { ratio: view.width / view.height });
   if (view?.url && still.src !== view.url) Object.assign(still, { src: view.url, alt: name });
+  frame.classList.toggle("frozen", Boolean(frozen));
+  setMessage(byId("note"), note);
   showBusy(busy);
 }
 

@@ -1,8 +1,10 @@
 // The server's routes.
 
-import { fetchBlob, fetchJson, parse } from "./request.js";
+import { ApiError, fetchBlob, fetchJson, fetchLines, parse } from "./request.js";
 
 export const SAMPLE = "static/sample.jpg";
+
+const QUIET_CAMERA_SECONDS = 45; // with no frames, the server sends a comment every 15
 
 /** Tiles are up to 100 runs of the model. */
 const patience = (query) => (new URLSearchParams(query).has("tile") ? 180 : 30);
@@ -34,3 +36,32 @@ export async function draw(file, query, signal) {
 
 /** A JPEG of the picture as the server sees it. No score is above 1, so it has no boxes. */
 export const convert = (file, signal) => draw(file, "confidence=1", signal);
+
+/** Yields a video's frames. If it is cut short, the good ones come before the error. */
+export async function* track(file, query, signal) {
+  const options = { file, signal, seconds: patience(query) };
+  for await (const line of fetchLines(`track?${query}`, options)) {
+    const frame = parse(line);
+    if (frame.error) throw new ApiError(frame.error, { status: 200 });
+    yield frame;
+  }
+}
+
+export const cameras = (signal) => fetchJson("cameras", { signal });
+
+export const cameraRoute = (name, part) => `cameras/${encodeURIComponent(name)}/${part}`;
+
+/** Yields a camera's frames. An EventSource would do, but it cannot send the key. */
+export async function* cameraFrames(name, signal) {
+  const options = { signal, seconds: QUIET_CAMERA_SECONDS };
+  for await (const line of fetchLines(cameraRoute(name, "events"), options)) {
+    if (line.startsWith("data:")) yield parse(line.slice("data:".length));
+  }
+}
+
+/** A camera's latest picture, with no boxes, and the number of its frame. */
+export async function preview(name, width, signal) {
+  const path = `${cameraRoute(name, "preview")}?boxes=false&width=${width}`;
+  const { body, headers } = await fetchBlob(path, { signal });
+  return { jpeg: body, frame: Number(headers.get("X-Frame")) };
+}

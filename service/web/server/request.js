@@ -32,7 +32,7 @@ export async function fetchJson(path, options) {
   return parse(await body.text());
 }
 
-/** Yields the lines of a streamed reply, in the groups that they arrive in. */
+/** Yields the lines of a streamed reply as they arrive. */
 export async function* fetchLines(path, options) {
   const exchange = new Exchange(options);
   const response = await exchange.open(path);
@@ -44,7 +44,10 @@ export async function* fetchLines(path, options) {
       if (done) return;
       const lines = (unfinished + value).split("\n");
       unfinished = lines.pop();
-      yield lines;
+      for (const line of lines) {
+        exchange.signal.throwIfAborted();
+        yield line;
+      }
     }
   } finally {
     exchange.close();

@@ -1,4 +1,5 @@
 import { loadPicture, releasePicture, stem } from "../lib/files.js";
+import * as settings from "../panels/settings.js";
 import * as api from "../server/api.js";
 
 /** A file, a view of it that the browser can show, and the server's latest answer. */
@@ -25,7 +26,7 @@ export class Picture {
       error: this.error,
       timing: result?.timing,
       reply: result?.reply,
-      request: { route: "detect", file, origin },
+      request: { route: "detect", query: settings.query(), file, origin },
       saves: result && { picture: () => this.#boxed(), json: () => this.#json() },
     };
   }

@@ -1,19 +1,29 @@
+import * as settings from "../panels/settings.js";
+
 /**
- * What a source wants on the page. Every key may be left out.
+ * What a source wants on the page.
  *
  * @typedef {object} Scene
+ * @property {{route: string, query?: string, file?: File, origin?: string}} request as a command
  * @property {string} [name] of the file or camera
  * @property {{url?: string, video?: HTMLVideoElement, width: number, height: number}} [view]
  * @property {string} [placeholder] stands in for a missing view
+ * @property {boolean} [frozen] the view is out of date
+ * @property {string} [note] stands under the view
+ * @property {string} [hint] says why nothing is `found`
  * @property {object} [found] an image of a /detect reply, or a frame
  * @property {boolean} [live] `found` changes all the time
  * @property {string} [busy] what is under way, and can be cancelled
  * @property {Error} [error]
  * @property {object} [timing]
  * @property {object} [reply] shown as JSON
- * @property {{route: string, file?: File, origin?: string}} [request] shown as a command
  * @property {{picture?: () => Promise<File>, json?: () => File}} [saves]
- * @property {{items: object[], chosen: object}} [gallery]
+ * @property {{items: object[], chosen: object, describe: Function}} [gallery]
+ * @property {import("./player.js").Player} [player]
+ * @property {import("../lib/regions.js").Regions} [regions] which the user may change
+ * @property {{now: object, atEnd?: object, events: object[]}} [counts]
+ * @property {string} [camera] its name
+ * @property {boolean} [hidesSettings] as they do not apply
  */
 
 /** Where the pictures on the page come from. This one has none: it is the page as it opens. */
@@ -25,7 +35,7 @@ export class Source {
 
   /** @returns {Scene} */
   get scene() {
-    return {};
+    return { request: { route: "detect", query: settings.query(), origin: "sample" } };
   }
 
   /** Called when the settings or the connection may have changed. */

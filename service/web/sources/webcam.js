@@ -50,7 +50,7 @@ export class Webcam extends Source {
   get scene() {
     const view = hasPicture() && { video, width: video.videoWidth, height: video.videoHeight };
     const placeholder = "Starting the webcam…";
-    return { ...this.latest?.scene, name: "Webcam", view, placeholder, live: true };
+    return { ...super.scene, ...this.latest?.scene, name: "Webcam", view, placeholder, live: true };
   }
 
   close() {

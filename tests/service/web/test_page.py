@@ -65,7 +65,7 @@ def test_tiles_find_what_is_small_and_the_command_follows(page, tmp_path):
 def test_a_crowd_says_that_there_are_more_and_its_labels_can_be_read(page):
     page.get_by_label("Tiles").select_option("256")
     pick(page, file("red.png", encode(np.full((1024, 1536, 3), (0, 0, 255), np.uint8))))
-    expect(page.locator("#count")).to_have_text("300 shown, and there are more")
+    expect(page.locator("#count")).to_have_text("more than 300 found")
     page.get_by_label("Most boxes").select_option("1000")
     expect(page.locator("#count")).to_have_text(re.compile(r"^[3-9]\d\d found"))
     for size in ({"width": 1280, "height": 900}, PHONE):

@@ -1,0 +1,101 @@
+// Draws a line or a zone on the picture, with a pointer or with the keyboard.
+
+import { byId, setShown, setText } from "../lib/dom.js";
+import { showDraft } from "./outlines.js";
+
+const NEAR = 10; // pixels of the screen, within which two points are the same
+const STEP = 0.02; // of the picture's side, for an arrow key
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const KEYS = "Or move with the arrow keys, finely with Shift, and press Space.";
+const HELP = {
+  line: `Click its two ends, or drag. ${KEYS}`,
+  zone: `Click its corners, then the first one again or Finish. ${KEYS} Enter finishes.`,
+};
+
+const pad = byId("pad");
+
+let draft = null; // its `kind`, `points` and `cursor`, the picture's `size`, and `done`
+
+/** Calls `done` with the points, unless the drawing is given up. */
+export function start(kind, size, done) {
+  draft = { kind, size, done, points: [], cursor: [size.width / 2, size.height / 2] };
+  refresh();
+  pad.focus();
+}
+
+export function stop() {
+  if (!draft) return;
+  const button = byId(`draw-${draft.kind}`);
+  const hadFocus = [pad, byId("pen")].some((node) => node.contains(document.activeElement));
+  draft = null;
+  refresh();
+  if (hadFocus) button.focus({ preventScroll: true });
+}
+
+byId("finish").addEventListener("click", finish);
+byId("give-up").addEventListener("click", stop);
+pad.addEventListener("pointermove", follow);
+pad.addEventListener("pointerdown", (event) => {
+  if (event.button !== 0) return;
+  follow(event);
+  pad.setPointerCapture(event.pointerId); // so that a drag may end beyond the picture's edge
+  if (!draft.points.length) place();
+});
+pad.addEventListener("pointerup", (event) => {
+  if (event.button !== 0 || !draft.points.length) return;
+  follow(event);
+  place();
+});
+pad.addEventListener("keydown", (event) => {
+  if (event.key in ARROWS) step(ARROWS[event.key], event.shiftKey);
+  else if (event.key === " " || (event.key === "Enter" && !canFinish())) place();
+  else if (event.key === "Enter") finish();
+  else if (event.key === "Escape") stop();
+  else return;
+  event.preventDefault();
+});
+
+function follow({ clientX, clientY }) {
+  const { left, top, width, height } = pad.getBoundingClientRect();
+  const { size } = draft;
+  moveTo(((clientX - left) / width) * size.width, ((clientY - top) / height) * size.height);
+}
+
+function step([across, down], finely) {
+  const [x, y] = draft.cursor;
+  const { width, height } = draft.size;
+  if (finely) moveTo(x + across, y + down);
+  else moveTo(x + across * STEP * width, y + down * STEP * height);
+}
+
+function moveTo(x, y) {
+  const clamp = (value, most) => Math.max(0, Math.min(value, most));
+  draft.cursor = [clamp(x, draft.size.width), clamp(y, draft.size.height)];
+  refresh();
+}
+
+function place() {
+  const { kind, points, cursor, size } = draft;
+  const reach = (NEAR * size.width) / pad.clientWidth;
+  const isNear = ([x, y]) => Math.hypot(x - cursor[0], y - cursor[1]) < reach;
+  if (canFinish() && isNear(points[0])) return finish();
+  if (!points.length || !isNear(points.at(-1))) points.push(cursor.map(Math.round));
+  if (kind === "line" && points.length === 2) finish();
+  else refresh();
+}
+
+const canFinish = () => draft.kind === "zone" && draft.points.length >= 3;
+
+function finish() {
+  const { done, points } = draft;
+  stop();
+  done(points);
+}
+
+function refresh() {
+  setShown(byId("finish"), draft && canFinish());
+  setShown(byId("pen"), draft);
+  setShown(pad, draft);
+  setText(byId("pen-help"), draft ? HELP[draft.kind] : "");
+  showDraft(draft);
+}

@@ -1,0 +1,107 @@
+import { byId } from "../lib/dom.js";
+
+const HEAD_START = 1; // seconds of results that it waits for, once it has run out
+const INTO_FRAME = 0.002; // a browser may round a frame's own time down to the frame before
+
+const video = byId("video");
+
+/**
+ * Plays a video file in step with its frames' results, and waits where they have yet to come. If
+ * the browser cannot play the file, it steps through the results by its own clock.
+ */
+export class Player {
+  frames = [];
+  complete = false; // no more frames will come
+  playing = true;
+  playable = null; // until the browser has tried
+  index = 0; // of the frame on show
+  #time = 0; // since the first frame, as in the results
+  #origin = 0; // the browser's time for the first frame
+  #moving = false;
+  #closer = new AbortController();
+
+  constructor(file, changed) {
+    this.changed = changed;
+    const options = { signal: this.#closer.signal, once: true };
+    video.addEventListener("loadeddata", () => this.#loaded(video.videoWidth > 0), options);
+    video.addEventListener("error", () => this.#loaded(false), options);
+    video.src = URL.createObjectURL(file);
+    this.#tick(performance.now(), performance.now(), 0);
+  }
+
+  get frame() {
+    return this.frames[this.index];
+  }
+
+  get view() {
+    return this.playable && { video, width: video.videoWidth, height: video.videoHeight };
+  }
+
+  /** Forgets the results, and waits at the start for new ones. */
+  reset() {
+    Object.assign(this, { frames: [], complete: false, playing: true });
+    this.seek(0);
+  }
+
+  toggle() {
+    if (!this.playing && this.complete && this.#isAtLastFrame()) this.seek(0);
+    this.playing = !this.playing;
+  }
+
+  seek(index) {
+    this.index = Math.max(0, Math.min(index, this.frames.length - 1));
+    this.#time = this.frame?.time ?? 0;
+    if (this.playable) video.currentTime = this.#origin + this.#time + INTO_FRAME;
+  }
+
+  close() {
+    this.#closer.abort();
+    URL.revokeObjectURL(video.src);
+    video.removeAttribute("src");
+    video.load();
+  }
+
+  #loaded(playable) {
+    this.playable = playable;
+    this.#origin = video.currentTime;
+    this.seek(this.index);
+    this.changed();
+  }
+
+  #isAtLastFrame() {
+    return this.index >= this.frames.length - 1;
+  }
+
+  /** The page is drawn from here, so at most once for each paint, however fast results come. */
+  #tick(now, before, knownFrames) {
+    if (this.#closer.signal.aborted) return;
+    const [index, playing, count] = [this.index, this.playing, this.frames.length];
+    if (this.#moving) this.#advance((now - before) / 1000);
+    if (this.complete && this.#isAtLastFrame()) this.playing = false;
+    this.#move(this.playing && this.playable !== null && this.#hasResultsAhead());
+    if (index !== this.index || playing !== this.playing || count !== knownFrames) this.changed();
+    requestAnimationFrame((next) => this.#tick(next, now, count));
+  }
+
+  #advance(seconds) {
+    if (!this.playable) this.#time += seconds;
+    else this.#time = video.ended ? Infinity : video.currentTime - this.#origin;
+    while (this.frames[this.index + 1]?.time <= this.#time) this.index++;
+  }
+
+  #hasResultsAhead() {
+    if (this.#isAtLastFrame()) return false;
+    return this.#moving || this.complete || this.frames.at(-1).time - this.#time > HEAD_START;
+  }
+
+  #move(moving) {
+    if (moving === this.#moving) return;
+    this.#moving = moving;
+    if (!moving) {
+      video.pause();
+      this.seek(this.index); // it may have run on past the frame that the boxes belong to
+    } else if (this.playable) {
+      video.play().catch(() => {}); // it rejects if it is paused first
+    }
+  }
+}
