@@ -12,6 +12,7 @@ import pytest
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
+from tests.service.video.clips import sliding, write_clip
 from tests.support.models import blob_picture, encode
 
 expect.set_options(timeout=30_000)
@@ -151,3 +152,27 @@ def assert_tab_reaches_every_control(page):
         page.keyboard.press(key)
         page.evaluate(note)
     assert page.evaluate("[...unreached].map(node => node.outerHTML)") == []
+
+
+def write_walk(path, **options):
+    """12 frames, in which a red square goes from left to right."""
+    return write_clip(path, sliding(12, scale=2), **options)
+
+
+def click_picture(page, *places):
+    """Each place is a share of the picture's width and height."""
+    frame = page.locator("#frame").bounding_box()
+    for across, down in places:
+        position = {"x": across * frame["width"], "y": down * frame["height"]}
+        page.locator("#pad").click(position=position)
+
+
+def colour_under_box(page):
+    """0, 1 or 2 if the screen is red, green or blue in the middle of the only box, or None."""
+    return colour_in_middle(page.locator(".box").screenshot())
+
+
+def colour_in_middle(screenshot):
+    image = Image.open(io.BytesIO(screenshot)).convert("RGB")
+    pixel = image.getpixel((image.width // 2, image.height // 2))
+    return int(np.argmax(pixel)) if max(pixel) - min(pixel) > 100 else None

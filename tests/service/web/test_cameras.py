@@ -1,0 +1,121 @@
+"""The page's view of cameras, in Chromium, on a server with a key and two MJPEG cameras."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
+from tests.support.models import blob_picture
+from tests.support.server import Server
+from yoloserve.service.ray.local import reserve_ports
+from yoloserve.service.settings import Settings
+from yoloserve.service.video.cameras.config import configured_cameras
+
+from .relay import Relay
+from .support import (
+    PHONE,
+    assert_tab_reaches_every_control,
+    click_picture,
+    colour_under_box,
+    press,
+    unlock,
+)
+
+CAMERAS = """
+cameras:
+  door: {{url: "{door}", lines: {{sill: [192, 256, 192, 0]}}}}
+  yard: "{yard}"
+  broken: "http://127.0.0.1:{closed}/video"
+"""
+
+
+def square(kind, column):
+    return blob_picture((kind, column, 1), scale=2)
+
+
+@pytest.fixture(scope="module")
+def door():
+    with mjpeg_camera(square(0, 2), fps=5) as camera:
+        yield camera
+
+
+@pytest.fixture(scope="module")
+def watcher(isolated, door, tmp_path_factory):
+    folder, (closed,) = tmp_path_factory.mktemp("cameras"), reserve_ports(1)
+    settings = folder / "cameras.yaml"
+    with mjpeg_camera(square(2, 4), fps=5) as yard:
+        settings.write_text(CAMERAS.format(door=door.url, yard=yard.url, closed=closed))
+        with Server("--model", write_wide_model(folder), "--cameras", settings, key="k") as running:
+            yield running
+
+
+@pytest.fixture
+def watching(blank, watcher):
+    blank.goto(f"{watcher.url}/#cameras")
+    unlock(blank, watcher)
+    expect(blank.locator(".tag")).to_contain_text("red #")
+    return blank
+
+
+def test_boxes_ids_and_counts_are_live(watching, door):
+    expect(watching.locator("#gallery .badge")).to_have_text(["live", "live", "down"])
+    expect(watching.locator("#gallery img:visible")).to_have_count(2)
+    expect(watching.locator("#counts")).to_have_text("sill0 in · 0 out")
+    before, name = watching.locator(".box").bounding_box(), watching.locator(".label").inner_text()
+    door.picture = square(0, 3)
+    expect(watching.locator("#counts")).to_have_text("sill1 in · 0 out")
+    expect(watching.locator("#events")).to_have_text(f"{name} crossed sill: in")
+    assert watching.locator(".box").bounding_box()["x"] > before["x"] + before["width"] / 4
+    assert colour_under_box(watching) == 0
+
+
+def test_another_camera_and_one_that_is_down(watching):
+    watching.get_by_title("yard").click()
+    expect(watching.locator(".tag")).to_contain_text("blue #")
+    assert colour_under_box(watching) == 2
+    expect(watching.locator("#curl")).to_contain_text("/cameras/yard/events")
+    watching.get_by_title("broken").click()
+    expect(watching.get_by_role("alert")).to_contain_text("refused", ignore_case=True)
+    expect(watching.locator(".box")).to_have_count(0)
+
+
+def test_the_setting_of_a_drawing_is_one_that_the_server_reads(watching, tmp_path):
+    press(watching, "Draw a zone")
+    click_picture(watching, (0.25, 0.25), (0.75, 0.25), (0.5, 0.75), (0.25, 0.25))
+    name = "café: #1"
+    watching.get_by_label("Zone", exact=True).fill(name)
+    watching.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    press(watching, "Copy setting")
+    expect(watching.get_by_role("button", name="Copied")).to_be_visible()
+    file = tmp_path / "cameras.yaml"
+    file.write_text(watching.evaluate("navigator.clipboard.readText()"), "utf-8")
+    settings = Settings.given(cameras=file, camera=["door=rtsp://127.0.0.1/stream"])
+    camera = configured_cameras(settings)["door"]
+    (line,), (zone,) = camera.regions.lines, camera.regions.zones
+    assert (camera.size, line.name, line.points) == ((384, 256), "sill", ((192, 256), (192, 0)))
+    assert (zone.name, zone.points) == (name, ((96, 64), (288, 64), (192, 192)))
+    assert_tab_reaches_every_control(watching)
+    watching.set_viewport_size(PHONE)
+    assert watching.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+def test_the_view_outlasts_a_reload_and_a_restart_and_then_lets_go(blank, watcher):
+    with Relay(watcher) as relay:
+        blank.goto(relay.url)
+        unlock(blank, watcher)
+        press(blank, "Cameras")
+        blank.reload()
+        expect(blank.locator(".box")).to_have_count(1)
+        relay.stop()
+        expect(blank.get_by_role("alert")).to_contain_text("goes on by itself")
+        expect(blank.locator(".box")).to_have_count(0)
+        with blank.expect_response("**/events"):
+            relay.start()
+        expect(blank.locator(".box")).to_have_count(1)
+        with blank.expect_event("requestfailed", lambda request: request.url.endswith("/events")):
+            press(blank, "Try the sample")
+        expect(blank.get_by_label("Model")).to_be_visible()
+
+
+def test_a_server_with_no_cameras_says_how_to_add_one(page):
+    press(page, "Cameras")
+    expect(page.locator("#no-picture")).to_contain_text("--camera")
