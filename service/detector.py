@@ -34,17 +34,19 @@ _DEFAULT_PRECISION = cast(Precision, _Default("fp16"))
 class Detector:
     """A model, ready to detect in this process. It may be called from many threads at once.
 
-    `model` is a known name, a `.cfg` or `.weights` file with its partner beside it, or an `.onnx`
-    or `.engine` file. `names` is a file of labels. `size` is a width and height to run a Darknet
-    model at. The `precision` fp16 is for a GPU, and the CPU takes it for fp32. If none is given,
-    an `.engine` file keeps its own. int8 needs `calibration`, a folder of ordinary pictures, and
-    is refused if its detections agree with fp32's less than `min_agreement`.
+    `model` is a known name, or a `.cfg`, `.weights`, `.onnx` or `.engine` file. Give `cfg` and
+    `names`, a `.names` or `.data` file, if they are not where Darknet keeps them. `size` is a width
+    and height to run a Darknet model at. The `precision` fp16 is for a GPU, and the CPU takes it
+    for fp32. If none is given, an `.engine` file keeps its own. int8 needs `calibration`, a folder
+    of ordinary pictures, and is refused if its detections agree with fp32's less than
+    `min_agreement`.
     """
 
     def __init__(
         self,
         model: str | os.PathLike[str] = "yolov4-tiny",
         *,
+        cfg: str | os.PathLike[str] | None = None,
         names: str | os.PathLike[str] | None = None,
         size: tuple[int, int] | None = None,
         backend: BackendName = "auto",
@@ -60,7 +62,8 @@ class Detector:
             raise BadOption(f"min_agreement is {min_agreement}; it must be from 0 to 1")
         chosen = choose_backend(backend)
         log.info("backend %s: %s", chosen.name, chosen.reason)
-        loaded = load_model(os.fspath(model), Path(names) if names else None, size)
+        names_file, cfg_file = (Path(file) if file else None for file in (names, cfg))
+        loaded = load_model(os.fspath(model), names_file, size, cfg_file)
         options = Options(
             precision=None if precision is _DEFAULT_PRECISION else precision,
             calibration=Path(calibration) if calibration else None,

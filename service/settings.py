@@ -52,6 +52,7 @@ class Settings(BaseSettings):
     replicas: PositiveInt | None = None
     ray_address: str | None = None
     json_logs: bool = False
+    watch: bool = False
 
     max_request_mib: PositiveFloat = 128
     max_images: PositiveInt = 64

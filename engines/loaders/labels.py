@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import ModelError
 from ..model import Model
 from .darknet.data import DataFile, read_data
+from .darknet.partners import weights_for
 from .folders import darknet_folder, files_in, usual_places
 from .text import read_lines
 
@@ -32,13 +33,24 @@ def read_labels(path: Path, classes: int) -> tuple[str, ...]:
     return labels
 
 
+def are_numbers(labels: tuple[str, ...]) -> bool:
+    """As they are for a model that has no names file."""
+    return labels == tuple(map(str, range(len(labels))))
+
+
+def shown_classes(labels: tuple[str, ...]) -> tuple[int, ...] | None:
+    """The classes that Darknet reports, or None if that is all of them."""
+    shown = tuple(i for i, label in enumerate(labels) if not label.startswith("dont_show"))
+    return None if len(shown) == len(labels) else shown
+
+
 @dataclass(frozen=True)
 class Candidate:
     """A names file or a `.data` file that lies near a model."""
 
     path: Path
     labels: tuple[str, ...] | None  # None if they cannot be read, or are too many or too few
-    trained_it: bool  # a `.data` file with the model's number of classes, and its folder as backup
+    trained_it: bool  # it is the `.data` file of the model's training run
 
 
 def find_names(model: Model) -> Path | None:
@@ -101,6 +113,8 @@ def _candidates(model: Model) -> Iterator[Candidate]:
 
 
 def _trained(data: DataFile, model: Model) -> bool:
-    backup = data.find("backup")
-    same_classes = data.values.get("classes") == str(len(model.labels))
-    return same_classes and backup is not None and backup.samefile(model.files[-1].parent)
+    """Whether its run has the model's classes, and saved the model or others from the same cfg."""
+    backup, is_stock = data.find("backup"), data.path.stem.lower() in STOCK
+    if is_stock or not backup or data.values.get("classes") != str(len(model.labels)):
+        return False
+    return backup.samefile(model.files[-1].parent) or bool(weights_for(model.files[0], backup))

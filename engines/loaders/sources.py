@@ -14,7 +14,7 @@ from .darknet.loader import load_darknet
 from .darknet.partners import cfgs_for, find_cfg, find_weights, weights_for
 from .engine_file import load_engine_file
 from .folders import counting_order, files_in
-from .labels import find_names, names_file, read_labels
+from .labels import are_numbers, find_names, names_file, read_labels
 from .onnx.file import load_onnx
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,12 @@ MODEL_SUFFIXES = (".cfg", ".weights", ".engine", ".onnx")
 def find_models(sources: Iterable[str | Path], cfg: Path | None = None) -> list[Path]:
     """One file for each model that the names, files and folders stand for. Its stem is its name."""
     return list(dict.fromkeys(path for source in sources for path in _find(str(source), cfg)))
+
+
+def from_any_folder(source: str) -> str:
+    """The same model for a process with another working directory. Links stay as they are."""
+    is_name, path = source.lower() in (*BUILT_IN, *downloads.KNOWN), os.path.expanduser(source)
+    return str(Path(path).absolute()) if not is_name and os.path.exists(path) else source
 
 
 def _find(source: str, cfg: Path | None) -> list[Path]:
@@ -96,7 +102,11 @@ def load_model(
 
 
 def _load(path: Path, names: Path | None, size: tuple[int, int] | None, cfg: Path | None) -> Model:
-    return with_labels(open_model(path.stem, network_files(path, cfg), size), names)[0]
+    model, names = with_labels(open_model(path.stem, network_files(path, cfg), size), names)
+    chosen = [*model.files, *([names] if names else [])]
+    if len({file.with_suffix("").absolute() for file in chosen}) > 1:  # else it goes without saying
+        log.info("%s: using %s", model.name, ", ".join(map(str, chosen)))
+    return model
 
 
 def network_files(path: Path, cfg: Path | None) -> tuple[Path, ...]:
@@ -107,14 +117,16 @@ def network_files(path: Path, cfg: Path | None) -> tuple[Path, ...]:
         return (path,)
     if cfg and not cfg.is_file():
         raise ModelError(f"there is no file {cfg}, which --cfg names")
+    if cfg and cfg.suffix.lower() in (".weights", ".engine", ".onnx"):
+        raise ModelError(f"--cfg is {cfg}; it takes a Darknet .cfg file")
     return cfg.absolute() if cfg else find_cfg(path), path
 
 
 def open_model(name: str, files: Sequence[Path], size: tuple[int, int] | None) -> Model:
     """The model in `network_files`, or in its own `files`. It looks at no other file."""
     path = files[0]
-    if files[-1].suffix.lower() == ".weights":
-        return replace(load_darknet(path, files[-1], size), name=name)
+    if path.suffix.lower() not in (".onnx", ".engine"):
+        return replace(load_darknet(path, files[1], size), name=name)
     model = load_onnx(path) if path.suffix.lower() == ".onnx" else load_engine_file(path)
     if size not in (None, (model.width, model.height)):
         raise ModelError(f"{path} is fixed at {model.width}x{model.height}; --size needs a cfg")
@@ -123,14 +135,10 @@ def open_model(name: str, files: Sequence[Path], size: tuple[int, int] | None) -
 
 def with_labels(model: Model, names: Path | None) -> tuple[Model, Path | None]:
     """The model with its labels, and the names file that they came from."""
-    has_only_numbers = model.labels == tuple(map(str, range(len(model.labels))))
     if names:
         names = names_file(names)
-    elif has_only_numbers:
+    elif are_numbers(model.labels):
         names = find_names(model)
     if names:
         model = replace(model, labels=read_labels(names, len(model.labels)))
-    chosen = [*model.files, *([names] if names else [])]
-    if len({file.with_suffix("").absolute() for file in chosen}) > 1:  # else it goes without saying
-        log.info("%s: using %s", model.name, ", ".join(map(str, chosen)))
     return model, names

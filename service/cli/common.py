@@ -31,7 +31,7 @@ DEFAULT_MODEL, STAND_IN = "yolov4-tiny", "codes"
 MODEL_HELP = "A known name, a .cfg or .weights file, or an .onnx or .engine file."
 ModelOption = Annotated[str | None, Option("--model", help=MODEL_HELP, show_default=DEFAULT_MODEL)]
 CfgOption = Annotated[Path | None, Option(help="The cfg of each .weights file given.")]
-NamesOption = Annotated[Path | None, Option(help="A file with one label a line.")]
+NamesOption = Annotated[Path | None, Option(help="A file with one label a line, or a .data file.")]
 SizeOption = Annotated[str | None, Option(metavar="WxH", help="Run a cfg at this input size.")]
 BackendOption = Annotated[BackendName | None, Option(help="Where to run.", show_default="auto")]
 PrecisionOption = Annotated[

@@ -27,6 +27,9 @@ def serve(
     cfg: common.CfgOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
+    watch: Annotated[
+        bool | None, Option("--watch", help="Take up changed and added model files while serving.")
+    ] = None,
     backend: common.BackendOption = None,
     precision: common.PrecisionOption = None,
     calibration: common.CalibrationOption = None,
@@ -90,7 +93,8 @@ def serve(
     def announce(running_on: str) -> None:
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{settings.port}"
-        files = settings.model if settings.ray_address else find_models(settings.model)
+        sources = settings.model
+        files = sources if settings.ray_address else find_models(sources, settings.cfg)
         served = printable(", ".join(Path(file).stem for file in files))
         if settings.json_logs:
             log.info(

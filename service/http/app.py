@@ -45,6 +45,9 @@ class App:
             scope = {**scope, "method": "GET"}
         route, scope["path_params"] = find_route(scope["method"], _path(scope))
         status = HUNG_UP  # Ray cancels this task when the client hangs up
+        token, requests = object(), self._replica.models.requests
+        if method == "POST":  # a model that --watch replaces stays open until these have ended
+            requests.add(token)
         try:
             if route:
                 response = await self._handle(route, Request(scope, receive))
@@ -53,6 +56,7 @@ class App:
             else:
                 status = await self._pass_to_fastapi(scope, receive, send)
         finally:
+            requests.discard(token)
             # The route's pattern and not the path, so that clients cannot add series.
             pattern = getattr(route or scope.get("route"), "path", "other")
             seconds = time.perf_counter() - started

@@ -95,9 +95,9 @@ async def models(replica: Replica, request: Request) -> Response:
     """The models. The first is the default."""
     if not has_key(replica.settings, request):
         raise Unauthorized(WRONG_KEY)
-    described = [pipeline.describe() for pipeline in replica.models.pipelines.values()]
-    default = described[0]["name"]
-    return json_reply({"default": default, "models": described, "notice": replica.notice})
+    described = replica.models.describe()
+    reply = {"default": described[0]["name"], "models": described, "notice": replica.notice}
+    return json_reply(reply | {"errors": replica.models.errors})
 
 
 async def alive(replica: Replica, request: Request) -> Response:

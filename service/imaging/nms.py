@@ -53,7 +53,7 @@ def _candidates(predictions: np.ndarray, classes: int, query: Query) -> Detectio
     likely = predictions[predictions[:, 4] > np.float32(query.lowest_confidence)]
     likely = likely[(np.abs(likely[:, :4]) < LARGEST).all(axis=1)]
     corner, size, objectness, probabilities = np.split(likely, [2, 4, 5], axis=1)
-    wanted = np.arange(classes) if query.classes is None else np.array(query.classes)
+    wanted = np.arange(classes) if query.classes is None else np.array(query.classes, int)
     with np.errstate(invalid="ignore", over="ignore"):
         table = objectness * probabilities[:, wanted]
     box, column = np.nonzero(table > class_thresholds(query, classes)[wanted])

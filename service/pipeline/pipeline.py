@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from yoloserve.engines.backends.choice import Backend
 from yoloserve.engines.backends.onnxruntime import lacks_vnni
 from yoloserve.engines.errors import EngineError, FusedFailed
 from yoloserve.engines.fallbacks import Fallbacks
+from yoloserve.engines.loaders.labels import shown_classes
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import Options
 
@@ -89,6 +90,7 @@ class Pipeline:
             if model.int8 and lacks_vnni():
                 reason = "this CPU lacks VNNI, so INT8 is little faster than FP32, or slower"
                 self.fallbacks.report("no_vnni", reason)
+        self._shown_classes = shown_classes(model.labels)
         self._max_pixels = max_pixels
         self._on_batch = on_batch
         self._process = os.getpid()
@@ -121,8 +123,11 @@ class Pipeline:
     ) -> Future[ImageResult]:
         """Returns at once. A bad image fails its own future, and cancelling that drops its work.
 
-        Requests take turns. Images that belong to one are given the same `request`.
+        Requests take turns. Images that belong to one are given the same `request`. Classes
+        that the names file marks `dont_show` are left out, unless `query.classes` lists them.
         """
+        if self._shown_classes is not None and query.classes is None:
+            query = replace(query, classes=self._shown_classes)
         job = self._new_job(query, request)
         try:
             if jpeg := self._for_device_decoder(image):

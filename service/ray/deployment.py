@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import gc
+import time
 from typing import Any
 
 import cv2
@@ -13,6 +14,7 @@ from starlette.types import ASGIApp
 from ..http.app import App
 from ..http.cors import with_cors
 from ..logs import start_logging
+from ..server.causes import cause_of
 from ..server.metrics import Metrics
 from ..server.replica import Replica
 from ..settings import Settings
@@ -38,15 +40,33 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 )
 @serve.ingress()
 class Deployment:
-    async def __init__(self, options: dict[str, Any], notice: str | None) -> None:  # type: ignore[misc]
-        settings = Settings.given(**options)
-        start_logging(settings.json_logs)
-        tune_process()
+    async def __init__(self, options: dict[str, Any], notice: str | None, launch: int) -> None:  # type: ignore[misc]
+        """Replicas of the same `launch`, the time of their deployment, serve the same bytes."""
         metrics = Metrics()
         self._hub = HubClient(serve.get_replica_context().app_name, metrics.snapshot)
-        gpu_share = ray.get_runtime_context().get_assigned_resources().get("GPU", 1)
+        try:
+            await self._start(Settings.given(**options), metrics, notice, launch)
+        except Exception as error:
+            await self._hub.note_start(failure=cause_of(error))
+            await self._hub.close()
+            raise
+        await self._hub.note_start(failure=None)
+
+    async def _start(
+        self, settings: Settings, metrics: Metrics, notice: str | None, launch: int
+    ) -> None:
+        start_logging(settings.json_logs)
+        tune_process()
+        hub = self._hub
         self._replica = await asyncio.to_thread(
-            Replica, settings, metrics, notice, self._hub.scrape, gpu_share
+            Replica,
+            settings,
+            metrics,
+            notice,
+            hub.scrape,
+            gpu_share=ray.get_runtime_context().get_assigned_resources().get("GPU", 1),
+            coordinator=hub.coordinator(launch),
+            name=hub.replica,
         )
         models = self._replica.models
         if not models.backend.gpus and len(models.pipelines) > 1:
@@ -56,7 +76,8 @@ class Deployment:
         return with_cors(App(self._replica), self._replica.settings.cors_origin)
 
     async def __del__(self) -> None:  # Serve awaits this once the replica has drained
-        if hasattr(self, "_hub"):
+        if hasattr(self, "_replica"):
+            self._replica.models.stop_watching()
             await self._hub.close()
 
     async def check_health(self) -> None:
@@ -84,4 +105,4 @@ def return_freed_memory() -> None:
 def application(options: dict[str, Any]) -> serve.Application:
     """The `import_path` of a Serve config. Its `args` are `serve`'s options, with underscores."""
     require_places_for_rules()
-    return Deployment.bind(dict(options), None)  # type: ignore[attr-defined]
+    return Deployment.bind(dict(options), None, time.time_ns())  # type: ignore[attr-defined]

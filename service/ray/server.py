@@ -17,7 +17,7 @@ from yoloserve.engines.build.loading import prepare_engine
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.errors import EngineError, FusedFailed
 from yoloserve.engines.fallbacks import Fallbacks
-from yoloserve.engines.loaders.sources import find_models, load_models
+from yoloserve.engines.loaders.sources import from_any_folder, load_models
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import REPLICA_MEMORY
 
@@ -52,6 +52,7 @@ def run_server(settings: Settings, notice: str | None, on_ready: Callable[[str],
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would ignore it
+    settings = settings.model_copy(update={"model": list(map(from_any_folder, settings.model))})
     with suppress(KeyboardInterrupt):
         run = _join if settings.ray_address else _start
         run(settings, notice, on_ready)
@@ -83,8 +84,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
     backend = choose_backend(settings.backend)
     log.info("backend %s: %s", backend.name, backend.reason)
     check_preprocess(settings.preprocess, backend)
-    files = find_models(settings.model)
-    models = load_models(files, settings.names, settings.input_size, settings.cfg)
+    models = load_models(settings.model, settings.names, settings.input_size, settings.cfg)
     for model in models:  # here a failure is one clear message, and not one for each replica
         model = at_precision(model, settings.options, backend)
         own = backend.for_model(model, settings.options)
@@ -101,10 +101,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
     gpus = len(backend.gpus)
     replicas = settings.replicas or (gpus * replicas_per_gpu(models, backend) if gpus else 1)
     # Where `auto` chooses model by model, each replica makes the same choices again.
-    decided = {
-        "model": list(map(str, files)),
-        "backend": "auto" if backend.alternative else backend.name,
-    }
+    decided = {"backend": "auto" if backend.alternative else backend.name}
     preload = [f"{__package__}.deployment"] if available_cores() > 4 else []
     with private_environment(frugal=not gpus and available_cores() <= 4) as folder:
         # The more the replicas can take, the more the proxy has to refuse in an overload.
@@ -149,17 +146,15 @@ def _join(settings: Settings, notice: str | None, on_ready: Callable[[str], None
             f"the backend {settings.backend} needs a GPU, but the Ray cluster has none"
         )
     log.info("joined a Ray cluster; using %d GPUs", gpus)
-    sources = [os.path.abspath(m) if os.path.exists(m) else m for m in settings.model]
-    decided = {"model": sources, "backend": settings.backend if gpus else "cpu"}
+    decided = {"backend": settings.backend if gpus else "cpu"}
     try:
         replicas = settings.replicas or 2 * gpus or 1
         _serve(settings.model_copy(update=decided), notice, replicas, gpus, on_ready)
     finally:
-        from .hub import hub_name
+        from .hub import remove_hub
 
         internals.delete_without_waiting(APPLICATION)
-        with suppress(ValueError):
-            ray.kill(ray.get_actor(hub_name(APPLICATION), namespace="serve"))
+        remove_hub(APPLICATION)
 
 
 def _import_ray() -> None:
@@ -219,7 +214,8 @@ def _serve(
             "names": names,
             "cfg": settings.cfg and settings.cfg.absolute(),
         }
-        serve.run(deployment.bind(options, notice), name=APPLICATION, logging_config=quiet)
+        application = deployment.bind(options, notice, time.time_ns())
+        serve.run(application, name=APPLICATION, logging_config=quiet)
     except (RuntimeError, TimeoutError, RayError) as error:
         raise EngineError(f"Ray Serve did not start: {cause(str(error))}") from None
     noun = "replica" if replicas == 1 else "replicas"

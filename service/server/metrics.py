@@ -1,13 +1,13 @@
 """Prometheus series. Each replica counts for itself, and `merged` sums them for the server."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import cache
 from itertools import chain
 from types import SimpleNamespace
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, Sample
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Sample
 
 from yoloserve.engines.fallbacks import Fallbacks
 
@@ -53,6 +53,7 @@ class Metrics:
         self._request_seconds = cache(request_seconds.labels)
         self._stage_seconds = cache(stage_seconds.labels)
         self._fallbacks: list[tuple[str, Fallbacks]] = []  # with the model's name
+        self._has_errors: Callable[[], Mapping[str, bool]] = dict  # by the model's name
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self._requests(route, status).inc()
@@ -69,8 +70,19 @@ class Metrics:
     def watch_fallbacks(self, model: str, fallbacks: Fallbacks) -> None:
         self._fallbacks.append((model, fallbacks))
 
+    def watch_models(self, has_errors: Callable[[], Mapping[str, bool]]) -> None:
+        self._has_errors = has_errors
+
     def snapshot(self) -> list[Metric]:
-        return [*self._registry.collect(), self._collect_fallbacks()]
+        return [*self._registry.collect(), self._collect_fallbacks(), self._collect_errors()]
+
+    def _collect_errors(self) -> Metric:
+        family = GaugeMetricFamily(
+            "yoloserve_model_error", "1 while --watch cannot use a model's files.", labels=["model"]
+        )
+        for model, has_error in self._has_errors().items():
+            family.add_metric([model], int(has_error))
+        return family
 
     def _collect_fallbacks(self) -> Metric:
         family = CounterMetricFamily(

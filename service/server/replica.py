@@ -14,6 +14,7 @@ from .admission import Bodies, ImageQueue, Refusals
 from .gathering import Gathering
 from .metrics import Metrics
 from .models import Models
+from .rollout.coordinator import Coordinator
 from .videos import Videos
 
 
@@ -25,12 +26,14 @@ class Replica:
         notice: str | None,
         scrape: Callable[[], Awaitable[bytes]],
         gpu_share: float = 1,
+        coordinator: Coordinator | None = None,
+        name: str = "only",
     ) -> None:
         self.settings = settings
         self.metrics = metrics
         self.notice = notice  # tells users that the model is a stand-in
         self.scrape = scrape  # gives the metrics of all replicas together
-        self.models = Models(settings, metrics, gpu_share)
+        self.models = Models(settings, metrics, gpu_share, coordinator, name)
         default_places = 256 if self.models.backend.gpus else max(64, 8 * available_cores())
         self.queue = ImageQueue(settings.max_queue or default_places)
         largest = round(settings.max_request_mib * 2**20)
@@ -75,5 +78,4 @@ class Replica:
         return results
 
     def check_health(self) -> None:
-        for pipeline in self.models.pipelines.values():
-            pipeline.check_health(self.settings.hang_seconds)
+        self.models.check_health()

@@ -76,6 +76,13 @@ def test_a_change_to_the_application_rolls_out_a_new_cluster(change):
     assert groups(render(change))[0]["template"] != groups(render({}))[0]["template"]
 
 
+@pytest.mark.parametrize("group", ["head", "worker"])
+def test_new_tolerations_show_in_a_field_that_kuberay_compares(group):
+    changed = render({group: {"tolerations": [{"key": "spot", "operator": "Exists"}]}})
+    for before, after in zip(groups(render({})), groups(changed), strict=True):
+        assert before["template"]["metadata"] != after["template"]["metadata"]
+
+
 def test_only_the_serve_port_is_exposed():
     objects = render(EVERYTHING)
     spec = objects["RayService"]["spec"]

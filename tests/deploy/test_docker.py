@@ -58,6 +58,11 @@ def test_the_gpu_comes_with_its_jpeg_decoder(compose):
     assert set(device["capabilities"]) == {"gpu", "compute", "utility", "video"}
 
 
+def test_the_gpu_image_searches_where_gke_mounts_the_driver():
+    _, gpu_stage = (ROOT / "Dockerfile").read_text().split(" AS gpu\n")
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in gpu_stage
+
+
 def test_an_env_file_sets_options_but_cannot_move_the_port(compose, tmp_path):
     (tmp_path / ".env").write_text(
         "YOLOSERVE_MODEL=/models/own.cfg\nYOLOSERVE_JSON_LOGS=1\nYOLOSERVE_PORT=1\n"

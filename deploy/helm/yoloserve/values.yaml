@@ -6,7 +6,7 @@ imagePullSecrets: []
 # Known names, or paths under /models. The first is the default.
 models: [yolov4]
 
-# Other options of `yoloserve serve`, with underscores: `precision: fp32`, `json_logs: true`.
+# Other options of `yoloserve serve`, with underscores: `precision: fp32`, `watch: true`.
 settings: {}
 
 # More variables for every Ray container, such as YOLOSERVE_MIRROR.
@@ -59,6 +59,7 @@ volumes:
   models: {}
   cache: {}
 
+# KubeRay reads these when it creates the Service. To change them later, see docs/deployment.md.
 service:
   type: ClusterIP
   annotations: {}

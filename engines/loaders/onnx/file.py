@@ -23,6 +23,7 @@ from .importer import import_network
 
 FORMAT = 2  # format 1 lacks `int8`. A model in floating point is still written as that.
 KEY = "yoloserve"
+INPUT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16)
 LAYOUT = "boxes (N x K x 1 x 4) and confs (N x K x classes), as pytorch-YOLOv4 exports them"
 
 
@@ -119,14 +120,15 @@ def _read_stored(path: Path, proto: ModelProto) -> Stored:
 def _input_shape(path: Path, graph: GraphProto, declared: Reader) -> tuple[int, ...]:
     weights = {item.name for item in graph.initializer}  # old exporters list these as inputs too
     names = [value.name for value in graph.input if value.name not in weights]
-    if len(names) == 1 and declared.element_type(names[0]) == TensorProto.FLOAT:
+    if len(names) == 1 and declared.element_type(names[0]) in INPUT_TYPES:
         shape = declared.shape(names[0])
         if len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) > 1:
             return shape
     inputs = {name: declared.shape(name) for name in names}
+    types = ", ".join(TensorProto.DataType.Name(declared.element_type(name)) for name in names)
     raise ModelError(
-        f"{path} takes {_listed(inputs)}. Supported is one FP32 input of N x 3 x H x W, "
-        "with a fixed H and W."
+        f"{path} takes {_listed(inputs)} as {types or 'input'}. Supported is one FP32 or FP16 "
+        "input of N x 3 x H x W, with a fixed H and W."
     )
 
 

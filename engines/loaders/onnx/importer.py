@@ -14,6 +14,7 @@ from yoloserve.plugins.layers.library import LAYERS, layer_of
 
 from ...graph.lowering import shapes_of
 from ...graph.network import Network
+from .halves import widen
 
 # How exporters spell a constant. Patterns are easier to see once these are plain arrays.
 FOLDED = {"Constant", "Identity", "Unsqueeze", "Squeeze", "Reshape", "Cast", "Concat"}
@@ -21,6 +22,7 @@ FOLDED = {"Constant", "Identity", "Unsqueeze", "Squeeze", "Reshape", "Cast", "Co
 
 def import_network(model: ModelProto, outputs: Sequence[str]) -> Network:
     model = inline_local_functions(model) if model.functions else model
+    widen(model.graph)
     for node in model.graph.node:
         # ONNX has a ScatterND of its own, which is the one with no domain.
         if node.op_type in LAYERS and (node.op_type != "ScatterND" or node.domain):

@@ -1,11 +1,23 @@
 -- Replies after which HAProxy reads and drops the rest of the body. After one of its own it would
 -- close the connection, and many clients hear no reply in mid-upload.
 
-local busy, absent = ...
+local busy, absent, failure_file = ...
 local PIECE, MOST_PIECES = 64 * 1024, 2048 -- 128 MiB
 
-local function service(status, retry_after, body)
+-- Why the last replica could not start, if it could not. See failure.py.
+local function failure()
+  local file = io.open(failure_file)
+  if not file then return nil end
+  local body = file:read("a")
+  file:close()
+  return body
+end
+
+local function absence() return failure() or absent end
+
+local function service(status, retry_after, make_body)
   return function(applet)
+    local body = make_body()
     local pause = applet:get_var("txn.pause")
     if pause then
       for _ = 1, MOST_PIECES do -- or the body would fill buffers while it waits
@@ -22,5 +34,7 @@ local function service(status, retry_after, body)
   end
 end
 
-core.register_service("busy", "http", service(429, 1, busy))
-core.register_service("absent", "http", service(503, 5, absent))
+core.register_service("busy", "http", service(429, 1, function() return busy end))
+core.register_service("absent", "http", service(503, 5, absence))
+core.register_fetches("absence", absence)
+core.register_fetches("start_failed", function() return failure() and 1 or 0 end)

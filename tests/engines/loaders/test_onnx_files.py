@@ -118,3 +118,44 @@ def test_a_later_format_asks_for_an_upgrade(blobs, tmp_path):
     onnx.save(graph, tmp_path / "later.onnx")
     with pytest.raises(ModelError, match="format 2; upgrade"):
         load_model(tmp_path / "later.onnx")
+
+
+@pytest.mark.parametrize("halves", ["input", "output", "weights", "all"])
+def test_a_file_in_fp16_gives_the_answers_of_fp32(tmp_path, halves):
+    def write(path, input_type, inner_type, output_type):
+        graph, random = Writer(), np.random.default_rng(0)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(inner_type)
+        kernel = random.normal(0, 0.1, (6, 3, 8, 8)).astype(np.float16).astype(dtype)
+        x = graph.op("Conv", graph.op("Cast", "x", to=inner_type), kernel, strides=[8, 8])
+        half = graph.op("Constant", value=onnx.numpy_helper.from_array(np.array(0.5, dtype)))
+        x = graph.op("Cast", graph.op("Sigmoid", graph.op("Mul", x, half)), to=output_type)
+        x = graph.op("Transpose", graph.op("Reshape", x, [0, 6, -1]), perm=[0, 2, 1])
+        graph.op("Reshape", graph.slice(x, 2, 0, 4), [0, -1, 1, 4], out="boxes")
+        graph.op("Identity", graph.slice(x, 2, 4, 6), out="confs")
+        proto = make_model(graph, {"x": [1, 3, 16, 16]}, {"boxes": None, "confs": None})
+        proto.graph.input[0].type.tensor_type.elem_type = input_type
+        for output in proto.graph.output:
+            output.type.tensor_type.elem_type = output_type
+        onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
+        onnx.save(proto, path)
+        return load_model(path)
+
+    single, half = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
+    types = [half if halves in (part, "all") else single for part in ("input", "weights", "output")]
+    model, plain = write(tmp_path / "a.onnx", *types), write(tmp_path / "b.onnx", *[single] * 3)
+    pictures = probe_pictures(plain)[:1]
+    np.testing.assert_array_equal(*(CpuRunner(one, 1).run(pictures) for one in (model, plain)))
+
+
+def test_dont_show_hides_a_class_unless_it_is_asked_for_and_survives_an_export(tmp_path):
+    cfg = write_blob_model(tmp_path, labels=("red", "dont_show green", "blue"))
+    onnx.save(export_onnx(load_model(cfg), False), tmp_path / "exported.onnx")
+    picture = blob_picture((0, 1, 1, 0.8), (1, 2, 2))
+    for path in (cfg, tmp_path / "exported.onnx"):
+        with Detector(path, backend="cpu") as detector:
+            for options, wanted in (({"max_detections": 1}, 0), ({"classes": [1]}, 1)):
+                (found,) = detector.detect(picture, **options).detections
+                assert found.class_id == wanted
+    cfg.with_suffix(".names").write_text("dont_show\n" * 3)
+    with Detector(cfg, backend="cpu") as detector:
+        assert detector.detect(picture).detections == []

@@ -86,6 +86,11 @@ def test_other_usual_layouts(darknet, best, old, new):
     assert load_model(best).labels == LABELS
 
 
+def test_a_copy_outside_backup_keeps_the_names_of_its_run(darknet, best):
+    (darknet / "live").mkdir()
+    assert load_model(shutil.copy(best, darknet / "live/my_net.weights")).labels == LABELS
+
+
 def test_stock_weights_get_the_stock_names(darknet, best):
     put(darknet / "data/obj.names", "one\ntwo")
     assert load_model(best.rename(darknet / "yolov4.weights")).labels[0] == "person"

@@ -22,6 +22,7 @@ from tests.support.server import post_head, wait_until
 from yoloserve.service.ray.internals import proxy_config
 from yoloserve.service.ray.local import FAST, reserve_ports
 from yoloserve.service.ray.proxy import APPLICATION, with_rules
+from yoloserve.service.ray.proxy.failure import note_start
 
 MAXCONN = 128
 CAUSE = '{"detail": "caf\u00e9, 100%[a]"}'.encode()
@@ -302,6 +303,21 @@ def test_only_a_few_small_bodies_wait_in_rays_fallback(replica):
                 assert_absent(proxy.post("/detect"))
             finally:
                 replica.released.set()
+
+
+@pytest.mark.parametrize("state", ["not deployed", "no replica", "die", "text"])
+def test_the_reply_says_why_no_replica_can_start(replica, state, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_SERVE_HAPROXY_SERVER_STATE_BASE", str(tmp_path))
+    cause = 'caf\u00e9.weights is "100%[a]" bad'
+    ports = [replica.server_port] if state in ("die", "text") else []
+    application = None if state == "not deployed" else APPLICATION
+    with proxy_before(*ports, application=application, fallback_port=replica.server_port) as proxy:
+        note_start(cause)
+        for reply in (proxy.post(f"/detect?{state}"), proxy.get(f"/readyz?{state}")):
+            assert_absent(reply)
+            assert reply.json()["detail"] == f"no replica can start: {cause}"
+        note_start(None)
+        assert "try again" in proxy.get(f"/readyz?{state}").json()["detail"]
 
 
 @pytest.mark.parametrize("action", ["die", "text"])

@@ -9,6 +9,8 @@ annotations:
   the replicas in place for a new model, and ignore new limits on the number of workers.
   */}}
   checksum/serve-config: {{ include "yoloserve.serveConfig" . | sha256sum }}
+  {{- /* KubeRay leaves tolerations out when it compares pods. */}}
+  checksum/tolerations: {{ list .Values.head.tolerations .Values.worker.tolerations | toJson | sha256sum }}
 {{- end }}
 
 {{/* Takes (list $ group), where group is .Values.head or .Values.worker. */}}

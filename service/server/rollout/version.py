@@ -1,0 +1,23 @@
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Version:
+    """One state of one model."""
+
+    name: str
+    files: tuple[tuple[str, str], ...]  # the name and SHA-256 of each of the `Model`'s files
+    labels: tuple[str, ...]
+    sha256: str  # of the file that users take for the model: the weights, ONNX or engine file
+
+    @cached_property
+    def id(self) -> str:
+        return hashlib.sha256(ascii(self).encode()).hexdigest()
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
