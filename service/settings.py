@@ -53,6 +53,9 @@ class Settings(BaseSettings):
     ray_address: str | None = None
     json_logs: bool = False
     watch: bool = False
+    # video/cameras/config.py reads these. In a Serve config, `cameras` may be the file's entries.
+    camera: Annotated[list[str] | str, NoDecode] = Field([], repr=False)
+    cameras: Annotated[Path | dict[Any, Any] | None, NoDecode] = Field(None, repr=False)
 
     max_request_mib: PositiveFloat = 128
     max_images: PositiveInt = 64

@@ -55,6 +55,16 @@ def serve(
     json_logs: Annotated[
         bool | None, Option("--json-logs", help="Log as JSON, with a line for each request.")
     ] = None,
+    camera: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=URL", help="Track in an RTSP or MJPEG stream, or a device. Repeat it."
+        ),
+    ] = None,
+    cameras: Annotated[
+        Path | None,
+        Option(metavar="FILE.yaml", help="Cameras, each with its model, options, lines and zones."),
+    ] = None,
     max_request_mib: Annotated[
         float | None, Option(help="A request's size.", show_default="128", rich_help_panel=LIMITS)
     ] = None,

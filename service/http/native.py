@@ -113,7 +113,8 @@ async def ready(replica: Replica, request: Request) -> Response:
 
 async def metrics(replica: Replica, request: Request) -> Response:
     """Prometheus series for the whole server."""
-    return Response(await replica.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    series = await asyncio.gather(replica.scrape(), replica.cameras.scrape())
+    return Response(b"".join(series), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 async def page(replica: Replica, request: Request) -> Response:

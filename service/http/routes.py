@@ -2,10 +2,10 @@
 
 from starlette.routing import compile_path
 
-from . import deepstack, native, track
+from . import cameras, deepstack, native, track
 from .protocol import Protocol, Route
 
-PROTOCOLS = (native.PROTOCOL, deepstack.PROTOCOL, track.PROTOCOL)
+PROTOCOLS = (native.PROTOCOL, deepstack.PROTOCOL, track.PROTOCOL, cameras.PROTOCOL)
 ROUTES = tuple(route for protocol in PROTOCOLS for route in protocol.routes)
 
 _FIXED = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}

@@ -18,6 +18,7 @@ from ..server.causes import cause_of
 from ..server.metrics import Metrics
 from ..server.replica import Replica
 from ..settings import Settings
+from .cameras import start_cameras
 from .hub import HubClient
 from .proxy import require_places_for_rules
 
@@ -71,13 +72,16 @@ class Deployment:
         models = self._replica.models
         if not models.backend.gpus and len(models.pipelines) > 1:
             return_freed_memory()
+        start_cameras(self._replica.cameras, serve.get_replica_context().app_name)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return with_cors(App(self._replica), self._replica.settings.cors_origin)
 
     async def __del__(self) -> None:  # Serve awaits this once the replica has drained
         if hasattr(self, "_replica"):
+            await self._replica.cameras.close()
             self._replica.models.stop_watching()
+        if hasattr(self, "_hub"):
             await self._hub.close()
 
     async def check_health(self) -> None:

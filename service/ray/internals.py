@@ -5,7 +5,7 @@ Ray is imported inside the functions, because it reads its variables when it is 
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
@@ -96,6 +96,20 @@ def head_node_resources() -> dict[str, float]:
     if HEAD_RESOURCE not in ray.cluster_resources():  # the actor would wait for it for ever
         raise RayChanged(f"its head node has no resource {HEAD_RESOURCE}")
     return {HEAD_RESOURCE: 0.001}
+
+
+def drain_check() -> Callable[[], bool]:
+    """In a replica: a function that says whether Serve has begun to stop it.
+
+    Serve tells a replica so only after its last request, and a stream of events has no end.
+    """
+    with _needed_to("tell when a replica is being stopped"):
+        from ray._private.worker import global_worker
+
+        replica = global_worker.actors[global_worker.actor_id]._replica_impl
+        check = partial(getattr, replica, "_shutting_down")
+        check()
+    return check
 
 
 def delete_without_waiting(application: str) -> None:

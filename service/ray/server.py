@@ -26,6 +26,7 @@ from ..errors import BadOption
 from ..pipeline.int8 import at_precision
 from ..pipeline.pipeline import check_preprocess
 from ..settings import Settings
+from ..video.cameras.config import check_against_models, with_cameras_read
 from . import internals
 from .local import FAST, private_environment
 from .proxy import APPLICATION, require_places_for_rules
@@ -53,6 +54,7 @@ def run_server(settings: Settings, notice: str | None, on_ready: Callable[[str],
         signal.signal(signal.SIGHUP, terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would ignore it
     settings = settings.model_copy(update={"model": list(map(from_any_folder, settings.model))})
+    settings = with_cameras_read(settings)
     with suppress(KeyboardInterrupt):
         run = _join if settings.ray_address else _start
         run(settings, notice, on_ready)
@@ -85,6 +87,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
     log.info("backend %s: %s", backend.name, backend.reason)
     check_preprocess(settings.preprocess, backend)
     models = load_models(settings.model, settings.names, settings.input_size, settings.cfg)
+    check_against_models(settings, {model.name: model.labels for model in models})
     for model in models:  # here a failure is one clear message, and not one for each replica
         model = at_precision(model, settings.options, backend)
         own = backend.for_model(model, settings.options)
@@ -151,9 +154,11 @@ def _join(settings: Settings, notice: str | None, on_ready: Callable[[str], None
         replicas = settings.replicas or 2 * gpus or 1
         _serve(settings.model_copy(update=decided), notice, replicas, gpus, on_ready)
     finally:
+        from .cameras import remove_switchboard
         from .hub import remove_hub
 
         internals.delete_without_waiting(APPLICATION)
+        remove_switchboard(APPLICATION)
         remove_hub(APPLICATION)
 
 

@@ -10,7 +10,9 @@ from ..pipeline.pipeline import Pipeline
 from ..query import Query
 from ..results import ImageResult
 from ..settings import Settings
+from ..video.cameras.config import configured_cameras
 from .admission import Bodies, ImageQueue, Refusals
+from .cameras.cameras import Cameras
 from .gathering import Gathering
 from .metrics import Metrics
 from .models import Models
@@ -34,6 +36,7 @@ class Replica:
         self.notice = notice  # tells users that the model is a stand-in
         self.scrape = scrape  # gives the metrics of all replicas together
         self.models = Models(settings, metrics, gpu_share, coordinator, name)
+        self.cameras = Cameras(configured_cameras(settings), self.models.pipeline)
         default_places = 256 if self.models.backend.gpus else max(64, 8 * available_cores())
         self.queue = ImageQueue(settings.max_queue or default_places)
         largest = round(settings.max_request_mib * 2**20)
@@ -47,7 +50,8 @@ class Replica:
     @property
     def room(self) -> int:
         """The most requests that should be on their way here, or here, at a time."""
-        return self.queue.places + self.bodies.uploading + self.refusals.waiting
+        waiting = self.refusals.waiting + self.cameras.listeners.count
+        return self.queue.places + self.bodies.uploading + waiting
 
     async def detect(
         self, pipeline: Pipeline, images: Sequence[bytes], query: Query

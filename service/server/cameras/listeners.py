@@ -1,0 +1,67 @@
+"""This replica's readers of events. Each has its own short queue, so a slow one delays nobody."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ...errors import Busy
+
+MOST_LISTENERS = 1024
+MOST_FRAMES = 128  # that wait for a listener; the oldest go first
+QUIET_SECONDS = 15.0
+
+
+@dataclass(slots=True, eq=False)
+class _Listener:
+    frames: deque[bytes] = field(default_factory=lambda: deque(maxlen=MOST_FRAMES))
+    has_news: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Listeners:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.count = 0
+        self._by_camera: dict[str, set[_Listener]] = {}
+        self._on_change = on_change
+        self._closed = False
+
+    @property
+    def cameras(self) -> frozenset[str]:
+        return frozenset(self._by_camera)
+
+    def require_room(self) -> None:
+        if self.count >= MOST_LISTENERS:
+            raise Busy(f"this replica has {MOST_LISTENERS} readers of events, the limit")
+
+    async def listen(self, camera: str) -> AsyncGenerator[list[bytes], None]:
+        """Yields the frames that have come, or none after a quiet while. Ends at `close`."""
+        listener = _Listener()
+        self._by_camera.setdefault(camera, set()).add(listener)
+        self.count += 1
+        self._on_change()
+        try:
+            while not self._closed:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(QUIET_SECONDS):
+                        await listener.has_news.wait()
+                listener.has_news.clear()
+                frames = list(listener.frames)
+                listener.frames.clear()
+                yield frames
+        finally:
+            self.count -= 1
+            self._by_camera[camera].remove(listener)
+            if not self._by_camera[camera]:
+                del self._by_camera[camera]
+
+    def publish(self, camera: str, frame: bytes) -> None:
+        for listener in self._by_camera.get(camera, ()):
+            listener.frames.append(frame)
+            listener.has_news.set()
+
+    def close(self) -> None:
+        self._closed = True
+        for listeners in self._by_camera.values():
+            for listener in listeners:
+                listener.has_news.set()

@@ -1,0 +1,44 @@
+"""The cameras' Prometheus series. They are made from the statuses, so they agree with /cameras."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+from ...video.cameras.status import DELAY_SECONDS, Status
+
+
+def camera_families(statuses: Mapping[str, Status]) -> list[Metric]:
+    live = GaugeMetricFamily("yoloserve_camera_live", "1 while frames come.", labels=["camera"])
+    frames = CounterMetricFamily(
+        "yoloserve_camera_frames", "Frames that were detected on.", labels=["camera"]
+    )
+    dropped = CounterMetricFamily(
+        "yoloserve_camera_dropped", "Frames that came and were not.", labels=["camera"]
+    )
+    delay = HistogramMetricFamily(
+        "yoloserve_camera_delay_seconds", "From a frame's arrival to its result.", labels=["camera"]
+    )
+    crossings = CounterMetricFamily(
+        "yoloserve_camera_crossings",
+        "Tracks that have crossed a line.",
+        labels=["camera", "line", "direction"],
+    )
+    inside = GaugeMetricFamily(
+        "yoloserve_camera_inside", "Tracks that are in a zone.", labels=["camera", "zone"]
+    )
+    bounds = [*(str(float(bound)) for bound in DELAY_SECONDS), "+Inf"]
+    for name, status in statuses.items():
+        live.add_metric([name], int(status.state == "live"))
+        frames.add_metric([name], status.frames)
+        dropped.add_metric([name], status.dropped)
+        buckets = list(zip(bounds, accumulate(status.delays), strict=True))
+        delay.add_metric([name], buckets, status.total_delay)
+        for region, counts in status.counts.items():
+            for what, count in counts.items():
+                if what == "inside":
+                    inside.add_metric([name, region], count)
+                else:
+                    crossings.add_metric([name, region, what], count)
+    return [live, frames, dropped, delay, crossings, inside]

@@ -1,0 +1,149 @@
+"""Keeps one camera connected, and sends its newest frames through a pipeline."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+import numpy as np
+
+from yoloserve.plugins.errors import Error
+
+from ...pipeline.pipeline import Pipeline
+from ...results import ImageResult
+from ..frames import FrameResult
+from .config import CameraConfig
+from .connection import SILENT_SECONDS
+from .observer import Observer, Preview
+from .status import Status
+from .stream import Frame, Stream
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 5.0  # seconds between attempts to connect
+# How many of a camera's frames may be in the pipeline. On a GPU a frame waits for a batch, which
+# may take longer than the next frame does to come.
+AHEAD_ON_GPU, AHEAD_ON_CPU = 4, 2
+
+
+@dataclass(slots=True)
+class _Submitted:
+    frame: Frame
+    number: int
+    picture: np.ndarray
+    future: Future[ImageResult]
+
+
+class Camera:
+    """A thread that runs until `stop`. It calls `on_result` with each frame's, in order."""
+
+    def __init__(
+        self,
+        config: CameraConfig,
+        find_pipeline: Callable[[str], Pipeline],
+        on_result: Callable[[FrameResult], None],
+        carried_over: Status,
+    ) -> None:
+        self._config, self._find_pipeline, self._on_result = config, find_pipeline, on_result
+        self._observer = Observer(config, carried_over)
+        self._newest: Frame | None = None  # waits for room in the pipeline, or for its successor
+        self._submitted: deque[_Submitted] = deque()
+        self._news, self._stopped = threading.Event(), threading.Event()
+        threading.Thread(target=self._run, name=f"camera-{config.name}", daemon=True).start()
+
+    @property
+    def status(self) -> Status:
+        status = self._observer.status
+        if status.state == "live" and self._observer.idle_seconds > SILENT_SECONDS:
+            return status.not_live("down", f"there has been no frame for {SILENT_SECONDS} s")
+        return status.copy()
+
+    def preview(self, boxes: bool, width: int | None) -> Preview | None:
+        return self._observer.preview(boxes, width)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._news.set()
+
+    def _run(self) -> None:
+        pause = FIRST_PAUSE
+        while not self._stopped.is_set():
+            began = time.monotonic()
+            cause = self._try_connection()
+            if self._stopped.is_set():
+                return
+            if cause != self._observer.status.error:
+                log.warning("camera %s is down, and will be retried: %s", self._config.name, cause)
+            self._observer.status = self._observer.status.not_live("down", cause)
+            if time.monotonic() - began > LONGEST_PAUSE:
+                pause = FIRST_PAUSE
+            self._stopped.wait(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    def _try_connection(self) -> str | None:
+        """Returns why it has ended."""
+        stream = Stream(self._config, self._news.set)
+        try:
+            return self._follow(stream)
+        except Error as error:  # the model is gone, lacks a class, or has failed
+            return f"cannot detect: {error}"
+        except Exception:
+            log.exception("camera %s has failed", self._config.name)
+            return "an internal error; the server's log has the details"
+        finally:
+            stream.close()
+            self._keep_newest(None)
+            self._cancel_submitted()
+
+    def _follow(self, stream: Stream) -> str | None:
+        while not self._stopped.is_set():
+            self._news.clear()
+            while self._submitted and self._submitted[0].future.done():
+                self._finish(self._submitted.popleft())
+            for frame in stream.read():
+                self._keep_newest(frame)
+            self._observer.status.dropped += stream.take_dropped()
+            if self._newest and self._submit(self._newest):
+                self._newest = None
+            if not stream.is_behind:
+                if not self._submitted and (failure := stream.failure):
+                    return failure
+                self._news.wait(1)
+        return None
+
+    def _keep_newest(self, frame: Frame | None) -> None:
+        if self._newest:
+            self._observer.status.dropped += 1
+        self._newest = frame
+
+    def _submit(self, frame: Frame) -> bool:
+        """Whether there was room for it."""
+        pipeline = self._find_pipeline(self._config.options.model)  # --watch may have replaced it
+        if len(self._submitted) >= (AHEAD_ON_GPU if pipeline.backend.gpus else AHEAD_ON_CPU):
+            return False
+        if pipeline.model.labels != self._observer.labels:
+            self._cancel_submitted()
+            self._observer.use_labels(pipeline.model.labels)
+        status, picture = self._observer.status, frame.picture()
+        number = status.frames + status.dropped + len(self._submitted) + 1
+        # As one request, the camera's frames get no more turns than an HTTP client's image does.
+        future = pipeline.submit(picture, self._observer.query, request=self)
+        future.add_done_callback(lambda _: self._news.set())
+        self._submitted.append(_Submitted(frame, number, picture, future))
+        return True
+
+    def _finish(self, done: _Submitted) -> None:
+        was_live = self._observer.status.state == "live"
+        result = self._observer.take(done.frame, done.number, done.picture, done.future.result())
+        if not was_live:
+            message = "camera %s is live: %d x %d pixels, decoded on the CPU"
+            log.info(message, self._config.name, result.width, result.height)
+        self._on_result(result)
+
+    def _cancel_submitted(self) -> None:
+        while self._submitted:
+            self._submitted.pop().future.cancel()
+            self._observer.status.dropped += 1

@@ -1,0 +1,198 @@
+"""Which cameras there are, from `--camera NAME=URL` and `--cameras FILE.yaml`.
+
+No message here repeats an address, or what could be a piece of one: it may hold a password.
+"""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ...errors import BadOption
+from ...query import (
+    CONFIDENCE,
+    IOU,
+    MAX_DETECTIONS,
+    OVERLAP,
+    Query,
+    class_confidences,
+    class_numbers,
+)
+from ...settings import Settings, parse_size
+from .. import addresses
+from ..regions import Regions, parse_regions
+from .file import read_cameras_file
+
+SCHEMES = ("rtsp", "rtsps", "http", "https")
+NAME = re.compile(r"\w[\w.-]{0,63}")  # it stands in paths and in the metrics' labels
+# A variable lists several cameras. A password may hold a comma or a space, so these divide the list
+# only where another camera begins.
+NEXT_CAMERA = re.compile(r"\n|[,;\s]+(?=[\w.-]+\s*=\s*(?:\w+://|/dev/|\d{1,2}(?:[,;\s]|$)))")
+
+
+class CameraOptions(BaseModel):
+    """What the file may give for a camera, beside its address."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
+
+    model: str = ""
+    confidence: float = CONFIDENCE
+    class_confidence: Any = None
+    iou: float = IOU
+    agnostic: bool = False
+    classes: str | list[str] = ""
+    max_detections: int = MAX_DETECTIONS
+    tile: int | None = None
+    overlap: float = OVERLAP
+    lines: Any = None
+    zones: Any = None
+    size: str = ""
+    transport: Literal["tcp", "udp"] = "tcp"
+
+    def query_for_all_classes(self) -> Query:
+        return Query(
+            confidence=self.confidence,
+            iou=self.iou,
+            max_detections=self.max_detections,
+            tile=self.tile,
+            overlap=self.overlap,
+            agnostic=self.agnostic,
+        )
+
+
+@dataclass(frozen=True)
+class CameraConfig:
+    name: str
+    address: str = field(repr=False)  # as FFmpeg takes it
+    options: CameraOptions
+    regions: Regions
+    size: tuple[int, int] | None  # of the picture that the regions were drawn on
+
+    @property
+    def is_device(self) -> bool:
+        return self.address.startswith("/dev/")
+
+    def query(self, labels: Sequence[str]) -> Query:
+        options = self.options
+        return replace(
+            options.query_for_all_classes(),
+            classes=class_numbers(options.classes, labels),
+            class_confidence=class_confidences(options.class_confidence, labels),
+        )
+
+
+def with_cameras_read(settings: Settings) -> Settings:
+    """Checked, and with the file's entries in place of its path, which other nodes may not have."""
+    settings = settings.model_copy(update={"cameras": _entries(settings)})
+    configured_cameras(settings)
+    return settings
+
+
+def configured_cameras(settings: Settings) -> dict[str, CameraConfig]:
+    """By name. `--camera` adds a camera, or gives the address of one that the file describes."""
+    in_file, given = _entries(settings), _given_addresses(settings.camera)
+    cameras = {}
+    for number, name in enumerate(dict.fromkeys([*in_file, *given]), 1):
+        if not NAME.fullmatch(str(name)):
+            raise BadOption(
+                f"camera number {number} needs a name of 1 to 64 letters, digits, '_', '-' and "
+                "'.', such as front-door"
+            )
+        try:
+            cameras[str(name)] = _camera(str(name), in_file.get(name), given.get(name))
+        except BadOption as error:
+            raise BadOption(f"camera {name}: {error}") from None
+    return cameras
+
+
+def check_against_models(settings: Settings, labels: Mapping[str, Sequence[str]]) -> None:
+    """Raise if a camera names a model or a class that is not there. `labels` are by model."""
+    for camera in configured_cameras(settings).values():
+        model = camera.options.model or next(iter(labels))
+        try:
+            if model not in labels:
+                raise BadOption(f"there is no model {model!r}; there are {', '.join(labels)}")
+            camera.query(labels[model])
+        except BadOption as error:
+            raise BadOption(f"camera {camera.name}: {error}") from None
+
+
+def _entries(settings: Settings) -> dict[Any, Any]:
+    cameras = settings.cameras
+    return read_cameras_file(cameras) if isinstance(cameras, Path) else cameras or {}
+
+
+def _given_addresses(texts: Sequence[str] | str) -> dict[str, str]:
+    given: dict[str, str] = {}
+    texts = [texts] if isinstance(texts, str) else texts
+    pairs = [pair for text in texts for pair in NEXT_CAMERA.split(text) if pair.strip()]
+    for number, pair in enumerate(pairs, 1):
+        name, equals, address = (part.strip() for part in pair.partition("="))
+        if not equals or not NAME.fullmatch(name):
+            raise BadOption(
+                f"--camera number {number} does not start with a name of letters, digits, '_', '-' "
+                "and '.'; write NAME=URL, such as door=rtsp://192.168.1.20/stream"
+            )
+        if name in given:
+            raise BadOption(f"two cameras are called {name}; give each its own name")
+        given[name] = address
+    return given
+
+
+def _camera(name: str, entry: object, given_address: str | None) -> CameraConfig:
+    if not isinstance(entry, Mapping | str | int | None):
+        raise BadOption("it should be an address, or settings such as `url: rtsp://...`")
+    pairs = entry.items() if isinstance(entry, Mapping) else [("url", entry)]
+    values = {
+        str(key).strip().lower().replace("-", "_"): value
+        for key, value in pairs
+        if value is not None
+    }
+    if "url" in values and given_address:
+        raise BadOption("both the file and --camera give its address; leave one out")
+    address = str(values.pop("url", given_address or "")).strip()
+    options = _options(values)
+    try:
+        size = parse_size(options.size) if options.size else None
+    except BadOption:
+        size = (0, 0)
+    if size and not all(size):
+        raise BadOption("write size as WIDTHxHEIGHT, such as 1920x1080")
+    options.query_for_all_classes()  # checks the numbers; the classes need a model
+    regions = parse_regions(options.lines, options.zones)
+    return CameraConfig(name, _checked(address), options, regions, size)
+
+
+def _options(values: dict[str, Any]) -> CameraOptions:
+    known = ["url", *CameraOptions.model_fields]
+    for key in values:
+        if key not in known:
+            if nearest := difflib.get_close_matches(key, known, n=1, cutoff=0.75):
+                raise BadOption(f"the setting {key} is unknown; did you mean {nearest[0]}?")
+            raise BadOption(f"one of its settings is unknown; they are {', '.join(known)}")
+    if isinstance(values.get("transport"), str):
+        values["transport"] = values["transport"].strip().lower()
+    try:
+        return CameraOptions.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise BadOption(f"{fault['loc'][0]}: {fault['msg']}") from None
+
+
+def _checked(address: str) -> str:
+    if not address:
+        raise BadOption("it has no address; give it a url, or add --camera NAME=URL")
+    if address.isdecimal():
+        return f"/dev/video{address}"
+    if address.startswith("/dev/") and address.isprintable():
+        return address
+    if addresses.scheme_of(address) not in SCHEMES or not address.isprintable():
+        raise BadOption(
+            "its address must be one line that starts with rtsp://, rtsps://, http:// or https://, "
+            "or a device such as /dev/video0. For a file, use `yoloserve track`"
+        )
+    return addresses.for_ffmpeg(address)

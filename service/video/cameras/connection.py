@@ -1,0 +1,120 @@
+"""One connection to a camera. Its thread only receives, so nothing piles up in the socket."""
+
+import errno
+import threading
+import time
+from collections.abc import Callable
+
+import av
+from av.container import InputContainer
+
+from .backlog import Backlog
+from .config import CameraConfig
+
+SILENT_SECONDS = 10  # for a camera to answer, and then to send each frame
+SILENT = f"the camera has sent no video for {SILENT_SECONDS} s"
+ENDED = "the camera has closed the connection"
+LOGIN = (
+    "the camera refuses the user or the password. In a password, write % as %25, @ as %40, "
+    "# as %23, / as %2F and ? as %3F"
+)
+
+
+class Connection:
+    def __init__(self, config: CameraConfig, backlog: Backlog, on_news: Callable[[], None]) -> None:
+        """Returns at once. `on_news` is called after each packet, and at the end."""
+        self.decoder: av.VideoCodecContext | None = None  # set before the first packet
+        self._config, self._backlog, self._on_news = config, backlog, on_news
+        self._failure: str | None = None
+        self._heard = time.monotonic()
+        self._closed = False
+        threading.Thread(target=self._run, name=f"receive-{config.name}", daemon=True).start()
+
+    @property
+    def failure(self) -> str | None:
+        """Why no more packets will come, in words that are free of the address."""
+        # FFmpeg's own time limit does not fire while a frozen camera still sends RTCP reports.
+        is_silent = time.monotonic() - self._heard > SILENT_SECONDS
+        return self._failure or (SILENT if is_silent else None)
+
+    def close(self) -> None:
+        """Does not wait. The thread hangs up as soon as FFmpeg returns to it."""
+        self._closed = True
+
+    def _run(self) -> None:
+        try:
+            with _open(self._config) as container:
+                self._failure = self._receive(container)
+        except av.FFmpegError as error:
+            self._failure = _cause(error, self._config)
+        self._on_news()
+
+    def _receive(self, container: InputContainer) -> str:
+        """Returns why it has ended."""
+        video = container.streams.best("video")
+        if not isinstance(video, av.VideoStream) or video.codec_context is None:
+            return "the camera sends no video that FFmpeg can decode"
+        self.decoder = video.codec_context
+        try:
+            for packet in container.demux(video):
+                if self._closed or not packet.size:
+                    break
+                self._heard = time.monotonic()
+                self._backlog.put(_copy(packet) if self._config.is_device else packet, self._heard)
+                self._on_news()
+        except av.FFmpegError as error:  # its traceback would keep a packet past the closing
+            if error.errno != errno.EIO:
+                return _cause(error, self._config)
+        return ENDED
+
+
+def _open(config: CameraConfig) -> InputContainer:
+    options = {
+        "timeout": str(SILENT_SECONDS * 10**6),
+        # Left alone, FFmpeg studies a stream for 5 s before it gives its first packet.
+        "analyzeduration": "500000",
+        "fpsprobesize": "0",
+        "threads": "1",
+    }
+    if config.address.startswith("rtsp"):
+        options |= {"rtsp_transport": config.options.transport, "allowed_media_types": "video"}
+    elif config.address.startswith("http"):
+        # No playlists, which would name further addresses. And no proxy, which would see the login.
+        options |= {"format_whitelist": "mpjpeg,mjpeg,jpeg_pipe", "http_proxy": ""}
+    return av.open(
+        config.address,
+        "r",
+        format="v4l2" if config.is_device else None,
+        options=options,
+        # PyAV's limit on reading takes the interpreter's lock for each read of the socket, which
+        # is about a thousand times a second for a 1080p camera.
+        timeout=(SILENT_SECONDS, None),
+        metadata_errors="replace",
+    )
+
+
+def _copy(packet: av.Packet) -> av.Packet:
+    """A device's packet is the driver's own buffer, which is gone once the device is closed."""
+    copy = av.Packet(packet.size)
+    copy.update(bytes(packet))
+    copy.is_keyframe, copy.pts, copy.time_base = packet.is_keyframe, packet.pts, packet.time_base
+    return copy
+
+
+def _cause(error: av.FFmpegError, config: CameraConfig) -> str:
+    """Never the error's own text, which ends with the address."""
+    if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
+        return LOGIN
+    if isinstance(error, av.error.HTTPNotFoundError):
+        return "the camera has no stream at that path (404)"
+    if isinstance(error, av.error.ExitError | TimeoutError):
+        return SILENT
+    if isinstance(error, av.error.EOFError):
+        return ENDED
+    if config.is_device:
+        return f"cannot read {config.address}: {error.strerror}"
+    if isinstance(error, av.error.InvalidDataError) or error.errno == errno.EINVAL:
+        return f"the address gives no {'MJPEG' if config.address.startswith('http') else 'RTSP'}"
+    if error.errno == errno.EIO:  # which is all that FFmpeg says of a name that is not found
+        return "the camera's host is not found, or has hung up"
+    return f"cannot reach the camera: {error.strerror}"

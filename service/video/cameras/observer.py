@@ -1,0 +1,121 @@
+"""Turns one camera's detections into results, and keeps its status and its latest picture."""
+
+import bisect
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from ...query import Query
+from ...results import ImageResult
+from ..frames import FrameResult
+from ..overlay import Overlay
+from ..scene import Scene
+from .config import CameraConfig
+from .status import DELAY_SECONDS, Status
+from .stream import Frame
+
+FPS_FRAMES = 50  # the rate is that of the last so many
+STAMP_TOLERANCE = 1.0  # seconds; a camera's clock that leaps further from ours is not believed
+PREVIEW_QUALITY = 80
+
+
+@dataclass(frozen=True)
+class Preview:
+    jpeg: bytes
+    frame: int
+
+
+class Observer:
+    """One thread gives it frames. Any thread may read `status` and call `preview`."""
+
+    def __init__(self, config: CameraConfig, carried_over: Status) -> None:
+        self.status = carried_over.not_live("connecting", None)
+        self.status.regions_size = config.size or carried_over.regions_size
+        self.labels: Sequence[str] | None = None
+        self._config = config
+        self._times: deque[float] = deque(maxlen=FPS_FRAMES)
+        self._clock, self._arrived = 0.0, time.monotonic()
+        self._stamp: float | None = None
+        self._latest: tuple[np.ndarray, FrameResult, Overlay] | None = None
+        self._drawn: tuple[tuple[int, bool, int | None], Preview] | None = None
+        self._drawing = threading.Lock()
+
+    def use_labels(self, labels: Sequence[str]) -> None:
+        """A model with other classes needs new tracks. The counts and the ids carry on."""
+        status, config = self.status, self._config
+        self._scene = Scene(
+            labels,
+            config.query(labels),
+            config.regions,
+            size=status.regions_size,
+            counts=status.counts,
+            first_id=status.next_id,
+        )
+        self._overlay = Overlay(self._scene)
+        self.labels = labels
+
+    @property
+    def query(self) -> Query:
+        return self._scene.query
+
+    @property
+    def idle_seconds(self) -> float:
+        """Since the latest frame that has a result arrived."""
+        return time.monotonic() - self._arrived
+
+    def take(
+        self, frame: Frame, number: int, picture: np.ndarray, found: ImageResult
+    ) -> FrameResult:
+        """The result's `time` is that of the frame's arrival, in Unix time."""
+        result = self._scene.update(found, self._advance_clock(frame), number)
+        now = time.monotonic()
+        delay = now - frame.arrived
+        result = replace(result, time=time.time() - delay)
+        self._overlay.follow(result)
+        self._latest = picture, result, self._overlay
+
+        status = self.status
+        if status.state != "live":
+            self._times.clear()
+        self._times.append(now)
+        status.fps = (len(self._times) - 1) / (now - self._times[0] or 1)
+        status.frames += 1
+        status.counts, status.next_id = result.counts, self._scene.next_id
+        status.size, status.regions_size = (result.width, result.height), self._scene.size
+        status.delays[bisect.bisect_left(DELAY_SECONDS, delay)] += 1
+        status.total_delay += delay
+        status.state, status.error = "live", None
+        return result
+
+    def _advance_clock(self, frame: Frame) -> float:
+        """The tracker's time. A network bunches frames up, so the camera's stamps are better."""
+        step = frame.arrived - self._arrived
+        if frame.stamp is not None and self._stamp is not None:
+            by_camera = frame.stamp - self._stamp
+            if by_camera > 0 and abs(by_camera - step) < STAMP_TOLERANCE:
+                step = by_camera
+        self._arrived, self._stamp = frame.arrived, frame.stamp
+        self._clock += step
+        return self._clock
+
+    def preview(self, boxes: bool, width: int | None) -> Preview | None:
+        """The latest picture, no wider than `width`. Its viewers share one drawing of it."""
+        with self._drawing:
+            if self._latest is None:
+                return None
+            picture, result, overlay = self._latest
+            key = result.frame, boxes, width
+            if self._drawn is None or self._drawn[0] != key:
+                width = min(width or result.width, result.width)
+                height = max(1, round(result.height * width / result.width))
+                copy = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+                if boxes:
+                    overlay.draw(copy, result)
+                _, jpeg = cv2.imencode(".jpg", copy, [cv2.IMWRITE_JPEG_QUALITY, PREVIEW_QUALITY])
+                self._drawn = key, Preview(jpeg.tobytes(), result.frame)
+            return self._drawn[1]

@@ -1,0 +1,30 @@
+"""How a camera stands. It is also all that a process needs to carry on where another left off."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+DELAY_SECONDS = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2.5, 10)  # a histogram's upper bounds
+
+State = Literal["connecting", "live", "down"]
+
+
+@dataclass(slots=True)
+class Status:
+    state: State = "connecting"
+    error: str | None = None  # why it is not live
+    fps: float = 0
+    frames: int = 0  # that were detected on
+    dropped: int = 0
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    size: tuple[int, int] | None = None  # of the latest frame
+    regions_size: tuple[int, int] | None = None  # of the picture that lines and zones refer to
+    next_id: int = 1
+    # From a frame's arrival to its result: how many took up to each bound or longer, and the sum.
+    delays: list[int] = field(default_factory=lambda: [0] * (len(DELAY_SECONDS) + 1))
+    total_delay: float = 0
+
+    def copy(self) -> "Status":
+        return replace(self, delays=self.delays.copy())
+
+    def not_live(self, state: State, error: str | None) -> "Status":
+        return replace(self.copy(), state=state, error=error, fps=0)

@@ -1,0 +1,34 @@
+import asyncio
+
+import pytest
+
+from yoloserve.service.errors import Busy
+from yoloserve.service.server.cameras import listeners as module
+from yoloserve.service.server.cameras.listeners import MOST_FRAMES, Listeners
+
+
+def test_a_slow_reader_loses_its_oldest_frames_and_delays_nobody(monkeypatch):
+    async def read():
+        listeners = Listeners(on_change=lambda: None)
+        slow, quick, other = (listeners.listen(name) for name in ("door", "door", "yard"))
+        firsts = [asyncio.ensure_future(anext(one)) for one in (slow, quick, other)]
+        await asyncio.sleep(0)
+        with pytest.raises(Busy):
+            listeners.require_room()
+        listeners.publish("door", b"first")
+        assert await asyncio.gather(*firsts[:2]) == [[b"first"]] * 2
+        frames = [b"%d" % number for number in range(1000)]
+        for frame in frames:
+            listeners.publish("door", frame)
+            assert await anext(quick) == [frame]
+        assert await anext(slow) == frames[-MOST_FRAMES:]
+
+        await quick.aclose()
+        assert (listeners.count, listeners.cameras) == (2, {"door", "yard"})
+        listeners.close()
+        assert await firsts[2] == []
+        assert [rest async for rest in slow] == [rest async for rest in other] == []
+        assert (listeners.count, listeners.cameras) == (0, set())
+
+    monkeypatch.setattr(module, "MOST_LISTENERS", 3)
+    asyncio.run(read())

@@ -1,0 +1,66 @@
+"""Cameras on loopback that film the squares of the `blobs` model."""
+
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.deploy.support import tool
+from tests.support.models import CELL, blob_picture, encode, write_blob_model
+from tools.cameras import rtsp
+
+PASSWORD, ENCODED = "s3cr@t#50%z", "s3cr%40t%2350%25z"
+FPS = 10
+LINE = {"door": [96, 0, 96, 128]}  # between the cells of columns 2 and 3
+
+
+def write_wide_model(folder, name="wide", labels=("red", "green", "blue")):
+    """Its boxes are three cells wide, so a square that moves on by a cell keeps its track."""
+    cfg = write_blob_model(folder, name, labels)
+    cfg.write_text(cfg.read_text().replace(f"anchors={CELL},", f"anchors={3 * CELL},"))
+    return cfg
+
+
+def clip(*columns, scale=1, codec="h264", keyframe_every=5):
+    """A red square that stands in each of the columns for half a second."""
+    pictures = [blob_picture((0, c, 1), scale=scale) for c in columns for _ in range(FPS // 2)]
+    return rtsp.encode(pictures, FPS, keyframe_every, codec, crf=10)
+
+
+def rtsp_server():
+    tool("mediamtx")
+    return rtsp.rtsp_server(PASSWORD)
+
+
+@contextmanager
+def mjpeg_camera(picture=None, fps=FPS, port=0):
+    """Set the server's `picture` to change what it films. With none, it never answers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if server.picture is None:
+                closing.wait()
+                return
+            self.send_response(200)
+            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+            self.end_headers()
+            server.viewers.add(self)
+            with suppress(ConnectionError):
+                while not closing.wait(1 / fps):
+                    jpeg = encode(server.picture, ".jpg")
+                    head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
+                    self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
+            server.viewers.remove(self)
+
+        def log_message(self, *_):
+            pass
+
+    closing = threading.Event()
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+        server.picture, server.viewers = picture, set()
+        server.url = f"http://127.0.0.1:{server.server_port}/video"
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            yield server
+        finally:
+            closing.set()
+            server.shutdown()
