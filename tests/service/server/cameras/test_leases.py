@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from yoloserve.service.server.cameras.leases import LEASE_SECONDS, Leases
-from yoloserve.service.video.cameras.status import Status
 
 
 @dataclass
@@ -46,7 +45,9 @@ class Cluster:
             self.frames[camera] += 1
         statuses = {c: status.copy() for c, status in (replica.stopped | replica.running).items()}
         leases = self.leases.renew(name, replica.node, replica.offers, statuses, self.now)
-        replica.stopped = {c: replica.running.pop(c) for c in replica.running.keys() - leases.keys()}
+        replica.stopped = {
+            c: replica.running.pop(c) for c in replica.running.keys() - leases.keys()
+        }
         for camera in leases.keys() - replica.running.keys():
             assert not any(camera in other.running for other in self.replicas.values())
             replica.running[camera] = leases[camera].copy()
