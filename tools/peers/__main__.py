@@ -7,14 +7,11 @@ import argparse
 import json
 from pathlib import Path
 
-from .networks import measure_networks
+from .networks import fused_peers, measure_networks, other_peers
 from .plot import plot
 from .servers import OURS, USUAL, serving, sweep
 
-SERVERS = {
-    "yoloserve": (OURS, (1, 4, 16, 32, 64, 128, 256)),
-    "the usual server": (USUAL, (1, 4, 16)),
-}
+CONNECTIONS = (1, 8, 16, 32, 64, 128, 256)
 
 
 def main() -> None:
@@ -22,12 +19,22 @@ def main() -> None:
     for name in ("cfg", "photo", "folder"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--seconds", type=int, default=2, help="for each measurement")
+    parser.add_argument("--int8", type=Path, help="the model's INT8 export, to measure that too")
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
-    networks, servers = measure_networks(given.cfg, given.photo, given.seconds), {}
+    peers = other_peers(given.cfg) + fused_peers("fused", given.cfg)
+    to_serve = [
+        ("fused", (*OURS, "--backend", "fused"), given.cfg, CONNECTIONS),
+        ("TensorRT", (*OURS, "--backend", "tensorrt"), given.cfg, CONNECTIONS),
+        ("the usual server", USUAL, given.cfg, CONNECTIONS[:3]),
+    ]
+    if given.int8:
+        peers += fused_peers("fused INT8", given.int8)
+        to_serve.append(("fused INT8", (*OURS, "--backend", "fused"), given.int8, CONNECTIONS))
+    networks, servers = measure_networks(peers, given.photo, given.seconds), {}
     print(*networks, sep="\n", flush=True)
-    for name, (command, connections) in SERVERS.items():
-        with serving(command, given.cfg, given.photo) as server:
+    for name, command, model, connections in to_serve:
+        with serving(command, model, given.photo) as server:
             servers[name] = sweep(server, given.photo, connections, given.seconds)
         print(name, servers[name], flush=True)
     (given.folder / "results.json").write_text(

@@ -1,8 +1,8 @@
-"""The network alone, in FP16, replayed from CUDA graphs, with the photo as every picture."""
+"""The network alone, replayed from CUDA graphs, with the photo as every picture."""
 
 import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -98,25 +98,36 @@ def fused(model: Model, images: np.ndarray, streams: int = 1, decode: bool = Fal
     return replays
 
 
-PEERS = [
-    *(("torch.compile", batch, pytorch) for batch in (1, 32)),
-    *(("TensorRT on the plain ONNX graph", batch, plain_tensorrt) for batch in (1, 32)),
-    *(("our TensorRT engine, one stream", batch, our_tensorrt) for batch in (1, 16)),
-    ("our TensorRT engine, two streams", 16, partial(our_tensorrt, streams=2)),
-    *(("fused, one stream", batch, fused) for batch in (1, 16)),
-    ("fused, one stream, with YoloLayer", 16, partial(fused, decode=True)),
-    ("fused, two streams", 16, partial(fused, streams=2)),
-]
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    model: Path
+    batch: int
+    prepare: Callable[[Model, np.ndarray], list[Replay]]
 
 
-def _measure(
-    index: int, cfg: Path, photo: Path, seconds: float, ready: Barrier, turn: Lock
-) -> dict:
-    name, batch, prepare = PEERS[index]
+def other_peers(cfg: Path) -> list[Peer]:
+    return [
+        *(Peer("torch.compile", cfg, batch, pytorch) for batch in (1, 32)),
+        *(Peer("TensorRT on the plain graph", cfg, batch, plain_tensorrt) for batch in (1, 32)),
+        *(Peer("our TensorRT engine, one stream", cfg, batch, our_tensorrt) for batch in (1, 16)),
+        Peer("our TensorRT engine, two streams", cfg, 16, partial(our_tensorrt, streams=2)),
+    ]
+
+
+def fused_peers(name: str, model: Path) -> list[Peer]:
+    return [
+        *(Peer(f"{name}, one stream", model, batch, fused) for batch in (1, 16)),
+        Peer(f"{name}, one stream, with YoloLayer", model, 16, partial(fused, decode=True)),
+        Peer(f"{name}, two streams", model, 16, partial(fused, streams=2)),
+    ]
+
+
+def _measure(peer: Peer, photo: Path, seconds: float, ready: Barrier, turn: Lock) -> float:
     try:
-        model = load_model(cfg)
+        model = load_model(peer.model)
         image = to_input(open_image(photo.read_bytes()).decode(model.channels), model)
-        replays = prepare(model, np.stack([image] * batch))
+        replays = peer.prepare(model, np.stack([image] * peer.batch))
     finally:
         ready.wait(PREPARE_SECONDS)
     with turn:
@@ -125,20 +136,21 @@ def _measure(
             while time.perf_counter() < started + length:
                 for replay in replays * 10:
                     replay.launch()
-                    images += batch
+                    images += peer.batch
                 for replay in replays:
                     replay.wait()
-        rate = images / (time.perf_counter() - started)
-    return {"peer": name, "batch": batch, "per_second": round(rate, 1)}
+        return round(images / (time.perf_counter() - started), 1)
 
 
-def measure_networks(cfg: Path, photo: Path, seconds: float) -> list[dict]:
+def measure_networks(peers: Sequence[Peer], photo: Path, seconds: float) -> list[dict]:
     """All compile side by side, in a process each. Then they take turns on an idle GPU."""
     context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(PEERS), context) as pool:
-        shared = (cfg, photo, seconds, manager.Barrier(len(PEERS)), manager.Lock())
-        runs = [pool.submit(_measure, index, *shared) for index in range(len(PEERS))]
-        return [
-            {"peer": peer[0], "error": repr(run.exception())} if run.exception() else run.result()
-            for peer, run in zip(PEERS, runs, strict=True)
-        ]
+    with context.Manager() as manager, ProcessPoolExecutor(len(peers), context) as pool:
+        ready, turn = manager.Barrier(len(peers)), manager.Lock()
+        runs = [pool.submit(_measure, peer, photo, seconds, ready, turn) for peer in peers]
+        results = []
+        for peer, run in zip(peers, runs, strict=True):
+            error = run.exception()
+            outcome = {"error": repr(error)} if error else {"per_second": run.result()}
+            results.append({"peer": peer.name, "batch": peer.batch, **outcome})
+        return results
