@@ -6,8 +6,8 @@ to it that the two agree.
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
-from starlette.responses import PlainTextResponse
+from pydantic import BaseModel, Field, TypeAdapter
+from starlette.responses import Response
 
 from yoloserve.engines.fallbacks import Fallback
 
@@ -83,26 +83,52 @@ MEANINGS = {
     500: "A fault of the server",
     503: "No replica is up, or its engine has failed; see Retry-After",
 }
+SCHEMAS = "#/components/schemas/"
 FILE = {"type": "string", "format": "binary"}
 KEYED: dict[str, Any] = {"security": [{}, {"key": []}]}
 
 
 def errors(*statuses: int, body: type[BaseModel] = Problem) -> dict[int | str, dict[str, Any]]:
-    """The `responses` for those statuses, and for the two that any route can give."""
+    """The `responses` for those statuses, and for the two that any route can give.
+
+    FastAPI gives these the media type of the route's `response_class`. So a route whose own reply
+    is not JSON names the plain `Response` there, and lists that reply's `content` itself.
+    """
     return {
         status: {"model": body, "description": MEANINGS[status]} for status in (*statuses, 500, 503)
     }
 
 
+def schema_of(kind: Any) -> dict[str, Any]:
+    """For a reply's `content`. `complete` moves the types that it refers to into the document."""
+    return TypeAdapter(kind).json_schema(ref_template=f"{SCHEMAS}{{model}}")
+
+
 def complete(document: dict[str, Any]) -> None:
-    """Add the key's scheme, and list each body with a title, so that generators use that name."""
+    """Add to FastAPI's document what generators of clients need."""
     components = document["components"]
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for operations in document["paths"].values():
-        for body in operations.get("post", {}).get("requestBody", {}).get("content", {}).values():
-            if title := body["schema"].get("title"):
-                components["schemas"][title] = body["schema"]
-                body["schema"] = {"$ref": f"#/components/schemas/{title}"}
+        for operation in operations.values():
+            for body in operation.get("requestBody", {}).get("content", {}).values():
+                _name_body(body, components["schemas"])
+            _complete_reply(operation["responses"]["200"]["content"], components["schemas"])
+
+
+def _name_body(body: dict[str, Any], schemas: dict[str, Any]) -> None:
+    """A generator names a body's class by its title only if the document lists it by that."""
+    if title := body["schema"].get("title"):
+        schemas[title] = body["schema"]
+        body["schema"] = {"$ref": f"{SCHEMAS}{title}"}
+
+
+def _complete_reply(content: dict[str, Any], schemas: dict[str, Any]) -> None:
+    for reply in content.values():
+        for name, schema in reply["schema"].pop("$defs", {}).items():
+            schemas.setdefault(name, schema)
+    # A generator drops a reply that is neither JSON, text nor plain bytes, such as a JPEG.
+    if not any(kind.startswith(("application/json", "text/")) for kind in content):
+        content["application/octet-stream"] = {"schema": FILE}
 
 
 def query_parameters(kind: type[DetectionOptions]) -> list[dict[str, Any]]:
@@ -129,15 +155,17 @@ def _as_texts(kind: type[DetectionOptions]) -> dict[str, dict[str, Any]]:
     return options
 
 
+def form_schema(title: str, kind: type[DetectionOptions], **files: Any) -> dict[str, Any]:
+    return {"title": title, "type": "object", "properties": files | _as_texts(kind)}
+
+
 def _detect_bodies() -> dict[str, Any]:
     base64 = {"type": "string", "description": "An image's file in base64, or as a data: URL."}
     in_json = {"image": base64, "images": {"type": "array", "items": base64}}
     in_json |= _properties(DetectOptions)
-    in_form = {"image": {"type": "array", "items": FILE}} | _as_texts(DetectOptions)
+    form = form_schema("DetectForm", DetectOptions, image={"type": "array", "items": FILE})
     return {
-        "multipart/form-data": {
-            "schema": {"title": "DetectForm", "type": "object", "properties": in_form}
-        },
+        "multipart/form-data": {"schema": form},
         "application/json": {
             "schema": {"title": "DetectJson", "type": "object", "properties": in_json},
             "example": {"image": "data:image/jpeg;base64,/9j/4AAQ...", "confidence": 0.5},
@@ -169,14 +197,8 @@ DETECT_DOCS = {
 }
 MODELS_DOCS = {"response_model": ModelList, "responses": errors(401), "openapi_extra": KEYED}
 HEALTH_DOCS = {"response_model": Health, "responses": errors()}
-METRICS_DOCS = {
-    "response_class": PlainTextResponse,
-    # FastAPI would give a `model` the type of the route's own reply.
-    "responses": {
-        status: {
-            "description": MEANINGS[status],
-            "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
-        }
-        for status in (500, 503)
-    },
+_SERIES = {
+    "description": "In Prometheus's text format",
+    "content": {"text/plain": {"schema": {"type": "string"}}},
 }
+METRICS_DOCS = {"response_class": Response, "responses": {200: _SERIES, **errors()}}

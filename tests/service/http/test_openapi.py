@@ -3,16 +3,20 @@
 import base64
 import importlib
 import io
+import json
+import re
 import shutil
 import subprocess
 
 import jsonschema
 import pytest
 
+from tests.service.video.clips import sliding, write_clip
 from tests.support.models import blob_picture, encode
 from yoloserve.service.http.routes import ROUTES
 
 PICTURE = encode(blob_picture((0, 1, 2), (1, 3, 0, 0.7)))
+ZONE = "yard=0,0,192,0,192,128"
 GENERATOR = shutil.which("openapi-python-client")
 
 
@@ -33,7 +37,7 @@ def closed(schema):
 
 def check_reply(document, reply):
     """Raises unless the document has its status, its type, and each of its keys."""
-    path = reply.request.url.path.replace("/blobs", "/{name}")
+    path = re.sub("/(blobs|none)", "/{name}", reply.request.url.path)
     described = document["paths"][path][reply.request.method.lower()]["responses"]
     kind = reply.headers["Content-Type"].partition(";")[0]
     schema = described[str(reply.status_code)]["content"][kind]["schema"]
@@ -55,13 +59,15 @@ def test_no_reply_has_a_key_that_its_schema_lacks(client, app, document):
     files = [("image", PICTURE), ("image", b"broken")]
     pipeline = app._replica.models.pipeline("fruit")
     pipeline.fallbacks.report("nms_on_cpu", "so that the list of fallbacks has an entry")
-    paths = ["/models", "/healthz", "/readyz", "/metrics", "/v1/status/ping"]
+    paths = ["/models", "/healthz", "/readyz", "/metrics", "/v1/status/ping", "/cameras"]
+    paths += ["/cameras/none/events", "/cameras/none/preview"]
     replies = [client.get(path) for path in paths]
     for path in ["/detect", "/v1/vision/detection", "/v1/vision/custom/blobs"]:
         replies.append(client.post(f"{path}?max_detections=1&odd=1", files=files))
         replies.append(client.post(path, files=files * 2))
         replies.append(client.post(path, content=b"broken"))
     replies.append(client.post("/v1/vision/custom/list"))
+    replies.append(client.post("/track", content=b"broken"))
     for query in ["format=jpeg", "model=none", "iou=2"]:
         replies.append(client.post(f"/detect?{query}", content=PICTURE))
     assert {reply.status_code for reply in replies} == {200, 400, 404, 413, 415, 422}
@@ -112,3 +118,11 @@ def test_a_generated_client_works(client, tmp_path, monkeypatch):
     form = models.DeepStackForm(image=file(), min_confidence=0.9)
     deepstack = "deep_stack_and_code_project_ai.detection_v1_vision_detection_post"
     assert [one.label for one in call(deepstack, body=form).predictions] == ["red"]
+
+    clip = write_clip(tmp_path / "clip.mp4", sliding(3))
+    with clip.open("rb") as video:
+        reply = call("default.track_track_post", body=types.File(video), zone=[ZONE])
+    assert [json.loads(line)["frame"] for line in reply.payload] == [1, 2, 3]
+    assert call("default.cameras_cameras_get").cameras == []
+    preview = "default.camera_preview_cameras_name_preview_get"
+    assert "none" in call(preview, name="none").detail
