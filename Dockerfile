@@ -62,7 +62,7 @@ COPY --from=build /build/fused.txt /opt/install/
 RUN pip install -c /opt/install/constraints.txt -r /opt/install/gpu.txt -r /opt/install/fused.txt
 COPY --from=build /build/*.whl /opt/install/
 RUN pip install --no-deps /opt/install/*.whl && pip check
-# The hardware JPEG decoder needs the driver's video libraries. GKE mounts the driver in
+# The GPU's decoders of JPEG and video need the driver's video libraries. GKE mounts the driver in
 # /usr/local/nvidia, and leaves it to the image to search there.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \

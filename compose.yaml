@@ -1,7 +1,8 @@
 # docker compose up        yolov4 on the host's GPUs
 # docker compose up cpu    yolov4-tiny on its CPU
 #
-# Any YOLOSERVE_* option can go in a file named .env. See docs/deployment.md.
+# Any YOLOSERVE_* option can go in a file named .env. See docs/deployment.md, and for cameras
+# docs/cameras.md.
 name: yoloserve
 
 x-server: &server
@@ -24,9 +25,15 @@ x-server: &server
     nofile: 65536
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  # For a camera that is plugged into this host. The number is that of the host's group `video`.
+  # devices: [/dev/video0]
+  # group_add: ["44"]
 
 x-environment: &environment
   YOLOSERVE_API_KEY: ${YOLOSERVE_API_KEY:-}
+  # NAME=URL for each camera, and a file of their lines and zones, such as /models/cameras.yaml.
+  YOLOSERVE_CAMERA: ${YOLOSERVE_CAMERA:-}
+  YOLOSERVE_CAMERAS: ${YOLOSERVE_CAMERAS:-}
   # These must match the port and the volume above, whatever .env says.
   YOLOSERVE_CACHE_DIR: /cache
   YOLOSERVE_HOST: 0.0.0.0

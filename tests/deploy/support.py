@@ -13,7 +13,14 @@ CHART = ROOT / "deploy/helm/yoloserve"
 CPU = CHART / "values-cpu.yaml"
 EVERYTHING = {
     "models": ["/models/own.cfg", "yolov4"],
-    "settings": {"json_logs": True, "max_queue": 128},
+    "settings": {
+        "json_logs": True,
+        "max_queue": 128,
+        "watch": True,
+        "cors_origin": ["https://a.example", "http://b.example:3000"],
+        "cameras": {"door": {"classes": "person", "lines": {"entrance": [960, 0, 960, 1080]}}},
+    },
+    "cameraAddresses": {"secretName": "addresses"},
     "env": {"YOLOSERVE_MIRROR": "http://mirror.example", "YOLOSERVE_MAX_IMAGES": 1000000},
     "apiKey": {"secretName": "key"},
     "imagePullSecrets": [{"name": "registry"}],

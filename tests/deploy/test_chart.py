@@ -2,6 +2,8 @@ import pytest
 
 from yoloserve.service.ray.local import FAST
 from yoloserve.service.settings import Settings
+from yoloserve.service.video.cameras.config import configured_cameras
+from yoloserve.service.video.regions import Line
 
 from .support import (
     CPU,
@@ -102,6 +104,32 @@ def test_workers_get_the_key_and_the_volumes():
     assert volumes == EVERYTHING["volumes"]
 
 
+def test_cameras_get_their_addresses_from_the_secret_and_the_rest_from_the_values(monkeypatch):
+    objects = render(EVERYTHING)
+    _, worker = groups(objects)
+    source = {"secretKeyRef": {"name": "addresses", "key": "cameras"}}
+    assert {"name": "YOLOSERVE_CAMERA", "valueFrom": source} in container(worker)["env"]
+    assert "video" in environment(worker)["NVIDIA_DRIVER_CAPABILITIES"].split(",")
+    # The Secret's file, as Notepad saves it.
+    secret = "\ufeffdoor=rtsp://me:pw@127.0.0.1/a\r\n\r\n# The back\r\nyard=rtsp://127.0.0.1/b\r\n"
+    monkeypatch.setenv("YOLOSERVE_CAMERA", secret)
+    settings = Settings.given(**serve_config(objects)["applications"][0]["args"])
+    door, yard = configured_cameras(settings).values()
+    assert (door.address, yard.address) == ("rtsp://me:pw@127.0.0.1/a", "rtsp://127.0.0.1/b")
+    assert door.regions.lines == (Line("entrance", (960, 0), (960, 1080)),)
+
+
+@pytest.mark.parametrize(
+    "origins", ["https://a.example", ["https://a.example", "http://b.example"]]
+)
+def test_the_replicas_and_the_proxies_get_the_same_origins(origins):
+    objects = render({"settings": {"cors_origin": origins, "watch": True}})
+    settings = Settings.given(**serve_config(objects)["applications"][0]["args"])
+    assert settings.watch
+    for group in groups(objects):
+        assert environment(group)["YOLOSERVE_CORS_ORIGIN"].split(",") == settings.cors_origin
+
+
 def test_the_pod_monitor_scrapes_the_head_alone():
     objects = render(EVERYTHING)
     selector = objects["PodMonitor"]["spec"]["selector"]["matchLabels"]
@@ -114,6 +142,9 @@ def test_the_pod_monitor_scrapes_the_head_alone():
     [
         ({"models": []}, "at least one model"),
         ({"settings": {"api_key": "open"}}, "use apiKey.secretName"),
+        ({"settings": {"camera": ["a=rtsp://me:pw@127.0.0.1"]}}, "use cameraAddresses.secretName"),
+        ({"settings": {"cameras": {"a": "rtsp://me:pw@127.0.0.1"}}}, "use cameraAddresses"),
+        ({"settings": {"camera": ["a=0"]}, "cameraAddresses": {"secretName": "s"}}, "would hide"),
         ({"settings": {"max_queue": 16}}, "must be under max_queue"),
         ({"worker": {"replicasPerPod": 0}}, "at least 1"),
         ({"ingress": {"enabled": True, "tlsSecretName": "tls"}}, "needs ingress.host"),

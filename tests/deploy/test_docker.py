@@ -53,7 +53,7 @@ def test_each_command_starts_one_server(compose, arguments, target, backend, mod
     assert service["stop_grace_period"] == "1m15s"
 
 
-def test_the_gpu_comes_with_its_jpeg_decoder(compose):
+def test_the_gpu_comes_with_its_decoders(compose):
     (device,) = compose()["deploy"]["resources"]["reservations"]["devices"]
     assert set(device["capabilities"]) == {"gpu", "compute", "utility", "video"}
 
@@ -74,6 +74,15 @@ def test_an_env_file_sets_options_but_cannot_move_the_port(compose, tmp_path):
     assert (port["host_ip"], port["published"]) == ("127.0.0.1", "9000")
     assert int(env["YOLOSERVE_PORT"]) == port["target"]
     assert service["build"]["args"] == {"GPU_EXTRA": "rtx"}
+
+
+def test_an_env_file_gives_the_cameras(compose, tmp_path):
+    cameras = "door=rtsp://me:a#b@127.0.0.1/a\nyard=http://127.0.0.1/b"
+    (tmp_path / ".env").write_text(
+        f"YOLOSERVE_CAMERA='{cameras}'\nYOLOSERVE_CAMERAS=/models/cameras.yaml\n"
+    )
+    env = compose("cpu")["environment"]
+    assert (env["YOLOSERVE_CAMERA"], env["YOLOSERVE_CAMERAS"]) == (cameras, "/models/cameras.yaml")
 
 
 def test_every_dependency_of_an_image_is_pinned_within_its_range(pins):

@@ -6,7 +6,12 @@ imagePullSecrets: []
 # Known names, or paths under /models. The first is the default.
 models: [yolov4]
 
-# Other options of `yoloserve serve`, with underscores: `precision: fp32`, `watch: true`.
+# Other options of `yoloserve serve`, with underscores. For example:
+#   precision: fp32
+#   watch: true
+#   cors_origin: [https://app.example]
+#   cameras:
+#     door: {classes: person, lines: {entrance: [960, 0, 960, 1080]}}
 settings: {}
 
 # More variables for every Ray container, such as YOLOSERVE_MIRROR.
@@ -16,6 +21,12 @@ env: {}
 apiKey:
   secretName: ""
   secretKey: api-key
+
+# A Secret that holds the cameras' addresses, with a NAME=URL on each line. Their options, lines and
+# zones go in `settings.cameras`. See docs/cameras.md.
+cameraAddresses:
+  secretName: ""
+  secretKey: cameras
 
 # Ray Serve's autoscaling_config, counted in replicas. The number of worker pods follows from it.
 autoscaling:

@@ -5,7 +5,7 @@ No message here repeats an address, or what could be a piece of one: it may hold
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -31,7 +31,7 @@ SCHEMES = ("rtsp", "rtsps", "http", "https")
 NAME = re.compile(r"\w[\w.-]{0,63}")  # it stands in paths and in the metrics' labels
 # A variable lists several cameras. A password may hold a comma or a space, so these divide the list
 # only where another camera begins.
-NEXT_CAMERA = re.compile(r"\n|[,;\s]+(?=[\w.-]+\s*=\s*(?:\w+://|/dev/|\d{1,2}(?:[,;\s]|$)))")
+NEXT_CAMERA = re.compile(r"[,;\s]+(?=[\w.-]+\s*=\s*(?:\w+://|/dev/|\d{1,2}(?:[,;\s]|$)))")
 
 
 class CameraOptions(BaseModel):
@@ -129,7 +129,10 @@ def _entries(settings: Settings) -> dict[Any, Any]:
 def _given_addresses(texts: Sequence[str] | str) -> dict[str, str]:
     given: dict[str, str] = {}
     texts = [texts] if isinstance(texts, str) else texts
-    pairs = [pair for text in texts for pair in NEXT_CAMERA.split(text) if pair.strip()]
+    # A Secret's text is a file's, which may have a BOM and comments.
+    lines = [line for text in texts for line in text.lstrip("\ufeff").split("\n")]
+    lines = [line for line in lines if not line.lstrip().startswith("#")]
+    pairs = [pair for line in lines for pair in NEXT_CAMERA.split(line) if pair.strip()]
     for number, pair in enumerate(pairs, 1):
         name, equals, address = (part.strip() for part in pair.partition("="))
         if not equals or not NAME.fullmatch(name):
@@ -147,11 +150,7 @@ def _camera(name: str, entry: object, given_address: str | None) -> CameraConfig
     if not isinstance(entry, Mapping | str | int | None):
         raise BadOption("it should be an address, or settings such as `url: rtsp://...`")
     pairs = entry.items() if isinstance(entry, Mapping) else [("url", entry)]
-    values = {
-        str(key).strip().lower().replace("-", "_"): value
-        for key, value in pairs
-        if value is not None
-    }
+    values = _known_values(pairs)
     if "url" in values and given_address:
         raise BadOption("both the file and --camera give its address; leave one out")
     address = str(values.pop("url", given_address or "")).strip()
@@ -167,13 +166,22 @@ def _camera(name: str, entry: object, given_address: str | None) -> CameraConfig
     return CameraConfig(name, _checked(address), options, regions, size)
 
 
-def _options(values: dict[str, Any]) -> CameraOptions:
-    known = ["url", *CameraOptions.model_fields]
-    for key in values:
+def _known_values(pairs: Iterable[tuple[object, Any]]) -> dict[str, Any]:
+    """Names may be in any letter case, and with hyphens. An empty value counts as none."""
+    known, values = ["url", *CameraOptions.model_fields], {}
+    for typed, value in pairs:
+        key = str(typed).strip().lower().replace("-", "_")
+        if key in values:
+            raise BadOption(f"it has {key} twice")
         if key not in known:
             if nearest := difflib.get_close_matches(key, known, n=1, cutoff=0.75):
                 raise BadOption(f"the setting {key} is unknown; did you mean {nearest[0]}?")
             raise BadOption(f"one of its settings is unknown; they are {', '.join(known)}")
+        values[key] = value
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _options(values: dict[str, Any]) -> CameraOptions:
     if isinstance(values.get("transport"), str):
         values["transport"] = values["transport"].strip().lower()
     try:

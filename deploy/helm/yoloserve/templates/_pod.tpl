@@ -55,6 +55,10 @@ RAY_SERVE_HAPROXY_BINARY_PATH: /opt/venv/bin/yoloserve-haproxy
 RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S: "90"
 RAY_USAGE_STATS_ENABLED: "0"
 YOLOSERVE_CACHE_DIR: /cache
+{{- if .Values.worker.gpu }}
+# Without `video`, NVIDIA's runtime leaves out the libraries of the GPU's decoders.
+NVIDIA_DRIVER_CAPABILITIES: compute,utility,video
+{{- end }}
 {{- with .Values.settings.cors_origin }}
 # The proxy does not see the application's arguments.
 YOLOSERVE_CORS_ORIGIN: {{ join "," . | quote }}
@@ -81,11 +85,13 @@ env:
   - name: {{ $name }}
     value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
   {{- end }}
-  {{- with .Values.apiKey.secretName }}
-  - name: YOLOSERVE_API_KEY
+  {{- range $name, $source := dict "YOLOSERVE_API_KEY" .Values.apiKey "YOLOSERVE_CAMERA" .Values.cameraAddresses }}
+  {{- if $source.secretName }}
+  - name: {{ $name }}
     valueFrom:
       secretKeyRef:
-        name: {{ quote . }}
-        key: {{ quote $.Values.apiKey.secretKey }}
+        name: {{ quote $source.secretName }}
+        key: {{ quote $source.secretKey }}
+  {{- end }}
   {{- end }}
 {{- end }}

@@ -5,6 +5,12 @@
 {{- if hasKey .Values.settings "api_key" }}
   {{- fail "settings.api_key would be readable in the RayService: use apiKey.secretName" }}
 {{- end }}
+{{- if regexMatch `://[^"]*@` (pick .Values.settings "camera" "cameras" | toJson) }}
+  {{- fail "a camera's password would be readable in the RayService: use cameraAddresses.secretName" }}
+{{- end }}
+{{- if and .Values.cameraAddresses.secretName (hasKey .Values.settings "camera") }}
+  {{- fail "settings.camera would hide the cameras of cameraAddresses.secretName: put them all in the Secret" }}
+{{- end }}
 {{- $backend := ternary (.Values.worker.backend | default "tensorrt") "cpu" .Values.worker.gpu }}
 {{- merge (dict "model" .Values.models "backend" $backend) .Values.settings | toYaml }}
 {{- end }}

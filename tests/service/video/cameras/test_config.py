@@ -98,6 +98,7 @@ def test_replicas_get_the_same_cameras_without_the_file(tmp_path):
         (f"cameras:\n  - {URL}", "camera number 1 needs a `name`"),
         (f"cameras:\n  door: [{URL}]", "camera door: it should be an address"),
         (f"cameras:\n  door: {{url:{URL}}}", "one of its settings is unknown"),
+        (f"cameras:\n  door: {{url: {URL}, URL: {URL}}}", "it has url twice"),
         (f"cameras:\n  door: {{url: {URL}, line: []}}", "did you mean lines?"),
         (f"cameras:\n  door: {{url: {URL}, confidence: high}}", "camera door: confidence"),
         (f"cameras:\n  door: {{url: {URL}, confidence: 40}}", "must be from 0 to 1"),
