@@ -56,8 +56,8 @@ def _parse(data: bytes) -> object:
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}" if error.problem_mark else "it"
         raise BadOption(
-            f"{where} is not valid YAML. Indent with spaces and not tabs, put a space after each "
-            "name's colon, and put an address in quotes"
+            f"{where} is not valid YAML. Use spaces and not tabs or no-break spaces, put one "
+            "after each name's colon, and put an address in quotes"
         ) from None
     except yaml.YAMLError:
         raise BadOption("it is not UTF-8 text; save it with the encoding UTF-8") from None
