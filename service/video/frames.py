@@ -40,20 +40,28 @@ class FrameResult(Result):
             "time": round(self.time, 6),
             "width": self.width,
             "height": self.height,
-            "detections": [
-                {
-                    "label": found.label,
-                    "class_id": found.class_id,
-                    "confidence": round(found.confidence, 4),
-                    "track_id": found.track_id,
-                    "box": {corner: round(value, 2) for corner, value in vars(found.box).items()},
-                }
-                for found in self.detections
-            ],
+            "detections": list(map(_to_json, self.detections)),
             "events": [dict(vars(event)) for event in self.events],
             "counts": self.counts,
         }
         return frame | {"truncated": True} if self.truncated else frame
+
+
+def _to_json(found: TrackedDetection) -> dict[str, Any]:
+    """Rounded as /detect's reply is. That is also several times quicker than `round(x, 2)`."""
+    box = found.box
+    return {
+        "label": found.label,
+        "class_id": found.class_id,
+        "confidence": round(found.confidence * 1e4) / 1e4,
+        "track_id": found.track_id,
+        "box": {
+            "x1": round(box.x1 * 100) / 100,
+            "y1": round(box.y1 * 100) / 100,
+            "x2": round(box.x2 * 100) / 100,
+            "y2": round(box.y2 * 100) / 100,
+        },
+    }
 
 
 def one_for_each_track(detections: Sequence[TrackedDetection]) -> list[TrackedDetection]:

@@ -147,14 +147,15 @@ class Tracker:
 
 def _leaders(found: Detections) -> np.ndarray:
     """For each box, the first box of its object. A van may be both a car and a truck."""
-    leaders = np.arange(len(found))
-    first, second = np.nonzero(np.triu(found.class_ids[:, None] != found.class_ids))
-    if len(first):
-        same = overlap(found.boxes[first], found.boxes[second]) > SAME_OBJECT
-        for better, worse in zip(first[same].tolist(), second[same].tolist(), strict=True):
-            if leaders[better] == better and leaders[worse] == worse:
+    leaders = list(range(len(found)))
+    other_class = found.class_ids[:, None] != found.class_ids
+    if other_class.any():
+        boxes = found.boxes.astype(np.float32)
+        same = other_class & (overlap(boxes[:, None], boxes) > SAME_OBJECT)
+        for better, worse in np.argwhere(same).tolist():
+            if better < worse and leaders[better] == better and leaders[worse] == worse:
                 leaders[worse] = better
-    return leaders
+    return np.array(leaders, np.intp)
 
 
 def _likeness(tracks: list[Track], found: Detections) -> np.ndarray:
