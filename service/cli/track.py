@@ -106,6 +106,7 @@ def track(
     overlay, summary = Overlay(scene), Summary(regions)
 
     with ExitStack() as stack:
+        stack.callback(pipeline.close)  # Python aborts if it ends while the network is running
         frames = stack.enter_context(closing(Tracking(pipeline, video, scene).run()))
         first = next(frames)  # no file is replaced before it is known that there will be results
         if not json:

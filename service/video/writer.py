@@ -64,6 +64,7 @@ class VideoWriter:
     def _open(self, width: int, height: int) -> av.VideoStream:
         codec, options = ENCODERS[self._path.suffix.lower()]
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.touch()  # if that is not allowed, FFmpeg's error would not name the file
         # With the index at the front, a browser plays the file before all of it has come.
         self._container = av.open(
             f"file:{self._path}", "w", container_options={"movflags": "+faststart"}
