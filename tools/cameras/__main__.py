@@ -5,6 +5,9 @@
 It starts mediamtx, which must be on PATH, and a server, both on this machine. Every camera plays
 the first seconds of the clip as H.264, out of step with the others. One client reads each
 camera's events. What follows `--` is given to `yoloserve serve`.
+
+Tracking takes time for each box, so see that `boxes_per_frame` is that of a real scene. For a model
+that finds nothing in the clip, give a photo in its place, which is then slid to and fro.
 """
 
 import itertools
@@ -15,7 +18,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 from urllib.parse import urljoin
 
 import av
@@ -34,21 +37,33 @@ from .rtsp import Publisher, encode, rtsp_server
 CLIP_SECONDS, KEYFRAME_SECONDS = 10, 2
 LIVE_SECONDS = 300  # for all cameras to come up
 SETTLE_SECONDS = 5
+SLIDE_PIXELS = 2  # in each frame
+
+
+class Arrival(NamedTuple):
+    time: float  # at which the frame arrived at the server
+    delay: float  # from then until its event came here
+    boxes: int
 
 
 def pictures(clip: Path, count: int, size: tuple[int, int]) -> Iterator[np.ndarray]:
+    if cv2.haveImageReader(str(clip)):
+        photo = cv2.resize(cv2.imread(str(clip)), size)
+        for index in range(count):
+            yield np.roll(photo, SLIDE_PIXELS * min(index, count - index), axis=1)
+        return
     with av.open(str(clip)) as container:
         for frame in itertools.islice(container.decode(video=0), count):
             yield cv2.resize(frame.to_ndarray(format="bgr24"), size)
 
 
-def listen(url: str, delays: list[tuple[float, float]]) -> None:
-    """Notes when each frame arrived at the server, and how much later its event came here."""
+def listen(url: str, arrivals: list[Arrival]) -> None:
     with suppress(requests.RequestException), requests.get(url, stream=True, timeout=60) as reply:
         for line in reply.iter_lines(chunk_size=None):
             if line.startswith(b"data:"):
-                arrived = orjson.loads(line[5:])["time"]
-                delays.append((arrived, time.time() - arrived))
+                frame = orjson.loads(line[5:])
+                delay = time.time() - frame["time"]
+                arrivals.append(Arrival(frame["time"], delay, len(frame["detections"])))
 
 
 def wait_until_live(url: str) -> None:
@@ -63,12 +78,12 @@ def states(url: str) -> list[dict]:
     return requests.get(url, timeout=60).json()["cameras"]
 
 
-def measure(url: str, publishers: dict[str, Publisher], seconds: int) -> dict[str, float | None]:
+def measure(url: str, publishers: dict[str, Publisher], seconds: int) -> dict[str, float]:
     """A frame counts as dropped if it was sent and gave no event, wherever it was lost."""
-    delays: list[tuple[float, float]] = []
+    arrivals: list[Arrival] = []
     for name in publishers:
         events = f"{url}/{name}/events"
-        threading.Thread(target=listen, args=[events, delays], daemon=True).start()
+        threading.Thread(target=listen, args=[events, arrivals], daemon=True).start()
     time.sleep(SETTLE_SECONDS)
 
     def totals() -> np.ndarray:
@@ -82,15 +97,19 @@ def measure(url: str, publishers: dict[str, Publisher], seconds: int) -> dict[st
     time.sleep(seconds)
     after, cpu = totals(), psutil.cpu_percent()
     time.sleep(SETTLE_SECONDS)  # for the events of the last frames
-    ms = [1e3 * delay for arrived, delay in delays.copy() if before[0] <= arrived < after[0]]
+    counted = [one for one in arrivals.copy() if before[0] <= one.time < after[0]]
+    if not counted:
+        raise SystemExit(f"no event came in {seconds} s")
+    ms = [1e3 * one.delay for one in counted]
     elapsed, sent, dropped = (after - before).tolist()
     return {
         "frames_sent": int(sent),
         "events_per_second": round(len(ms) / elapsed, 1),
         "share_dropped": round(max(0, 1 - len(ms) / sent), 4),
         "share_dropped_by_server_count": round(dropped / sent, 4),
-        "p50_ms": round(np.percentile(ms, 50), 1) if ms else None,
-        "p99_ms": round(np.percentile(ms, 99), 1) if ms else None,
+        "p50_ms": round(np.percentile(ms, 50), 1),
+        "p99_ms": round(np.percentile(ms, 99), 1),
+        "boxes_per_frame": round(sum(one.boxes for one in counted) / len(counted), 1),
         "cpu_percent": cpu,
         # If this is large, the machine could not even play the cameras, and the rest means little.
         "latest_send_ms": round(1e3 * max(one.most_late for one in publishers.values()), 1),

@@ -76,6 +76,7 @@ def rtsp_server(password: str | None = None) -> Iterator[str]:
     config = dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False) | {
         "logLevel": "error",
         "readTimeout": "600s",
+        "writeQueueSize": 4096,  # packets; a detailed 1080p keyframe would overflow the usual 512
         "rtspAddress": f"127.0.0.1:{port}",
         "rtspTransports": ["tcp"],
         "authInternalUsers": users,

@@ -20,6 +20,7 @@ import orjson
 from yoloserve.engines.terminal import stderr
 from yoloserve.service.cli.common import pipeline_of
 from yoloserve.service.cli.files import detect_files
+from yoloserve.service.imaging.decode import MAX_PIXELS
 from yoloserve.service.query import Query
 from yoloserve.service.settings import Settings
 from yoloserve.service.video.regions import parse_regions
@@ -63,8 +64,8 @@ def main() -> None:
     regions = parse_regions("door=384,0,384,576", "yard=100,100,500,100,500,400,100,400")
 
     def detect() -> None:
-        for path, _, found in detect_files(pipeline, pictures, Query()):
-            orjson.dumps(found.to_json(path.name, labels))
+        for file in detect_files({pipeline: Query()}, pictures, MAX_PIXELS):
+            orjson.dumps(file.results[0].to_json(file.path.name, labels))
 
     def track() -> None:
         scene = Scene(labels, Query(), regions)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from tests.service.video.clips import noisy, sliding, write_clip, write_wide_model
+from tests.service.video.cameras.support import write_wide_model
+from tests.service.video.clips import noisy, sliding, write_clip
 from tests.support.server import COMMAND, wait_until
 from tools.screenshot import CHROMIUM, chromium
 from yoloserve.service import Detector

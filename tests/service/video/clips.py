@@ -5,7 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from tests.support.models import blob_picture, write_blob_model
+from tests.support.models import blob_picture
 
 MILLISECOND = Fraction(1, 1000)
 
@@ -31,13 +31,6 @@ def write_clip(path, pictures, times=None, codec="libx264", prepare=None, **opti
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
-
-
-def write_wide_model(folder):
-    """The `blobs` model with boxes three cells wide, so that neighbouring ones overlap."""
-    cfg = write_blob_model(folder, "wide")
-    cfg.write_text(cfg.read_text().replace("anchors=32,32", "anchors=96,32"))
-    return cfg
 
 
 def sliding(count=20, kind=0, scale=1):

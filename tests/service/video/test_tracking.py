@@ -8,7 +8,8 @@ import pytest
 from tests.support.models import blob_picture, encode
 from yoloserve.service import Detector
 
-from .clips import noisy, sliding, write_clip, write_wide_model
+from .cameras.support import write_wide_model
+from .clips import noisy, sliding, write_clip
 
 
 @pytest.fixture(scope="module")
@@ -45,20 +46,10 @@ def patchwork(tmp_path_factory):
     ],
 )
 def test_a_frames_boxes_are_those_of_detect(detector, patchwork, options):
-    from yoloserve.service.query import Query, class_confidences, class_numbers
-
-    labels = detector.labels
-    query = Query(
-        **options
-        | {
-            "classes": class_numbers(options.get("classes"), labels),
-            "class_confidence": class_confidences(options.get("class_confidence"), labels),
-        }
-    )
     with av.open(str(patchwork)) as container:
         pictures = [frame.to_ndarray(format="bgr24") for frame in container.decode(video=0)]
     for picture, result in zip(pictures, detector.track(patchwork, **options), strict=True):
-        alone = detector._pipeline.submit(picture, query).result().to_result(labels)
+        alone = detector.detect(picture, **options)
         assert [(one.label, one.confidence, one.box) for one in result.detections] == [
             (one.label, one.confidence, one.box) for one in alone.detections
         ]
