@@ -30,7 +30,12 @@ def starting_points(file: Path) -> list[Path]:
 
 
 def locate(written: str, file: Path) -> Path | None:
-    """What a path in a `.data` or list file stands for, if that is there.
+    """What a path in a `.data` or list file stands for, if that is there."""
+    return next(filter(os.path.exists, possible_places(written, file)), None)
+
+
+def possible_places(written: str, file: Path) -> list[Path]:
+    """What a path in a `.data` or list file may stand for, likeliest first.
 
     Training often ran on another machine. So `/content/darknet/data/obj.names` is also looked for
     as `darknet/data/obj.names`, `data/obj.names` and `obj.names`, close to the file.
@@ -39,13 +44,22 @@ def locate(written: str, file: Path) -> Path | None:
     tails = [PurePosixPath(*path.parts[start:]) for start in range(1, len(path.parts))]
     places = [folder / path for folder in starting_points(file)]
     places += [folder / tail for tail in tails for folder in (darknet_folder(file), file.parent)]
-    return next((Path(os.path.abspath(place)) for place in places if os.path.exists(place)), None)
+    return list(dict.fromkeys(Path(os.path.abspath(place)) for place in places))
 
 
 def usual_places(darknet: Path) -> list[Path]:
     """Where a Darknet folder has its cfg, `.data` and names files."""
     inside = [path for path in _subfolders(darknet) if path.name.lower() in ("cfg", "data")]
     return [darknet, *inside, *(path for folder in inside for path in _subfolders(folder))]
+
+
+def project_places(weights: Path) -> list[Path]:
+    """For weights in `backup`: the folders beside it that have a `.data` file, and their `cfg`."""
+    darknet = darknet_folder(weights)
+    if darknet == Path(os.path.abspath(weights)).parent:
+        return []
+    projects = [folder for folder in _subfolders(darknet) if files_in([folder], ".data")]
+    return [place for folder in projects for place in (folder, folder / "cfg")]
 
 
 def files_in(folders: Iterable[Path], *suffixes: str) -> list[Path]:

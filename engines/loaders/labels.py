@@ -1,7 +1,7 @@
 """A model's labels: reading a names file, and telling which of those nearby is the model's."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from ..errors import ModelError
 from ..model import Model
 from .darknet.data import DataFile, read_data
 from .darknet.partners import weights_for
-from .folders import darknet_folder, files_in, usual_places
+from .folders import darknet_folder, files_in, project_places, usual_places
 from .text import read_lines
 
 log = logging.getLogger(__name__)
@@ -33,9 +33,9 @@ def read_labels(path: Path, classes: int) -> tuple[str, ...]:
     return labels
 
 
-def are_numbers(labels: tuple[str, ...]) -> bool:
+def are_numbers(labels: Sequence[str]) -> bool:
     """As they are for a model that has no names file."""
-    return labels == tuple(map(str, range(len(labels))))
+    return list(labels) == [str(index) for index in range(len(labels))]
 
 
 def shown_classes(labels: tuple[str, ...]) -> tuple[int, ...] | None:
@@ -65,10 +65,14 @@ def find_names(model: Model) -> Path | None:
     fitting = [one for one in nearby if one.labels]
     # A file that is plainly meant for this model stays in even if it is wrong, so that the user
     # hears what is wrong with it, and does not get the labels of Darknet's own models.
-    meant = [one for one in nearby if one.trained_it or (not fitting and beside == [one.path])]
+    sole = beside[0] if len(beside) == 1 and not fitting else None
+    if sole and sole.stem.lower() in STOCK and sole.parent != model.files[-1].parent:
+        sole = None  # Darknet keeps `coco.names` beside everyone's cfg
+    meant = [one for one in nearby if one.trained_it or one.path == sole]
     likeliest = _likeliest(list(dict.fromkeys(fitting + meant)), model, stems)
     if not likeliest:
-        cause = f"no names file with {len(model.labels)} labels was found. Give one with --names"
+        count = f"{len(model.labels)} labels" if len(model.labels) > 1 else "one label"
+        cause = f"no names file with {count} was found. Give one with --names"
     elif len({one.labels for one in likeliest}) > 1:
         listed = ", ".join(str(one.path) for one in likeliest)
         cause = f"they could come from {listed}. Choose one with --names"
@@ -103,12 +107,13 @@ def _candidates(model: Model) -> Iterator[Candidate]:
     # `cars.names` goes with `cars.cfg`. It may suit `cars-small.cfg` too, but not `birds.cfg`.
     models = {file.stem.lower() for file in files_in(places, ".cfg", ".onnx", ".engine")}
     others = {stem for stem in models - STOCK if not model.name.lower().startswith(stem)}
-    for path in files_in(places, ".data", ".names"):
+    for path in files_in([*places, *project_places(model.files[-1])], ".data", ".names"):
         labels, trained_it = None, False
         with suppress(ModelError):  # other programs call their files .data too
             trained_it = path.suffix.lower() == ".data" and _trained(read_data(path), model)
             labels = read_labels(names_file(path), len(model.labels))
-        if trained_it or path.stem.lower() not in others - {model.files[0].stem.lower()}:
+        is_anothers = path.stem.lower() in others - {model.files[0].stem.lower()}
+        if trained_it or (path.parent in places and not is_anothers):
             yield Candidate(path, labels, trained_it)
 
 

@@ -1,4 +1,5 @@
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from yoloserve.engines.errors import ModelError
 from yoloserve.engines.loaders.sources import find_models
 from yoloserve.engines.model import Model
 
@@ -87,7 +89,8 @@ def evaluate(
         preprocess=preprocess,
     )
     max_pixels = round(settings.max_megapixels * 1e6)
-    pipelines = _pipelines(settings)
+    model_files = find_models(settings.model or [common.DEFAULT_MODEL], settings.cfg)
+    pipelines = _pipelines(model_files, settings)
     labels = {name: pipeline.model.labels for name, pipeline in pipelines.items()}
     dataset = read_dataset(images, annotations, label_names, min(map(len, labels.values())))
     if save_worst:
@@ -105,7 +108,7 @@ def evaluate(
         report = comparison.report(worst)
 
     if json:
-        common.print_json(reports.to_json(report))
+        common.print_json(reports.to_json(report, as_list=len(model_files) > 1))
     else:
         reports.print_table(report)
     if len(report.models) > 1:
@@ -116,7 +119,7 @@ def evaluate(
         reports.save_confusion(report.best, confusion)
     if save_worst:
         reports.save_worst(report, save_worst, max_pixels)
-    if report.unreadable:
+    if report.unreadable or len(pipelines) < len(model_files):
         raise typer.Exit(1)
 
 
@@ -133,15 +136,26 @@ def _with_every_class(query: Query, model: Model) -> Query:
     return replace(query, classes=tuple(range(len(model.labels))))
 
 
-def _pipelines(settings: Settings) -> dict[str, Pipeline]:
-    """By a name for each that tells it from the others."""
-    files = find_models(settings.model or [common.DEFAULT_MODEL], settings.cfg)
+def _pipelines(files: Sequence[Path], settings: Settings) -> dict[str, Pipeline]:
+    """By a name for each that tells it from the others.
+
+    A folder's bad checkpoint is left out, as training may have diverged, or still be saving it.
+    """
     if len(files) > 1 and settings.preprocess == "gpu":
         raise BadOption(
             "several models share pictures that the CPU decodes. For --preprocess gpu, score "
             "one model at a time"
         )
-    return {
-        name: common.pipeline_of(settings.model_copy(update={"model": [str(file)]}))
-        for name, file in zip(distinct_names(files), files, strict=True)
-    }
+    folders = {Path(os.path.expanduser(source)).absolute() for source in settings.model}
+    pipelines = {}
+    for name, file in zip(distinct_names(files), files, strict=True):
+        own = settings.model_copy(update={"model": [str(file)]})
+        try:
+            pipelines[name] = common.pipeline_of(own)
+        except ModelError as error:
+            if len(files) == 1 or file.parent not in folders:
+                raise
+            log.error("%s is left out: %s", name, error)
+    if not pipelines:
+        raise ModelError("none of the models could be loaded")
+    return pipelines

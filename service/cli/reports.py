@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 COLUMNS = [">objects", ">AP", ">AP50", ">confidence", ">precision", ">recall", ">F1"]
 
 
-def to_json(report: Report) -> dict[str, Any]:
+def to_json(report: Report, as_list: bool) -> dict[str, Any]:
     entries = [_model_json(report, model) for model in report.models]
-    if len(entries) == 1:
+    if not as_list:
         return entries[0]
     return {"models": entries, "best": printable(report.best.name)}
 

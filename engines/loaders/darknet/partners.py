@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...errors import ModelError
-from ..folders import darknet_folder, files_in, usual_places
+from ..folders import darknet_folder, files_in, project_places, usual_places
 from .loader import load_darknet
 
 
@@ -58,7 +58,8 @@ def weights_for(cfg: Path, *folders: Path) -> list[Path]:
 def _outwards(weights: Path) -> Iterator[list[Path]]:
     yield [weights.parent]
     for folder in Path(os.path.abspath(weights)).parents[:3]:
-        yield usual_places(folder)
+        is_darknet = folder == darknet_folder(weights)
+        yield usual_places(folder) + (project_places(weights) if is_darknet else [])
 
 
 def _closest_in_name(pairs: dict[Path, tuple[Path, Path]]) -> list[Path]:

@@ -5,9 +5,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from yoloserve.engines.loaders.labels import are_numbers
+
 from ...errors import BadOption
 from ...evaluation.datasets.class_lists import read_class_list
-from ...evaluation.datasets.classes import are_numbers
 from ...results import ImageResult
 from ..listing import Listing
 from .output import Detected, Output, write

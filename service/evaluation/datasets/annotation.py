@@ -106,9 +106,14 @@ def box_around(points: Sequence[float]) -> Corners:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def box_around_turned(box: Corners, degrees: float, pivot: tuple[float, float]) -> Corners:
-    """Of a box that is turned clockwise."""
+def box_around_turned(
+    box: Corners, degrees: float, pivot: tuple[float, float] | None = None
+) -> Corners:
+    """Of a box that is turned clockwise about `pivot`, or else about its centre."""
+    if not degrees:
+        return box
     x1, y1, x2, y2 = box
-    centre, turn = complex(*pivot), np.exp(1j * math.radians(degrees))
+    centre = complex(*pivot) if pivot else complex(x1 + x2, y1 + y2) / 2
+    turn = np.exp(1j * math.radians(degrees))
     corners = [(complex(x, y) - centre) * turn + centre for x in (x1, x2) for y in (y1, y2)]
     return box_around([value for corner in corners for value in (corner.real, corner.imag)])

@@ -6,6 +6,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
+from yoloserve.engines.loaders.labels import are_numbers
+
 from ...errors import RequestError
 from .annotation import ClassList
 
@@ -27,11 +29,6 @@ def result_category_ids(labels: Sequence[str]) -> Sequence[int]:
     """In COCO results: COCO's own for a model with COCO's classes, or else class numbers from 1."""
     is_coco = len(labels) == len(COCO_IDS) and (labels[0], labels[-1]) == ("person", "toothbrush")
     return COCO_IDS if is_coco else range(1, len(labels) + 1)
-
-
-def are_numbers(labels: Sequence[str]) -> bool:
-    """Whether these are the labels of a model that has no names."""
-    return list(labels) == [str(index) for index in range(len(labels))]
 
 
 def match_classes(

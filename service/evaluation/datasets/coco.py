@@ -11,7 +11,9 @@ from .annotation import (
     Corners,
     Object,
     box_around,
+    box_around_turned,
     box_of_size,
+    number,
     pack,
     stated_size,
 )
@@ -110,4 +112,7 @@ def _box(entry: dict[str, Any]) -> Corners:
     if not entry.get("bbox") and entry.get("segmentation"):
         polygons = _Outlined.model_validate(entry).segmentation
         return box_around([value for polygon in polygons for value in polygon])
-    return box_of_size(*_Boxed.model_validate(entry).bbox)
+    box, attributes = box_of_size(*_Boxed.model_validate(entry).bbox), entry.get("attributes")
+    if isinstance(attributes, dict) and attributes.get("rotation"):  # CVAT's turned box
+        return box_around_turned(box, number(str(attributes["rotation"]), "rotation"))
+    return box

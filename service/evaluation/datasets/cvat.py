@@ -69,8 +69,7 @@ def _box(shape: Element) -> Corners | None:
 
     degrees = number(shape.get("rotation", "0"), "rotation")
     if shape.tag == "box":
-        x1, y1, x2, y2 = box = box_of_corners(*values("xtl", "ytl", "xbr", "ybr"))
-        return box_around_turned(box, degrees, pivot=((x1 + x2) / 2, (y1 + y2) / 2))
+        return box_around_turned(box_of_corners(*values("xtl", "ytl", "xbr", "ybr")), degrees)
     if shape.tag == "polygon":
         points = shape.get("points", "").replace(";", ",").split(",")
         return box_around([number(value, "point") for value in points])

@@ -114,6 +114,9 @@ def _export_near(pictures: Pictures, folder: Path | None) -> Path | None:
     root = pictures.root
     near = [root, *root.parents[:2]]
     found = find_exports([folder] if folder else [p for n in near for p in (n, n / "annotations")])
+    if not found and not folder:  # as Roboflow has one for each split
+        below = sorted({file.parent for file in pictures.files})
+        found = [file for one in below for file in find_exports([one])]
     found = [file for file in found if file.stem.endswith(f"_{root.name}")] or found
     if len(found) > 1:
         raise BadOption(f"the labels could be {', '.join(map(str, found))}. Give --annotations one")

@@ -16,6 +16,8 @@ from .cvat import read_cvat
 from .pictures import EXACT, PictureIndex, Pictures
 from .remarks import BadLabel, Remarks
 from .roboflow import read_box_list, read_csv
+from .tables import Table
+from .ultralytics import read_ndjson
 
 # What Roboflow, CVAT and Label Studio call their exports, and COCO its own files.
 USUAL_NAMES = ("_annotations.", "annotations.", "instances", "result.json")
@@ -76,8 +78,12 @@ def _read(path: Path, class_lists: ClassLists, remarks: Remarks) -> list[Annotat
     match path.suffix.lower():
         case ".xml":
             return read_cvat(path, remarks)
-        case ".csv":
-            return read_csv(path, remarks)
+        case ".csv" | ".tsv":
+            table = Table(path)
+            is_label_studios = "annotation_id" in table.first_row
+            return (label_studio.read_table if is_label_studios else read_csv)(table, remarks)
+        case ".ndjson":
+            return read_ndjson(path, remarks)
         case ".txt":
             return read_box_list(path, class_lists.for_labels_in(path.parent, 0), remarks)
     body = read_json(path)

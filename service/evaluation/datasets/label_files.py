@@ -12,7 +12,7 @@ from .annotation import Annotation, ClassList
 from .class_lists import ClassLists, declares_keypoints
 from .createml import is_createml, read_createml
 from .exports import read_json
-from .pictures import Pictures, without_upload_prefix
+from .pictures import Pictures, as_uploaded
 from .remarks import BadLabel, Remarks
 from .voc import read_voc
 from .yolo import YoloReader
@@ -22,6 +22,7 @@ PICTURE_FOLDERS = ("images", "jpegimages")
 LABEL_FOLDERS = ("labels", "Labels", "annotations", "Annotations")
 # How a file with objects starts, in each format. Lists, notes and empty files do not.
 HOLDS_OBJECTS = re.compile(rb'\A\W*(\d[-+.eE\d]*[\s,;]+-?){4}|<annotation[ >]|"coordinates"')
+RENAMED = "/"  # starts the key of a file that has its picture's name only `as_uploaded`
 LEVELS_UP = 2  # as from `labels/val` to the dataset's folder, where its class list is
 
 
@@ -42,6 +43,7 @@ class LabelFiles:
         self._yolo = YoloReader(model_classes, remarks)
         self._named_classes = ClassList(self._folder or pictures.root, "none")
         self._stems = Counter(file.stem.casefold() for file in pictures.files)
+        self._uploads = Counter(as_uploaded(file.stem) for file in pictures.files)
         self._listings: dict[Path, dict[str, list[str]]] = {}
         self._owners: dict[str, str] = {}  # of each label file that was found: its picture's name
         self._places = cache(self._find_places)
@@ -67,7 +69,8 @@ class LabelFiles:
                 self._remarks.warn("pictures share a label file", f"{owner} and {picture}")
         if not file.name.casefold().startswith(picture.stem.casefold() + "."):
             self._remarks.warn(
-                "label files have a prefix that their pictures lack", f"{file} for {picture}"
+                "label files were found by the names that Label Studio gives to uploads",
+                f"{file} for {picture}",
             )
         with self._remarks.reading(file):
             for other in others:
@@ -101,10 +104,12 @@ class LabelFiles:
         places = self._places(picture.parent)
         if self._folder and self._stems[picture.stem.casefold()] > 1:
             places = places[:1]  # only its sub-folder tells it from its namesakes
+        keys = [picture.name.casefold(), picture.stem.casefold()]
+        if self._uploads[uploaded := as_uploaded(picture.stem)] == 1:
+            keys.append(RENAMED + uploaded)
         found = []
         for place in places:
-            listing = self._listing(place)
-            names = listing.get(picture.name.casefold()) or listing.get(picture.stem.casefold(), [])
+            names: list[str] = next(filter(None, map(self._listing(place).get, keys)), [])
             exact = [name for name in names if os.path.splitext(name)[0] == picture.stem]
             found += [place / name for name in exact or names]
         return sorted(found, key=lambda file: FORMATS.index(file.suffix.lower()))
@@ -134,7 +139,8 @@ class LabelFiles:
                 for entry in entries:
                     stem, suffix = os.path.splitext(entry.name.casefold())
                     if suffix in FORMATS and not stem.startswith("."):
-                        key = stem if stem in self._stems else without_upload_prefix(stem)
+                        is_renamed = stem not in self._stems and as_uploaded(stem) in self._uploads
+                        key = RENAMED + as_uploaded(stem) if is_renamed else stem
                         listing.setdefault(key, []).append(entry.name)
         return self._listings[folder]
 

@@ -1,5 +1,6 @@
-"""Label Studio's own exports, JSON and JSON-MIN. Their positions are percent of the picture."""
+"""Label Studio's own exports: JSON, JSON-MIN and CSV. Positions are percent of the picture."""
 
+import json
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -18,6 +19,7 @@ from .annotation import (
     pack,
 )
 from .remarks import BadLabel, Remarks
+from .tables import Table
 
 
 class _Region(BaseModel):
@@ -80,6 +82,23 @@ def read_label_studio(tasks: list[Any], path: Path, remarks: Remarks) -> list[An
                     remarks.warn("regions that have no box or no label are left out", place)
             annotations.append(Annotation(_picture(data), classes, pack(objects), None, True))
     return annotations
+
+
+def read_table(table: Table, remarks: Remarks) -> list[Annotation]:
+    """A row is a task of JSON-MIN, with the JSON of its shapes in a cell."""
+    tasks = []
+    for line, text in table.rows[1:]:
+        with remarks.reading(f"{table.path}, line {line}"):
+            if cells := table.record(text, table.first_row):
+                tasks.append({title: _from_cell(cell) for title, cell in cells.items()})
+    return read_label_studio(tasks, table.path, remarks)
+
+
+def _from_cell(cell: str) -> Any:
+    try:
+        return json.loads(cell) if cell.startswith("[{") else cell
+    except (ValueError, RecursionError) as error:
+        raise BadLabel(f"its shapes are not JSON: {error}") from None
 
 
 def _from_json(entry: Any, place: str, remarks: Remarks) -> tuple[dict, list[dict] | None]:

@@ -5,15 +5,16 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from yoloserve.engines.errors import ModelError
 from yoloserve.engines.loaders.darknet.data import read_data
-from yoloserve.engines.loaders.folders import files_in, locate
+from yoloserve.engines.loaders.folders import files_in, locate, possible_places
 
 from ...errors import BadOption
 from ...imaging.folders import SUFFIXES, images_in
@@ -42,7 +43,8 @@ def find_pictures(source: Path, remarks: Remarks) -> Pictures:
     try:
         if source.suffix.lower() == ".data":
             data = read_data(source)
-            return _listed([data.require("valid")], data.find("names"), remarks)
+            listed = data.require(_split_to_score(data.values, ["valid"], source))
+            return _listed([listed], data.find("names"), remarks)
         if source.suffix.lower() in YAML:
             return _listed(_validation_set(source), source, remarks)
         if source.suffix.lower() in SUFFIXES | {".json", ".xml", ".csv"}:
@@ -66,25 +68,43 @@ def _listed(sources: list[Path], class_list: Path | None, remarks: Remarks) -> P
     return Pictures(list(files), Path(os.path.commonpath(folders)), is_listed, class_list)
 
 
-def _read_list(path: Path) -> Iterable[Path]:
-    """A path on each line. The first that is found in a folder settles where that folder is."""
+def _read_list(path: Path) -> list[Path]:
+    """A path on each line."""
     rows = [row.strip("\"'").replace("\\", "/") for _, row in read_rows(path)]
     above = Path(os.path.abspath(path)).parents
     if len(above) > 2 and above[1].name == "ImageSets":  # Pascal VOC lists bare stems
         stems = {file.stem: file for file in images_in(above[2] / "JPEGImages")}
         rows = [str(stems.get(PurePosixPath(row).name, row)) for row in rows]
-    folders: dict[str, Path] = {}
+    by_folder: dict[str, list[str]] = {}
     for row in rows:
-        written, _, name = row.rpartition("/")
-        if written in folders:
-            yield folders[written] / name
-        elif found := locate(row, path):
-            folders[written] = found.parent
-            if len(folders) == 1:
-                log.info("%s: %s is %s", path, row, found)
-            yield found
-        else:
-            yield Path(os.path.abspath(path.parent / row))
+        by_folder.setdefault(os.path.dirname(row), []).append(row)
+    folders = {written: _folder_of(some, path) for written, some in by_folder.items()}
+    files = [folders[os.path.dirname(row)] / os.path.basename(row) for row in rows]
+    if files:
+        log.info("%s: %s is %s", path, rows[0], files[0])
+    return files
+
+
+def _folder_of(rows: list[str], path: Path) -> Path:
+    """Of the folders that these rows may mean, the one that has the most of their pictures.
+
+    They are not sought one by one, as a missing picture may have a namesake in another folder.
+    """
+    folders = [place.parent for place in possible_places(rows[0], path)]
+    counts = {}
+    for folder in filter(os.path.isdir, folders):
+        counts[folder] = sum(os.path.exists(folder / os.path.basename(row)) for row in rows)
+        if counts[folder] == len(rows):
+            break
+    return max(folders, key=lambda folder: counts.get(folder, 0))
+
+
+def _split_to_score(settings: Mapping[str, object], keys: list[str], path: Path) -> str:
+    """The key of the validation set. CVAT calls a task with no subset `train`, and has no other."""
+    key = next(filter(settings.get, [*keys, "train", "Train"]), keys[0])
+    if key not in keys:
+        log.warning("%s has no `%s`, so its training set is scored", path, keys[0])
+    return key
 
 
 def _names_for_list(path: Path) -> Path | None:
@@ -100,7 +120,7 @@ def _names_for_list(path: Path) -> Path | None:
 
 def _validation_set(path: Path) -> list[Path]:
     settings = read_yaml(path)
-    given = settings.get("val") or settings.get("Validation")
+    given = settings.get(_split_to_score(settings, ["val", "Validation"], path))
     if not given:
         raise BadLabel("it has no `val`. Give --images the folder of the pictures")
     sources = []
@@ -150,8 +170,10 @@ class PictureIndex:
         return self._indices[looseness]
 
 
-def without_upload_prefix(name: str) -> str:
-    return UPLOAD_PREFIX.sub("", name.casefold())
+def as_uploaded(name: str) -> str:
+    """The same for `my dog (1)` and Label Studio's `0f6142fb-my_dog_1` or `my%20dog%20(1)`."""
+    name = UPLOAD_PREFIX.sub("", _folded(unquote(name.rpartition("?d=")[2])))
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
 def _folded(name: str) -> str:
@@ -164,7 +186,7 @@ def _stem(name: str) -> str:
     return stem if suffix in SUFFIXES else _folded(name)
 
 
-_SPELLINGS: list[Callable[[str], str]] = [str, _folded, _stem, without_upload_prefix]
+_SPELLINGS: list[Callable[[str], str]] = [str, _folded, _stem, as_uploaded]
 
 
 def _common_folders(file: Path, name: PurePosixPath) -> int:

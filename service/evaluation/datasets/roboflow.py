@@ -1,43 +1,32 @@
-"""Roboflow's two tables: `_annotations.csv`, and the `_annotations.txt` of "YOLO v4 PyTorch"."""
+"""Roboflow's own files: `_annotations.csv`, and the `_annotations.txt` of "YOLO v4 PyTorch"."""
 
-import csv
 import re
 from pathlib import Path
 
 from .annotation import Annotation, ClassList, Object, box_of_corners, number, pack, stated_size
 from .remarks import BadLabel, Remarks, read_rows
+from .tables import Table
 from .voc import CORNERS
 
 COLUMNS = ("filename", "class", *CORNERS)
+UNTITLED = ["filename", *CORNERS, "class"]
 BOX = re.compile(r"\s+(-?[\d.]+(?:,-?[\d.]+){3}),(\d{1,6})(?!\S)")  # x1,y1,x2,y2,class
 
 
-def read_csv(path: Path, remarks: Remarks) -> list[Annotation]:
-    """A row for each object, under a row of titles."""
-    (_, heading), *rows = read_rows(path) or [(1, "")]
-    delimiter = max(",;\t", key=heading.count)
-
-    def cells(row: str) -> list[str]:
-        try:
-            return [
-                cell.strip() for cell in next(csv.reader([row], delimiter=delimiter, strict=True))
-            ]
-        except csv.Error as error:
-            raise BadLabel(f"it is not a row of CSV: {error}") from None
-
-    titles = cells(heading.lower())
+def read_csv(table: Table, remarks: Remarks) -> list[Annotation]:
+    """A row for each object. "TensorFlow" has a row of titles, and "RetinaNet Keras" has none."""
+    titles, rows = table.first_row, table.rows[1:]
+    if len(titles) == len(UNTITLED) and all(re.fullmatch(r"[-\d.,]*", one) for one in titles[1:5]):
+        titles, rows = UNTITLED, table.rows
     if missing := [title for title in COLUMNS if title not in titles]:
         raise BadLabel(f"its first row lacks the column titles {', '.join(missing)}")
-    classes = ClassList(path, "none")
+    classes = ClassList(table.path, "none")
     pictures: dict[tuple[str, tuple[float, float] | None], list[Object]] = {}
     for line, text in rows:
-        with remarks.reading(f"{path}, line {line}"):
-            if not any(values := cells(text)):
+        with remarks.reading(f"{table.path}, line {line}"):
+            if not (row := table.record(text, titles)):
                 continue
-            if any(values[len(titles) :]):
-                raise BadLabel(f"it has {len(values)} fields under {len(titles)} titles")
-            row = dict(zip(titles, values, strict=False))
-            size = stated_size(*(number(row.get(key) or "0", key) for key in ("width", "height")))
+            size = stated_size(*(number(row.get(key, "0"), key) for key in ("width", "height")))
             objects = pictures.setdefault((row.get("filename", ""), size), [])
             if any(row.get(key) for key in COLUMNS[1:]):
                 box = box_of_corners(*(number(row.get(key), key) for key in CORNERS))

@@ -3,7 +3,16 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
-from .annotation import Annotation, ClassList, Object, box_of_corners, number, pack, stated_size
+from .annotation import (
+    Annotation,
+    ClassList,
+    Object,
+    box_around_turned,
+    box_of_corners,
+    number,
+    pack,
+    stated_size,
+)
 from .remarks import BadLabel, Remarks
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -25,6 +34,8 @@ def read_voc(path: Path, classes: ClassList, remarks: Remarks) -> Annotation | N
     for index, item in enumerate(root.iterfind("object"), 1):
         with remarks.reading(place := f"{path}, object {index}"):
             box = box_of_corners(*(number(item.findtext(f"bndbox/{key}"), key) for key in CORNERS))
+            if degrees := item.findtext("attributes/attribute[name='rotation']/value"):  # CVAT's
+                box = box_around_turned(box, number(degrees, "rotation"))
             difficult = item.findtext("difficult", "").strip().lower() in ("1", "true")
             if difficult:
                 remarks.warn("objects marked difficult need not be found, as in Pascal VOC", place)

@@ -3,7 +3,7 @@
 0 0.5 0.5 0.2 0.4                  a box: its centre, width and height
 0 0.5 0.5 0.2 0.4 0.91 7           a detector's score, a track id, or both follow it
 0 0.5 0.5 0.2 0.4 0.4 0.3 2 ...    keypoints follow it
-0 0.4 0.3 0.6 0.3 0.6 0.7 ...      a polygon or a turned box, which a score may follow
+0 0.4 0.3 0.6 0.3 0.6 0.7 ...      a polygon or a turned box, with the same after it
 """
 
 import re
@@ -27,6 +27,10 @@ LARGEST_SIDE = 4  # Darknet does not clip the boxes that it saves
 SLACK = 0.02  # for rounding, when asking whether a box fits into the picture
 FIELDS = ("class", "centre's x", "centre's y", "width", "height")
 DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+POLYGONS = (
+    "long rows count as polygons, by their bounding boxes. If they are boxes with keypoints, give "
+    "--label-names a data.yaml with kpt_shape"
+)
 
 
 class YoloReader:
@@ -59,8 +63,9 @@ class YoloReader:
 
     def _box(self, values: Sequence[float], starts_with_box: bool, place: str) -> Corners:
         if len(values) > 5 and not starts_with_box:
-            self._remarks.warn("polygons count as their bounding boxes", place)
-            points = values[: len(values) // 2 * 2]
+            self._remarks.warn(POLYGONS, place)
+            points = values[:-1] if _is_track_id(values[-1]) else values
+            points = points[: len(points) // 2 * 2]  # what is left over is a score
             for value in points:
                 _check_position("polygon's point", value)
             return box_around(points)
@@ -118,13 +123,18 @@ def parse_row(text: str) -> list[float]:
 def _are_poses(rows: dict[str, list[float]]) -> bool:
     """Each keypoint's third number is 0, 1 or 2, and no polygon has a 2."""
     flags = {flag for row in rows.values() for flag in row[7::3]}
-    return all(len(row) % 3 == 2 for row in rows.values()) and 2 in flags and flags <= {0, 1, 2}
+    return 2 in flags and flags <= {0, 1, 2}
 
 
 def _are_tracks(rows: dict[str, list[float]]) -> bool:
     """A box with a score and a track id is as long as a triangle. Ids are whole, from 1."""
     long = [row for row in rows.values() if len(row) > 6]
     return all(len(row) == 7 and row[6] >= 1 and row[6].is_integer() for row in long)
+
+
+def _is_track_id(value: float) -> bool:
+    """After a polygon. An id of 1 cannot be told from a point at the picture's edge."""
+    return value > 1 and value.is_integer()
 
 
 def _fits(x: float, y: float, width: float, height: float) -> bool:

@@ -171,3 +171,21 @@ def test_silu_is_swish_with_one_warning(tmp_path, caplog):
     assert load_model(put(cfg, BLOBS.replace("mish", "silu"))).network().to_onnx() == swish
     (warning,) = caplog.messages
     assert "line 14: taking silu as swish" in warning
+
+
+@pytest.mark.parametrize("cfg", ["cfg", "guns", "guns/cfg"])
+def test_a_project_with_a_folder_of_its_own(darknet, best, cfg):
+    for name in ("cfg/my_net.cfg", "data/obj.data", "data/obj.names"):
+        (darknet / name).unlink()
+    put(darknet / cfg / "my_net.cfg", BLOBS)
+    put(darknet / "guns/detector.data", DATA.replace("data/obj", "guns/custom"))
+    put(darknet / "guns/custom.names", "\n".join(LABELS))
+    put(darknet / "old/my_net.cfg", BLOBS.replace("mish", "leaky"))  # no .data, so no project
+    assert load_model(best).labels == LABELS
+
+
+def test_the_stock_names_beside_the_cfg_are_no_error(darknet, best, caplog):
+    shutil.rmtree(darknet / "data")
+    put(darknet / "cfg/coco.names", "person\nbicycle\ncar\nmotorbike\n")
+    assert load_model(best).labels == ("0", "1", "2")
+    assert "no names file with 3 labels" in caplog.text

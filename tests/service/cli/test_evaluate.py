@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 
 import cv2
@@ -151,3 +152,14 @@ def test_tiles_find_what_the_whole_picture_misses(tmp_path):
     arguments = ["eval", "--model", model, "--images", tmp_path, "--json"]
     tiled = invoke(*arguments, "--tile", 128, "--overlap", 0)
     assert (invoke(*arguments).json["ap"], tiled.json["ap"]) == (0, 1)
+
+
+@pytest.mark.parametrize(("tail", "cause"), [(b"", "has 20 bytes"), (b"\xff" * 176, "NaN")])
+def test_a_folders_bad_checkpoint_holds_up_no_other(darknet, tail, cause):
+    bad = darknet / "backup/net_1000.weights"
+    bad.write_bytes(bad.read_bytes()[:20] + tail)
+    done = evaluate(darknet, "--json")
+    assert (done.status, [one["model"] for one in done.json["models"]]) == (1, ["net_2000"])
+    assert re.search(f"net_1000 is left out: .*{cause}", done.log)
+    named = evaluate(darknet, "--model", bad, model="backup/net_2000.weights")
+    assert (named.status, named.stdout, cause in named.log) == (1, "", True)

@@ -26,6 +26,21 @@ def studio(*values, image="/data/upload/4/0f3a9c1e-a.png"):
     return [{"id": 1, "data": {"photo": image}, "annotations": works}]
 
 
+def studio_table(delimiter):
+    shapes = json.dumps([PERCENT | {"rectanglelabels": ["dog"]}]).replace('"', '""')
+    rows = ["annotation_id", "image", "label"], ["1", "/data/upload/1/a.png", f'"{shapes}"']
+    return "\n".join(map(delimiter.join, rows))
+
+
+def ndjson(**annotations):
+    lines = [
+        {"type": "dataset", "class_names": {"0": "cat", "1": "dog"}},
+        {"type": "image", "file": "b.png", "split": "train"},
+        {"type": "image", "file": "a.png", "split": "val", "annotations": annotations},
+    ]
+    return "\n".join(map(json.dumps, lines))
+
+
 EXPORTS = [
     ("c.json", coco()),
     ("c.json", json.dumps(coco(image_id="7", iscrowd=None, size=(None, 0))).encode("utf-8-sig")),
@@ -46,6 +61,13 @@ EXPORTS = [
     ("c.json", CREATEML),
     ("c.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\n\na.png,200,100,dog,50,25,150,75"),
     ("c.csv", "Class;Filename;xmin;ymin;xmax;ymax\r\ndog;a.png;50,0;25;150;75\r\n;;;;;"),
+    ("c.csv", "a.png,50,25,150,75,dog\n"),
+    ("c.csv", studio_table(",")),
+    ("c.tsv", studio_table("\t")),
+    ("c.json", coco("/data/local-files/?d=%61.png")),
+    ("c.json", coco(bbox=[75, 0, 50, 100], attributes={"rotation": 90.0})),
+    ("c.ndjson", ndjson(boxes=[[1, 0.5, 0.5, 0.5, 0.5]])),
+    ("c.ndjson", ndjson(segments=[[1, 0.25, 0.25, 0.75, 0.25, 0.5, 0.75]])),
     ("c.txt", "a.png 50,25,150,75,1\n"),
     (
         "c.json",
@@ -77,6 +99,13 @@ def test_cvats_tracks(tmp_path):
 def test_an_export_in_its_usual_place_is_found(tmp_path, name):
     files = {"val/a.png": "", name: coco(), "annotations/instances_train.json": {}}
     assert read(tmp_path, files) == {"val/a.png": DOG}
+
+
+def test_roboflows_splits_have_an_export_each(tmp_path):
+    files = {"set/valid/a.png": "", "set/valid/_annotations.coco.json": coco()}
+    assert read(tmp_path, files, "set") == {"set/valid/a.png": DOG}
+    with pytest.raises(RequestError, match=r"could be .*test/_ann.*valid/_ann"):
+        read(tmp_path, {"set/test/b.png": "", "set/test/_annotations.coco.json": {}}, "set")
 
 
 @pytest.mark.parametrize(
@@ -164,7 +193,10 @@ def test_boxes_that_do_not_fit_their_picture(tmp_path, caplog, export, box, warn
         ("c.json", coco() | {"images": [{"id": 7, "file_name": n} for n in "ab"]}, "two images"),
         ("c.json", [{"image_id": 1, "category_id": 1, "bbox": []}], "do not name their pictures"),
         ("c.xml", "<annotation/>", "give --annotations their folder"),
-        ("c.csv", "a.png,50,25,150,75,dog", "lacks the column titles"),
+        ("c.csv", "a.png,dog,50,25,150,75", "lacks the column titles"),
+        ("c.csv", "annotation_id,label\n1,[{", "line 2: its shapes are not JSON"),
+        ("c.ndjson", "", "c.ndjson: Invalid JSON"),
+        ("c.ndjson", ndjson(boxes=[[2, 0.5, 0.5, 0.5, 0.5]]), "line 3: [2.0, 0.5"),
         ("c.csv", 'filename,class,xmin,ymin,xmax,ymax\n"a.png', "line 2: it is not a row of CSV"),
         ("c.txt", "a.png 50,25,150,75", "line 1: it is not a picture's name and then boxes"),
     ],

@@ -236,3 +236,46 @@ def test_roboflows_yaml_and_a_voc_image_set(tmp_path):
 def test_nothing_to_score_has_a_cause(tmp_path, files, images, message):
     with pytest.raises(RequestError, match=message):
         read(tmp_path, files, images)
+
+
+def test_a_missing_picture_is_not_taken_from_another_folder(tmp_path):
+    files = {"data/test.txt": "data/obj/dog.jpg\ndata/obj/a.png", "data/dog.jpg": ""}
+    files |= {"data/obj/a.png": "", "data/obj/a.txt": ROW, "data/obj/dog.txt": ROW}
+    found = read(tmp_path, files, "data/test.txt")
+    assert found == {"data/obj/dog.jpg": DOG, "data/obj/a.png": DOG}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("obj.data", "train = data/train.txt"), ("data.yaml", "train: train.txt\nnames: [cat, dog]")],
+)
+def test_cvat_has_only_a_training_set(tmp_path, caplog, name, text):
+    files = {name: text, "train.txt": "data/set/a.png", "set/a.png": "", "set/a.txt": ROW}
+    assert read(tmp_path, files, name) == {"set/a.png": DOG}
+    assert "its training set is scored" in caplog.text
+
+
+@pytest.mark.parametrize("stem", ["my%20dog%20(%C3%A9)", "0f6142fb-my_dog_%C3%A9"])
+def test_label_studio_renames_its_files(tmp_path, caplog, stem):
+    files = {"val/my dog (\u00e9).png": "", f"val/labels/{stem}.txt": ROW}
+    assert list(read(tmp_path, files).values()) == [DOG]
+    assert "names that Label Studio gives" in caplog.text
+    with pytest.raises(RequestError, match="no labelled objects"):  # it could be either's
+        read(tmp_path, {"val/my_dog_\u00e9.png": ""})
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "1 0.25 0.25 0.75 0.25 0.75 0.75 0.25 0.75 0.9 7",  # a turned box, a score and a track id
+        "1 0.5 0.5 0.5 0.5 0.4 0.4 2 0.6 0.6 1 7",  # keypoints and a track id
+    ],
+)
+def test_a_track_id_after_a_long_row(tmp_path, row):
+    assert read(tmp_path, {"val/a.png": "", "val/a.txt": row}) == {"val/a.png": DOG}
+
+
+def test_cvats_turned_box_in_pascal_voc(tmp_path):
+    turn = "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
+    found = read(tmp_path, {"val/a.png": "", "val/a.xml": voc(more=turn)})
+    assert found == {"val/a.png": [("dog", 75, 0, 125, 100)]}
