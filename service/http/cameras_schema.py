@@ -38,11 +38,8 @@ class PreviewOptions(BaseModel):
 def _one_camera(
     reply: dict[str, Any], statuses: list[int], query: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    # FastAPI would give a `model` the type of the route's own reply.
-    problem = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    meanings = {status: error["description"] for status, error in errors(*statuses).items()}
-    meanings[404] = "No such camera"
-    failures = {code: {"description": text, "content": problem} for code, text in meanings.items()}
+    failures = errors(404, *statuses)
+    failures[404]["description"] = "No such camera"
     name = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
     return {
         "response_class": Response,
@@ -59,7 +56,7 @@ def _preview_option(name: str, schema: dict[str, Any]) -> dict[str, Any]:
 LIST_DOCS = {"response_model": CameraList, "responses": errors(401), "openapi_extra": KEYED}
 EVENTS_DOCS = _one_camera(
     {
-        "description": "Each event's data is one frame as JSON, whose `time` is Unix time",
+        "description": "Each event's data is one `Frame` as JSON, whose `time` is Unix time",
         "content": {"text/event-stream": {"schema": {"type": "string"}}},
     },
     statuses=[401, 429],

@@ -22,7 +22,7 @@ from .native import error_reply
 from .options import DetectionOptions, read_options, read_query
 from .protocol import Protocol, Route
 from .replies import problem_for
-from .schema import FILE, KEYED, MEANINGS, query_parameters
+from .schema import FILE, KEYED, errors, form_schema, query_parameters, schema_of
 from .uploads import Upload, delay_refusal
 
 NDJSON = "application/x-ndjson"
@@ -126,21 +126,19 @@ class BadEnd(BaseModel):
 
 _FRAMES = {
     "description": "One such object on each line",
+    "content": {NDJSON: {"schema": schema_of(Frame | BadEnd)}},
     "headers": {
         "X-Warnings": {"description": "Any warnings, as a JSON list.", "schema": {"type": "string"}}
     },
 }
-_FORM = {"title": "TrackForm", "type": "object", "properties": {"video": FILE}}
+_FORM = form_schema("TrackForm", TrackOptions, video=FILE)
 _LIMITS = f"Up to {UPLOAD_FRAMES:,} frames of up to {UPLOAD_PIXELS / 1e6:g} megapixels."
-_MEANINGS = MEANINGS | {400: "A damaged video or body", 415: "Not a supported video, or a playlist"}
-# FastAPI would give a `model` the type of the route's own reply.
-_PROBLEM = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+_ERRORS = errors(400, 401, 404, 408, 413, 415, 422, 429)
+_ERRORS[400]["description"] = "A damaged video or body"
+_ERRORS[415]["description"] = "Not a supported video, or a playlist"
 _DOCS = {
-    "response_class": _Frames,
-    "response_model": Frame | BadEnd,
-    "status_code": 200,
-    "responses": {200: _FRAMES}
-    | {status: {"description": text, "content": _PROBLEM} for status, text in _MEANINGS.items()},
+    "response_class": Response,
+    "responses": {200: _FRAMES, **_ERRORS},
     "openapi_extra": KEYED
     | {
         "parameters": query_parameters(TrackOptions),

@@ -149,7 +149,8 @@ def compose():
 
 
 @pytest.mark.parametrize(
-    ("name", "backend", "model"), [("gpu", "tensorrt", "yolov4"), ("cpu", "cpu", "yolov4-tiny")]
+    ("name", "backend", "model"),
+    [("gpu", "${GPU_BACKEND:-tensorrt}", "yolov4"), ("cpu", "cpu", "yolov4-tiny")],
 )
 def test_a_compose_service_keeps_its_variables(compose, name, backend, model):
     service = compose["services"][name]
