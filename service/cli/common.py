@@ -1,5 +1,6 @@
 """Options and steps that several commands share."""
 
+import atexit
 import logging
 import sys
 from collections.abc import Iterable, Sequence
@@ -90,9 +91,12 @@ def pipeline_of(settings: Settings) -> Pipeline:
     log.info("backend %s: %s", backend.name, backend.reason)
     model, pixels = model_of(settings), round(settings.max_megapixels * 1e6)
     with errors.status("Preparing the model"):
-        return Pipeline(
+        pipeline = Pipeline(
             model, backend, settings.options, preprocess=settings.preprocess, max_pixels=pixels
         )
+    # Python aborts if it ends while a network is running, as after Ctrl-C or a closed pipe.
+    atexit.register(pipeline.close)
+    return pipeline
 
 
 def print_json(body: object) -> None:
