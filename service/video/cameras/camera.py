@@ -24,9 +24,9 @@ from .stream import Frame, Stream
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 5.0  # seconds between attempts to connect
-# How many of a camera's frames may be in the pipeline. On a GPU a frame waits for a batch, which
-# may take longer than the next frame does to come.
-AHEAD_ON_GPU, AHEAD_ON_CPU = 4, 2
+AHEAD_ON_GPU = 4  # a frame waits for a batch, which may take longer than the next does to come
+
+_under_way: set[Future[ImageResult]] = set()  # of all cameras, which share the process's cores
 
 
 @dataclass(slots=True)
@@ -122,7 +122,7 @@ class Camera:
     def _submit(self, frame: Frame) -> bool:
         """Whether there was room for it."""
         pipeline = self._find_pipeline(self._config.options.model)  # --watch may have replaced it
-        if len(self._submitted) >= (AHEAD_ON_GPU if pipeline.backend.gpus else AHEAD_ON_CPU):
+        if not self._has_room(pipeline):
             return False
         if pipeline.model.labels != self._observer.labels:
             self._cancel_submitted()
@@ -131,9 +131,18 @@ class Camera:
         number = status.frames + status.dropped + len(self._submitted) + 1
         # As one request, the camera's frames get no more turns than an HTTP client's image does.
         future = pipeline.submit(picture, self._observer.query, request=self)
+        _under_way.add(future)
+        future.add_done_callback(_under_way.discard)
         future.add_done_callback(lambda _: self._news.set())
         self._submitted.append(_Submitted(frame, number, picture, future))
         return True
+
+    def _has_room(self, pipeline: Pipeline) -> bool:
+        if pipeline.backend.gpus:
+            return len(self._submitted) < AHEAD_ON_GPU
+        # A further frame is worth it only for an idle core. In a queue it would just grow old.
+        cores = len(pipeline.device.lanes)
+        return not self._submitted or max(len(self._submitted), len(_under_way)) < cores
 
     def _finish(self, done: _Submitted) -> None:
         was_live = self._observer.status.state == "live"

@@ -3,6 +3,7 @@
 import logging
 import socket
 import time
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
@@ -23,7 +24,7 @@ from yoloserve.service.query import Query
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.settings import Settings
 from yoloserve.service.video.cameras.backlog import Backlog
-from yoloserve.service.video.cameras.camera import AHEAD_ON_CPU, Camera
+from yoloserve.service.video.cameras.camera import Camera
 from yoloserve.service.video.cameras.config import configured_cameras
 from yoloserve.service.video.cameras.status import Status
 
@@ -183,28 +184,45 @@ def test_a_camera_may_come_late_go_and_return_at_another_size(watch):
     assert (camera.results[-1].width, camera.results[-1].height) == (576, 384)
 
 
-def test_a_slow_model_gets_the_newest_frames_and_the_rest_are_counted(watch, pipeline):
-    held = []
+def stalled(pipeline, cores):
+    """A model whose results are kept in `held`, until the test gives each to its future."""
 
     def hold(picture, query, request):
-        future = type(done := pipeline.submit(picture, query))()
-        held.append((future, done.result()))
-        return future
+        slow.held.append((Future(), pipeline.submit(picture, query).result()))
+        return slow.held[-1][0]
 
-    slow = SimpleNamespace(submit=hold, model=pipeline.model, backend=pipeline.backend)
+    device = SimpleNamespace(lanes=range(cores))
+    slow = SimpleNamespace(
+        submit=hold, held=[], model=pipeline.model, backend=pipeline.backend, device=device
+    )
+    return slow
+
+
+def test_a_slow_model_gets_the_newest_frames_and_the_rest_are_counted(watch, pipeline):
+    slow = stalled(pipeline, cores=1)
     with mjpeg_camera(LEFT, fps=50) as source:
         camera = watch(source.url, lambda name: slow)
         wait_until(lambda: camera.status.dropped > 30)
-        assert len(held) == AHEAD_ON_CPU
         source.picture, before = RIGHT, camera.status.dropped
         wait_until(lambda: camera.status.dropped > before + 30)
-        for index in range(AHEAD_ON_CPU + 1):
-            future, found = wait_until(lambda index=index: held[index:])[0]
+        assert len(slow.held) == 1
+        for index in range(2):
+            future, found = wait_until(lambda index=index: slow.held[index:])[0]
             future.set_result(found)
-        wait_until(lambda: len(camera.results) > AHEAD_ON_CPU)
-    newest = camera.results[AHEAD_ON_CPU]
-    assert newest.frame > 60
-    assert newest.detections[0].box.x1 == pytest.approx(64)
+        wait_until(lambda: len(camera.results) == 2)
+    assert camera.results[1].frame > 60
+    assert camera.results[1].detections[0].box.x1 == pytest.approx(64)
+
+
+def test_a_camera_may_fill_every_core_and_yet_keeps_no_other_out(watch, pipeline):
+    slow = stalled(pipeline, cores=5)
+    with mjpeg_camera(LEFT, fps=50) as source:
+        for expected in (5, 6):
+            camera = watch(source.url, lambda name: slow)
+            wait_until(lambda expected=expected: len(slow.held) >= expected)
+            before = camera.status.dropped
+            wait_until(lambda camera=camera, before=before: camera.status.dropped > before + 5)
+            assert len(slow.held) == expected
 
 
 def test_a_slow_decoder_skips_to_a_keyframe():
