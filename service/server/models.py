@@ -5,6 +5,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from yoloserve.engines.model import Model
 
 from ..errors import NotFound
 from ..imaging.decode import silence_decoders
+from ..pipeline.int8 import at_precision
 from ..pipeline.intake import LargeImages
 from ..pipeline.pipeline import Pipeline
 from ..settings import Settings
@@ -49,16 +52,20 @@ class Models:
         if coordinator is None:
             self._folder = tempfile.TemporaryDirectory(prefix="yoloserve-")
             coordinator = Coordinator(Path(self._folder.name))
-        self._follower = Follower(replica, coordinator, settings, self._open, self._serve)
+        calibrate = partial(at_precision, options=settings.options, backend=self.backend)
+        self._follower = Follower(
+            replica, coordinator, settings, calibrate, self._open, self._serve
+        )
         self._follower.start()
         metrics.watch_models(self._has_errors)
 
     def _open(self, model: Model) -> Pipeline:
         """Every model comes through here, at the start and with --watch."""
+        options = self._settings.options
         return Pipeline(
             model,
             self.backend,
-            self._settings.options,
+            replace(options, calibration=None) if model.int8 else options,  # the reader has used it
             preprocess=self._settings.preprocess,
             large_images=self._large_images,
             gpu_share=self._gpu_share,

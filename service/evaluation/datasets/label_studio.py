@@ -86,17 +86,21 @@ def read_label_studio(tasks: list[Any], path: Path, remarks: Remarks) -> list[An
 
 def read_table(table: Table, remarks: Remarks) -> list[Annotation]:
     """A row is a task of JSON-MIN, with the JSON of its shapes in a cell."""
-    tasks = []
+    tasks: dict[str, dict[str, Any]] = {}
     for line, text in table.rows[1:]:
-        with remarks.reading(f"{table.path}, line {line}"):
+        with remarks.reading(place := f"{table.path}, line {line}"):
             if cells := table.record(text, table.first_row):
-                tasks.append({title: _from_cell(cell) for title, cell in cells.items()})
-    return read_label_studio(tasks, table.path, remarks)
+                tasks[place] = cells
+    with_shapes = {key for task in tasks.values() for key in task if task[key].startswith("[{")}
+    for place, task in tasks.items():
+        with remarks.reading(place):
+            task.update({key: _shapes_in(task[key]) for key in with_shapes & task.keys()})
+    return read_label_studio(list(tasks.values()), table.path, remarks)
 
 
-def _from_cell(cell: str) -> Any:
+def _shapes_in(cell: str) -> Any:
     try:
-        return json.loads(cell) if cell.startswith("[{") else cell
+        return json.loads(cell)
     except (ValueError, RecursionError) as error:
         raise BadLabel(f"its shapes are not JSON: {error}") from None
 

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from ...imaging.folders import SUFFIXES
 from .annotation import Annotation, ClassList, Object, box_of_corners, number, pack, stated_size
 from .remarks import BadLabel, Remarks, read_rows
 from .tables import Table
@@ -16,7 +17,7 @@ BOX = re.compile(r"\s+(-?[\d.]+(?:,-?[\d.]+){3}),(\d{1,6})(?!\S)")  # x1,y1,x2,y
 def read_csv(table: Table, remarks: Remarks) -> list[Annotation]:
     """A row for each object. "TensorFlow" has a row of titles, and "RetinaNet Keras" has none."""
     titles, rows = table.first_row, table.rows[1:]
-    if len(titles) == len(UNTITLED) and all(re.fullmatch(r"[-\d.,]*", one) for one in titles[1:5]):
+    if titles and Path(titles[0]).suffix in SUFFIXES:
         titles, rows = UNTITLED, table.rows
     if missing := [title for title in COLUMNS if title not in titles]:
         raise BadLabel(f"its first row lacks the column titles {', '.join(missing)}")

@@ -15,7 +15,7 @@ from ...settings import Settings
 from ..causes import cause_of
 from .coordinator import Coordinator, Plan
 from .reader import Reader
-from .transfer import Reading, downloaded, upload
+from .transfer import Reading, downloaded, upload, upload_int8
 from .version import Version
 
 log = logging.getLogger(__name__)
@@ -24,19 +24,24 @@ POLL_SECONDS = 1.0
 
 
 class Follower:
-    """`open_pipeline` prepares a model. `serve` puts pipelines to use, and closes earlier ones."""
+    """`open_pipeline` prepares a model. `serve` puts pipelines to use, and closes earlier ones.
+
+    `calibrate` gives a model's INT8 form.
+    """
 
     def __init__(
         self,
         replica: str,
         coordinator: Coordinator,
         settings: Settings,
+        calibrate: Callable[[Model], Model],
         open_pipeline: Callable[[Model], Pipeline],
         serve: Callable[[Mapping[Version, Pipeline]], None],
     ) -> None:
         self._replica = replica
         self._coordinator = coordinator
         self._settings = settings
+        self._calibrate = calibrate
         self._open_pipeline = open_pipeline
         self._serve = serve
         self._reader: Reader | None = None
@@ -57,7 +62,7 @@ class Follower:
             if self.plan.serving:
                 self._catch_up()
             elif self._reader:
-                self._reader.read_first()
+                self._reader.read_first(self._publish)
             self._sync(patience=0 if self.plan.serving else POLL_SECONDS)
         if self._settings.watch:
             self._thread.start()
@@ -125,12 +130,25 @@ class Follower:
                 raise
         self._waiting[version] = pipeline
 
+    def _publish(self, reading: Reading) -> Version:
+        """Give the coordinator what the replicas are to load.
+
+        Only the reader calibrates, so that all get the same INT8 model even if the pictures change.
+        """
+        upload(reading, self._coordinator)
+        if self._settings.precision != "int8":
+            return reading.version
+        with downloaded(reading.version, self._coordinator, self._settings) as model:
+            served = self._calibrate(model)
+        if served is model:  # its file is in INT8
+            return reading.version
+        return upload_int8(served.files[0], reading.version, self._coordinator)
+
     def _roll_out(self, reading: Reading) -> None:
         """The reader's part. It returns when every replica has the version, or raises why not."""
-        version = reading.version
-        self._coordinator.begin_trial(version, reading.modified)
+        self._coordinator.begin_trial(reading.version, reading.modified)
         try:
-            upload(reading, self._coordinator)
+            version = self._publish(reading)
             self._load(version)
             self._coordinator.propose(version)
             self._follow()

@@ -11,7 +11,7 @@ from yoloserve.engines.loaders.sources import find_models, require_unique_names
 from ...settings import Settings
 from ..causes import cause_of
 from .coordinator import Coordinator
-from .transfer import Reading, read_model, upload
+from .transfer import Reading, read_model
 from .version import Version
 from .watcher import Stamp, Watcher
 
@@ -28,23 +28,22 @@ class Reader:
         # By model, the state of its files when they were last found to be what is serving.
         self._served_from: dict[str, dict[Path, Stamp | None]] = {}
 
-    def read_first(self) -> None:
+    def read_first(self, publish: Callable[[Reading], Version]) -> None:
         """At the server's start, when any bad file is an error."""
         paths = find_models(self._sources, self._settings.cfg)
         require_unique_names(paths)
         readings = [read_model(path, self._settings) for path in paths]
         for reading in readings:
-            upload(reading, self._coordinator)
             self._watcher.add(reading.stamps)
             self._served_from[reading.version.name] = reading.stamps
             log.info("%s: %s", reading.version.name, reading)
-        self._coordinator.start_with(tuple(reading.version for reading in readings))
+        self._coordinator.start_with(tuple(map(publish, readings)))
 
     def look(self, serving: Sequence[Version], roll_out: Callable[[Reading], None]) -> None:
         """Roll out the models that have changed or are new. A bad one holds up no other."""
         if not self._watcher.is_due():
             return
-        old = {version.name: version for version in serving}
+        old = {version.name: version.as_given for version in serving}
         paths, errors = self._find()
         for name in old.keys() - paths.keys():
             errors.setdefault(name, "its files are gone")

@@ -53,13 +53,24 @@ def read_model(path: Path, settings: Settings) -> Reading:
 
 def upload(reading: Reading, coordinator: Coordinator) -> None:
     for path, (_, digest) in zip(reading.paths, reading.version.files, strict=True):
-        with path.open("rb") as file:
-            while piece := file.read(PIECE):
-                coordinator.write(file.tell() - len(piece), piece)
-        coordinator.keep(digest)
+        _upload_file(path, digest, coordinator)
     for path, before in reading.stamps.items():
         if stamp(path) != before:
             raise ModelError(f"{path} changed while it was read. Is it still being written?")
+
+
+def upload_int8(path: Path, original: Version, coordinator: Coordinator) -> Version:
+    """The version whose one file is `path`, the ONNX file that calibrating `original` gave."""
+    digest = sha256_of(path)
+    _upload_file(path, digest, coordinator)
+    return replace(original, files=((f"{original.name}.onnx", digest),), calibrated_from=original)
+
+
+def _upload_file(path: Path, digest: str, coordinator: Coordinator) -> None:
+    with path.open("rb") as file:
+        while piece := file.read(PIECE):
+            coordinator.write(file.tell() - len(piece), piece)
+    coordinator.keep(digest)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import threading
 import time
 import weakref
@@ -13,6 +14,7 @@ import onnx
 import pytest
 
 from tests.support.foreign import write_detector
+from tests.support.int8 import write_blob_pictures
 from tests.support.models import blob_picture, write_blob_model
 from tests.support.server import wait_until
 from yoloserve.engines.errors import EngineError, ModelError
@@ -239,3 +241,24 @@ def test_files_that_killed_a_replica_are_not_given_to_the_next(cluster, weights)
     assert label(survivor) == "red"
     weights.touch()
     cluster.wait_for(lambda models: label(models) == "green")
+
+
+def test_every_replica_gets_the_readers_int8_model(cluster, weights, tmp_path, monkeypatch):
+    monkeypatch.setenv("YOLOSERVE_CACHE_DIR", str(tmp_path / "cache"))
+    pictures = write_blob_pictures(tmp_path / "pictures")
+    options = {"precision": "int8", "calibration": pictures, "watch": True}
+    first = cluster.start(weights, **options)
+    shutil.rmtree(pictures)
+    shutil.rmtree(tmp_path / "cache")
+    second = cluster.start(weights, **options)
+    found = [one.pipeline(None).submit(RED, Query()).result().detections for one in (first, second)]
+    assert found[0].to_list() == found[1].to_list() != []
+
+    weights.write_bytes(retrained(weights))
+    cluster.wait_for(lambda models: "is not a folder" in models.errors.get("blobs", ""))
+    write_blob_pictures(pictures)
+    weights.touch()
+    cluster.wait_for(lambda models: label(models) == "green")
+    digest = hashlib.sha256(weights.read_bytes()).hexdigest()
+    for (entry,) in (first.describe(), second.describe()):
+        assert (entry["name"], entry["precision"], entry["sha256"]) == ("blobs", "int8", digest)
