@@ -116,5 +116,7 @@ def _cause(error: av.FFmpegError, config: CameraConfig) -> str:
     if isinstance(error, av.error.InvalidDataError) or error.errno == errno.EINVAL:
         return f"the address gives no {'MJPEG' if config.address.startswith('http') else 'RTSP'}"
     if error.errno == errno.EIO:  # which is all that FFmpeg says of a name that is not found
-        return "the camera's host is not found, or has hung up"
+        return "the camera's host is not found, or has hung up without sending video"
+    if error.errno == errno.EPROTONOSUPPORT:
+        return f"the camera does not offer the transport {config.options.transport}"
     return f"cannot reach the camera: {error.strerror}"

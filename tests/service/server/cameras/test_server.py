@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from types import SimpleNamespace
 
 import cv2
@@ -21,8 +22,9 @@ from tests.service.video.cameras.support import (
     rtsp_server,
     write_wide_model,
 )
+from tests.service.video.clips import sliding, write_clip
 from tests.support.models import blob_picture, encode
-from tests.support.server import Server, wait_until
+from tests.support.server import Server, titled, wait_until
 from tools.cameras.rtsp import USER, Publisher
 from yoloserve.service.ray.local import reserve_ports
 
@@ -40,6 +42,7 @@ cameras:
     url: rtsp://{user}:{password}@{host}/locked/yard
     zones: {{lawn: [0, 0, 192, 0, 192, 128, 0, 128]}}
   broken: rtsp://{user}:{password}@127.0.0.1:{closed}/
+  mute: rtsp://{user}:{password}@127.0.0.1:{mute}/
 """
 
 
@@ -51,13 +54,17 @@ def site(isolated, tmp_path_factory):
         stack.enter_context(Publisher(f"rtsp://{host}/locked/yard", clip(2)))
         sources = {name: stack.enter_context(mjpeg_camera(LEFT)) for name in ("gate", "hall")}
         values = {"host": host, "user": USER, "password": PASSWORD, "closed": reserve_ports(1)[0]}
+        values["mute"] = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[
+            1
+        ]
         (folder / "cameras.yaml").write_text(FILE.format(hall=sources["hall"].url, **values))
         options = ["--cameras", folder / "cameras.yaml", "--camera", f"gate={sources['gate'].url}"]
         model = write_wide_model(folder)
-        server = stack.enter_context(Server("--model", model, "--replicas", 2, *options, key=KEY))
+        options += ["--model", model, "--watch", "--replicas", 2]
+        server = stack.enter_context(Server(*options, key=KEY))
         server.client.headers["Authorization"] = f"Bearer {KEY}"
         (folder / "cameras.yaml").unlink()  # a replica that starts later must not need it
-        site = SimpleNamespace(server=server, client=server.client, sources=sources)
+        site = SimpleNamespace(server=server, client=server.client, sources=sources, model=model)
         wait_until(lambda: is_steady(site))
         yield site
 
@@ -81,7 +88,7 @@ def readers(site):
 def is_steady(site):
     states = [one["state"] for one in cameras(site).values()]
     is_read_once = all(len(source.viewers) == 1 for source in site.sources.values())
-    return is_read_once and states == ["live", "live", "live", "down"]
+    return is_read_once and states[:4] == ["live", "live", "live", "down"]
 
 
 @contextmanager
@@ -120,6 +127,7 @@ def test_the_list_has_each_cameras_state_size_and_regions(site):
     }
     assert (broken["state"], broken["width"], broken["frames"]) == ("down", None, 0)
     assert "Connection refused" in broken["error"]
+    assert listed["mute"]["state"] != "live"
     assert site.client.get("/readyz").status_code == 200
     assert site.server.detect(encode(LEFT)).json()["images"][0]["detections"]
 
@@ -179,6 +187,45 @@ def test_prometheus_finds_a_number_for_every_query_on_cameras(site, tmp_path):
     check_queries(site.server, tmp_path, of_cameras=True)
 
 
+def test_a_clip_gets_the_same_ids_twice_and_leaves_a_cameras_ids_alone(site, tmp_path):
+    def id_in(frame):
+        return frame["detections"][0]["track_id"]
+
+    data = write_clip(tmp_path / "a.mp4", sliding(24)).read_bytes()
+    with events(site, "hall") as frames:
+        before = next(frame for frame in frames if id_in(frame))
+        first, second = (site.client.post("/track", content=data).text for _ in range(2))
+        latest = cameras(site)["hall"]
+        after = next(one for one in frames if one["frame"] > latest["frames"] + latest["dropped"])
+    assert first == second
+    assert {id_in(json.loads(line)) for line in first.splitlines()} == {None, 1}
+    assert id_in(after) == id_in(before)
+
+
+def test_a_camera_stays_connected_and_counts_on_when_watch_replaces_the_model(site):
+    viewers = site.sources["hall"].viewers.copy()
+    with events(site, "hall") as frames:
+        site.model.with_suffix(".names").write_text("rouge\nvert\nbleu\n")
+        labels = (frame["detections"][0]["label"] for frame in islice(frames, 1200))
+        assert "rouge" in labels
+    frame = cross(site, "hall", LEFT)
+    assert frame["events"][0]["label"] == "rouge"
+    assert frame["counts"] == {"door": {"in": 1, "out": 1}}
+    assert site.sources["hall"].viewers == viewers
+
+
+def test_the_cameras_outlive_the_switchboard(site):
+    before = cameras(site)["hall"]
+    (switchboard,) = titled("ray::Switchboard", site.server.processes())
+    switchboard.kill()
+    psutil.wait_procs([switchboard], timeout=5)
+    wait_until(lambda: is_steady(site))
+    with events(site, "hall") as frames:
+        after = next(frames)
+    assert after["counts"] == before["counts"]
+    assert after["frame"] > before["frames"]
+
+
 def test_another_replica_takes_over_with_the_counts_and_the_ids(site):
     port = site.sources["gate"].server_port
     with events(site, "gate") as frames:
@@ -187,7 +234,7 @@ def test_another_replica_takes_over_with_the_counts_and_the_ids(site):
     reader.kill()
     psutil.wait_procs([reader], timeout=5)
     wait_until(lambda: len(site.server.replicas()) == 2 and is_steady(site), 300)
-    # Once the new replica is up, the two busy cameras of the four may move again.
+    # Once the new replica is up, some cameras move again.
     wait_until(lambda: site.client.get("/metrics").text.count("yoloserve_replicas 2.0"), 300)
     after = cross(site, "gate", LEFT)
     assert after["counts"] == {"door": {"in": 1, "out": 1}}

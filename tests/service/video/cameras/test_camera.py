@@ -125,9 +125,11 @@ def test_each_fault_has_its_cause_and_no_password_shows(watch, host, caplog, cap
         }
         cameras = [watch(url) for url in causes]
         cameras.append(watch(web.url, classes="unicorn"))
+        cameras.append(watch(f"rtsp://{USER}:{ENCODED}@{host}/locked/yard", transport="udp"))
         wait_until(lambda: all(camera.status.state == "down" for camera in cameras))
         statuses = [camera.status for camera in cameras]
-    for status, cause in zip(statuses, [*causes.values(), "'unicorn' is neither"], strict=True):
+    expected = [*causes.values(), "'unicorn' is neither", "does not offer the transport udp"]
+    for status, cause in zip(statuses, expected, strict=True):
         assert cause in status.error
         assert "hunter2" not in repr(status)
     assert "refuses the user" in caplog.text
