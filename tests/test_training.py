@@ -75,8 +75,8 @@ def test_try_and_compare(darknet):
     done = shell(DETECT, darknet)
     assert ("red" in done.stdout, "data/obj.names" in done.stderr) == (True, True)
     table = shell(COMPARE, darknet).stdout
-    assert re.search(r"my_net_best +1\.0", table)
-    assert re.search(r"my_net_last +0\.0", table)
+    assert re.search(r"all +my_net_best +1 +1\.0", table)
+    assert re.search(r"all +my_net_last +1 +0\.0", table)
 
 
 def test_serve_and_replace_under_load(darknet, watching):

@@ -7,10 +7,10 @@ import onnx
 import onnxruntime
 import pytest
 
+from tests.service.cli.support import invoke
 from tests.support.foreign import HEIGHT, WIDTH, make_model, write_detector
 from tests.support.models import BLOBS, blob_picture, write_blob_model
 from tests.support.parity import rows_of, strict_misses
-from tests.support.server import run
 from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.build.comparison import probe_pictures
 from yoloserve.engines.errors import ModelError
@@ -91,7 +91,7 @@ def test_a_file_of_another_kind_is_refused(tmp_path, suffix, data):
 def test_an_export_serves_alone(tmp_path, flags):
     cfg, path = write_blob_model(tmp_path), tmp_path / "alone" / "blobs.onnx"
     cfg.write_text(BLOBS.replace("[net]", "[net]\nletter_box=1") + "nms_kind=diounms\nbeta_nms=0.5")
-    assert run("export", "--model", cfg, "-o", path, *flags).returncode == 0
+    assert invoke("export", "--model", cfg, "-o", path, *flags).status == 0
     graph, picture = onnx.load(path), blob_picture((0, 1, 1), (2, 2, 3))[:, :128]
     onnx.checker.check_model(graph, full_check=True)
     assert plugin_nodes(graph) == ({"Mish_TRT": 1, "YoloLayer_TRT": 1} if flags else {})
@@ -114,9 +114,9 @@ def test_an_export_gives_other_tools_boxes_and_confs(blobs):
 
 def test_a_later_format_asks_for_an_upgrade(blobs, tmp_path):
     graph = export_onnx(load_model(blobs), False)
-    graph.metadata_props[0].value = json.dumps({"format": 2, "heads": "something new"})
+    graph.metadata_props[0].value = json.dumps({"format": 3, "heads": "something new"})
     onnx.save(graph, tmp_path / "later.onnx")
-    with pytest.raises(ModelError, match="format 2; upgrade"):
+    with pytest.raises(ModelError, match="format 3; upgrade"):
         load_model(tmp_path / "later.onnx")
 
 

@@ -1,6 +1,8 @@
 """Replicas that share a coordinator, in one process. tests/test_training.py has them on Ray."""
 
+import asyncio
 import hashlib
+import json
 import os
 import shutil
 import threading
@@ -13,15 +15,18 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.service.video.clips import write_clip
 from tests.support.foreign import write_detector
 from tests.support.int8 import write_blob_pictures
 from tests.support.models import blob_picture, write_blob_model
 from tests.support.server import wait_until
 from yoloserve.engines.errors import EngineError, ModelError
+from yoloserve.service.http.app import App
 from yoloserve.service.query import Query
 from yoloserve.service.server import models as models_module
 from yoloserve.service.server.metrics import Metrics, exposition, merged
 from yoloserve.service.server.models import Models
+from yoloserve.service.server.replica import Replica
 from yoloserve.service.server.rollout import follower, watcher
 from yoloserve.service.server.rollout.coordinator import Coordinator
 from yoloserve.service.settings import Settings
@@ -262,3 +267,27 @@ def test_every_replica_gets_the_readers_int8_model(cluster, weights, tmp_path, m
     digest = hashlib.sha256(weights.read_bytes()).hexdigest()
     for (entry,) in (first.describe(), second.describe()):
         assert (entry["name"], entry["precision"], entry["sha256"]) == ("blobs", "int8", digest)
+
+
+def test_a_video_under_way_ends_on_the_old_model(cluster, weights, tmp_path):
+    settings = Settings.given(model=[str(weights)], backend="cpu", watch=True)
+    replica = Replica(settings, Metrics(), None, scrape=None, coordinator=cluster.coordinator)
+    cluster.replicas["only"] = replica.models
+    upload = [
+        {"type": "http.request", "body": write_clip(tmp_path / "a.mp4", [RED] * 200).read_bytes()}
+    ]
+    scope = {"type": "http", "method": "POST", "path": "/track", "query_string": b"", "headers": []}
+    lines = []
+
+    async def receive():
+        return upload.pop() if upload else await asyncio.Future()
+
+    async def send(message):
+        lines.extend(message.get("body", b"").splitlines())
+        if len(lines) == 1:  # the client reads no more until the swap is over
+            weights.write_bytes(retrained(weights))
+            await asyncio.to_thread(cluster.wait_for, lambda models: label(models) == "green")
+            await asyncio.sleep(0.3)
+
+    asyncio.run(App(replica)(scope, receive, send))
+    assert [json.loads(line)["detections"][0]["label"] for line in lines] == ["red"] * 200
