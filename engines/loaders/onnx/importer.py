@@ -1,10 +1,11 @@
 """Turns any ONNX file's graph into a `Network` whose layers are plugin nodes where they can be."""
 
 from collections.abc import Mapping, Sequence
+from graphlib import TopologicalSorter
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 from onnx.inliner import inline_local_functions
 from onnx.reference import ReferenceEvaluator
 
@@ -12,7 +13,7 @@ from yoloserve.plugins.graphs import OPSET, Reader, Writer
 from yoloserve.plugins.layers.layer import NAMESPACE
 from yoloserve.plugins.layers.library import LAYERS, layer_of
 
-from ...graph.lowering import shapes_of
+from ...graph.lowering import PREDICTIONS, shapes_of
 from ...graph.network import Network
 from .halves import widen
 
@@ -22,6 +23,8 @@ FOLDED = {"Constant", "Identity", "Unsqueeze", "Squeeze", "Reshape", "Cast", "Co
 
 def import_network(model: ModelProto, outputs: Sequence[str]) -> Network:
     model = inline_local_functions(model) if model.functions else model
+    _sort_nodes(model.graph)
+    _free_our_names(model.graph)
     widen(model.graph)
     for node in model.graph.node:
         # ONNX has a ScatterND of its own, which is the one with no domain.
@@ -52,6 +55,29 @@ def import_network(model: ModelProto, outputs: Sequence[str]) -> Network:
         if (layer := layer_of(node)) and all(shapes):
             layer.check(shapes)
     return network
+
+
+def _sort_nodes(graph: GraphProto) -> None:
+    """Put each node after those that feed it. Converters to FP16 append their Casts at the end."""
+    makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    feeders = [{makers[name] for name in node.input if name in makers} for node in graph.node]
+    if any(feeder > index for index, some in enumerate(feeders) for feeder in some):
+        order = TopologicalSorter(dict(enumerate(feeders))).static_order()
+        nodes = [graph.node[index] for index in order]
+        del graph.node[:]
+        graph.node.extend(nodes)
+
+
+def _free_our_names(graph: GraphProto) -> None:
+    """Our own export has them, and counts as foreign once a tool has dropped its metadata."""
+
+    def renamed(name: str) -> str:
+        return f"exported.{name}" if name.startswith(PREDICTIONS) else name
+
+    for node in graph.node:
+        node.name = renamed(node.name)
+        node.input[:] = [renamed(name) for name in node.input]
+        node.output[:] = [renamed(name) for name in node.output]
 
 
 def _opsets(model: ModelProto) -> dict[str, int]:

@@ -38,6 +38,7 @@ class ClassLists:
     def __init__(self, given: Path | None) -> None:
         self._given = given and read_class_list(given)
         self._in_folder: dict[tuple[Path, bool], ClassList | None] = {}
+        self._announced: set[Path] = set()
         self._none: ClassList | None = None
 
     def for_labels_in(self, folder: Path, levels_up: int) -> ClassList:
@@ -48,6 +49,9 @@ class ClassLists:
             if key not in self._in_folder:
                 self._in_folder[key] = _list_in(place, holds_labels=place == folder)
             if found := self._in_folder[key]:
+                if found.source not in self._announced:
+                    log.info("the labels' classes are those of %s", found.source)
+                    self._announced.add(found.source)
                 return found
         self._none = self._none or ClassList(folder, "yolo")
         return self._none
@@ -98,7 +102,6 @@ def _list_in(folder: Path, holds_labels: bool) -> ClassList | None:
             f"{' and '.join(str(one.source) for one in lists)} list different classes. "
             "Give the one that the labels were made with as --label-names"
         )
-    log.info("the labels' classes are those of %s", lists[0].source)
     return lists[0]
 
 

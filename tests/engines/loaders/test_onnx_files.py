@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from tests.service.cli.support import invoke
 from tests.support.foreign import HEIGHT, WIDTH, make_model, write_detector
@@ -159,3 +160,17 @@ def test_dont_show_hides_a_class_unless_it_is_asked_for_and_survives_an_export(t
     cfg.with_suffix(".names").write_text("dont_show\n" * 3)
     with Detector(cfg, backend="cpu") as detector:
         assert detector.detect(picture).detections == []
+
+
+@pytest.mark.filterwarnings("ignore:the float32 number")
+@pytest.mark.parametrize("keep_io_types", [True, False])
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_file_that_onnx_runtime_converted_to_fp16(blobs, tmp_path, keep_io_types, is_ours):
+    graph = export_onnx(load_model(blobs), False)
+    if not is_ours:
+        del graph.metadata_props[:]
+    onnx.save(convert_float_to_float16(graph, keep_io_types=keep_io_types), tmp_path / "half.onnx")
+    with Detector(tmp_path / "half.onnx", backend="cpu") as detector:
+        result = detector.detect(blob_picture((1, 2, 1)))
+    assert result.class_ids.tolist() == [1]
+    np.testing.assert_allclose(result.boxes, [[64, 32, 96, 64]], atol=0.2)
