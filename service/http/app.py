@@ -7,14 +7,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
-from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
 from ..server.replica import Replica
 from . import schema
-from .native import WEB
+from .page import PageFiles
 from .protocol import Route
 from .proxy_headers import ProxyHeaders
 from .replies import HUNG_UP, problem_for
@@ -129,7 +128,7 @@ def _create_fastapi(replica: Replica) -> FastAPI:
             description=inspect.getdoc(route.handler),
             **route.docs,
         )
-    app.mount("/static", StaticFiles(directory=WEB, follow_symlink=True))
+    app.mount("/static", PageFiles())
     for kind in (HTTPException, Exception):
         app.add_exception_handler(kind, _error_reply)
     schema.complete(app.openapi())

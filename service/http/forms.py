@@ -20,6 +20,8 @@ SHORT_BYTES = 4096
 CAPTION_BYTES = 1024
 # A BMP or GIF file may start with letters and an equals sign too, but has a zero byte soon after.
 _URLENCODED = re.compile(rb"(?![^\0]{0,64}\0)&?[\w.%\[\]-]{1,64}=")
+_MULTIPART = re.compile(rb"(?i)--[^\r\n]{1,70}\r\ncontent-")
+_LEAVE_HEADER = "Do not set that header yourself; your HTTP library writes it"
 
 
 @dataclass(slots=True)
@@ -62,6 +64,8 @@ class PlainReader:
         self._pieces.clear()
         if body.startswith(jpeg.SIGNATURE) or not (self._has_key or len(body) < SHORT_BYTES):
             self._form.add_image("image", body)
+        elif _MULTIPART.match(body):
+            raise _unreadable(f"its Content-Type is not multipart/form-data. {_LEAVE_HEADER}")
         elif encoded.is_json(body):
             images, self._form.json = encoded.read_json(body, self._most_images)
             for name, image in images.items():
@@ -109,7 +113,7 @@ class MultipartReader:
 
         _, options = parse_options_header(content_type)
         if b"boundary" not in options:
-            raise _unreadable("its Content-Type has no boundary")
+            raise _unreadable(f"its Content-Type has no boundary. {_LEAVE_HEADER}")
         try:
             self._parser = MultipartParser(options[b"boundary"])
         except FormParserError as error:

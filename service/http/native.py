@@ -2,11 +2,10 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import Response
 
 from ..errors import BadOption, RequestError, Unauthorized
 from ..query import Query
@@ -14,17 +13,16 @@ from ..results import ImageResult
 from ..server.replica import Replica
 from .keys import WRONG_KEY, has_key
 from .options import MOST_DETECTIONS, DetectOptions, read_options, read_query
+from .page import page
 from .protocol import Protocol, Route
 from .replies import Problem, json_reply
 from .schema import DETECT_DOCS, HEALTH_DOCS, METRICS_DOCS, MODELS_DOCS
 from .uploads import Upload, delay_refusal
 
-WEB = Path(__file__).parents[1] / "web"
 NO_IMAGE = (
     "the body holds no image; with curl, use -F image=@photo.jpg, and in JSON send "
     '{"image": BASE64} or {"images": [BASE64, ...]}'
 )
-PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src 'self' blob:"
 
 
 async def detect(replica: Replica, request: Request) -> Response:
@@ -115,10 +113,6 @@ async def metrics(replica: Replica, request: Request) -> Response:
     """Prometheus series for the whole server."""
     series = await asyncio.gather(replica.scrape(), replica.cameras.scrape())
     return Response(b"".join(series), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-async def page(replica: Replica, request: Request) -> Response:
-    return FileResponse(WEB / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
 
 
 def error_reply(problem: Problem) -> Response:

@@ -21,9 +21,10 @@ def plain_decimal(text: str) -> str:
     return _ascii_digits(text).replace(",", ".")
 
 
-def plain_integer(name: str, text: str) -> str:
+def plain_integer(name: str, text: str, least: int = 1) -> str:
+    """`1,000` may be one or a thousand, unless the option's `least` value rules out the first."""
     text = _ascii_digits(text)
-    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", text):
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", text) and int(text[:-4]) >= least:
         raise BadOption(
             f"{name} is {text}, which is {text[:-4]} in some countries and {text[:-4]}000 in "
             "others; write it with digits alone"

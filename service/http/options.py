@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_origin
 from urllib.parse import parse_qs
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, StrictInt, ValidationError
 
 from ..errors import BadOption
 from ..query import (
@@ -45,7 +45,7 @@ class DetectionOptions(BaseModel):
         IOU, ge=0, le=1, description="Drop a box that overlaps a better one by more."
     )
     agnostic: bool = Field(False, description="Drop it even if its class is another.")
-    classes: ListText | list[str | int] = Field(
+    classes: ListText | list[str | int] | StrictInt = Field(
         "", description="Labels or class numbers, with commas between."
     )
     max_detections: int = Field(MAX_DETECTIONS, ge=1, description="For each image.")
@@ -116,7 +116,7 @@ def _in_plain_digits(name: str, value: Any, annotation: object) -> Any:
     if annotation in (float, float | None):
         return plain_decimal(value)
     if annotation in (int, int | None):
-        return plain_integer(name, value)
+        return plain_integer(name, value, least=MIN_TILE if name == "tile" else 1)
     return value
 
 
@@ -129,12 +129,13 @@ def _describe(error: ValidationError) -> str:
 
 
 def _query(values: DetectionOptions, labels: tuple[str, ...]) -> Query:
+    classes = [values.classes] if isinstance(values.classes, int) else values.classes
     return Query(
         confidence=values.confidence,
         iou=values.iou,
         # One more than the limit is enough to tell that an image is over it.
         max_detections=min(values.max_detections, MOST_DETECTIONS + 1),
-        classes=class_numbers(values.classes, labels),
+        classes=class_numbers(classes, labels),
         tile=values.tile,
         overlap=values.overlap,
         agnostic=values.agnostic,

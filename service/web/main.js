@@ -118,6 +118,7 @@ byId("retry").addEventListener("click", () => perform(failure?.action ?? (() => 
 gallery.onChoose((item) => perform(() => source.choose(item)));
 onFiles((files, origin) => perform(() => openFiles(files, origin)));
 for (const panel of [settings, transport, regions]) panel.onChange(update);
+addEventListener("hashchange", () => location.hash === CAMERAS && open(Cameras));
 banners.onKey(connection.useKey);
 connection.connect(connectionChanged);
 open(location.hash === CAMERAS ? Cameras : Source);

@@ -8,6 +8,7 @@ const FEW = 10;
 const search = byId("class-search");
 const listAll = byId("list-classes");
 
+let allLabels = [];
 let choices = [];
 let changed;
 
@@ -23,18 +24,21 @@ export function options() {
 }
 
 export function setLabels(labels) {
-  if (JSON.stringify(labels) === JSON.stringify(choices.map(({ label }) => label))) return;
-  choices = labels.map(choice);
+  if (JSON.stringify(labels) === JSON.stringify(allLabels)) return;
+  allLabels = labels;
+  // As in Darknet these are hidden, but the server would report them if `classes` named them.
+  choices = labels.map(choice).filter(({ label }) => !label.startsWith("dont_show"));
   setChildren(byId("classes"), choices.map(({ node }) => node));
-  setShown(byId("class-tools"), labels.length > FEW);
+  setShown(byId("class-tools"), choices.length > FEW);
   search.value = "";
   refresh();
 }
 
 /** A class stays listed once it is found, or its switch would vanish when it is hidden. */
 export function noteFound(detections) {
-  const fresh = detections.map(({ class_id }) => choices[class_id]).filter((one) => !one?.found);
-  for (const one of fresh) if (one) one.found = true;
+  const classIds = new Set(detections.map(({ class_id }) => class_id));
+  const fresh = choices.filter(({ classId, found }) => !found && classIds.has(classId));
+  for (const one of fresh) one.found = true;
   if (fresh.length) refresh();
 }
 
@@ -57,7 +61,7 @@ function choice(label, classId, labels) {
   const box = element("input", { type: "checkbox", checked: true });
   const only = element("button", { type: "button", ariaLabel: `Show only ${label}` }, "only");
   const node = element("div", { className: "chip" }, element("label", {}, box, label), only);
-  const made = { label, name: nameInQuery(classId, labels), box, node };
+  const made = { label, classId, name: nameInQuery(classId, labels), box, node };
   box.addEventListener("change", () => showOnly(shown(), made));
   only.addEventListener("click", () => showOnly([made], made));
   setVariables(node, { colour: colour(classId) });

@@ -122,3 +122,9 @@ def test_parts_with_no_file_name_count_as_images(client):
 
 def test_a_route_that_takes_no_image_takes_empty_json(client):
     assert client.post("/v1/vision/custom/list", json={}).json()["success"]
+
+
+@pytest.mark.parametrize("kind", ["multipart/form-data", "application/json", "image/jpeg"])
+def test_a_form_whose_content_type_was_set_by_hand_is_told_so(client, kind):
+    reply = client.post("/detect", files={"image": PICTURE}, headers={"Content-Type": kind})
+    assert (reply.status_code, "Do not set that header" in reply.json()["detail"]) == (400, True)

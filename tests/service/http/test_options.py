@@ -40,6 +40,7 @@ def detect(client, request):
         ({"confidence": 0.9}, ["red"]),
         ({"confidence": "", "tile": None}, ALL),
         ({"classes": ["blue", 0]}, ["red", "blue"]),
+        ({"classes": 0}, ["red"]),
         ({"class_confidence": "red:1,blue:0.1", "confidence": 0.9}, ["blue"]),
         ({"model": "fruit", "classes": "1"}, ["1"]),
         ({"max_detections": 3, "tile": 192, "agnostic": True}, ALL),
@@ -169,6 +170,7 @@ def test_an_integer_that_locales_read_differently_is_refused(client):
     for text, status in [("1,000", 422), ("1 000", 200), ("2,0", 200), ("2,5", 422)]:
         reply = client.post("/detect", files={"image": PICTURE}, data={"max_detections": text})
         assert reply.status_code == status
+    assert labels(client.post("/detect", files={"image": PICTURE}, data={"tile": "1,000"})) == ALL
 
 
 def test_deepstack_warns_too(client):

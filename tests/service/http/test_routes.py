@@ -159,6 +159,14 @@ def test_the_other_routes(server):
         assert (reply.status_code, "detail" in reply.json()) == (status, True)
 
 
+def test_a_browser_must_ask_before_it_reuses_the_pages_files(server):
+    script = server.client.get("/static/main.js")
+    again = server.client.get("/static/main.js", headers={"If-None-Match": script.headers["ETag"]})
+    replies = [server.client.get("/"), script, again]
+    assert [reply.status_code for reply in replies] == [200, 200, 304]
+    assert {reply.headers["Cache-Control"] for reply in replies} == {"no-cache"}
+
+
 def test_the_key_guards_every_route_that_detects_or_lists(keyed_server):
     client, files = keyed_server.client, {"image": PICTURE}
     paths = ["/detect", "/v1/vision/detection", "/v1/vision/custom/blobs", "/v1/vision/custom/list"]

@@ -117,5 +117,5 @@ def test_the_view_outlasts_a_reload_and_a_restart_and_then_lets_go(blank, watche
 
 
 def test_a_server_with_no_cameras_says_how_to_add_one(page):
-    press(page, "Cameras")
+    page.goto(f"{page.url}#cameras")  # which loads no new page
     expect(page.locator("#no-picture")).to_contain_text("--camera")

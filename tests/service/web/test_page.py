@@ -118,6 +118,16 @@ def test_of_many_classes_those_found_are_listed(blank, server, tmp_path):
     expect(blank.get_by_role("checkbox")).to_have_count(80)
 
 
+def test_a_class_marked_dont_show_stays_hidden(blank, server):
+    listing = server.client.get("/models").json()
+    listing["models"][0]["labels"][0] = "dont_show red"
+    blank.route("**/models", lambda route: route.fulfill(json=listing))
+    blank.goto(server.url)
+    blank.get_by_role("checkbox", name="green").click()
+    expect(blank.get_by_role("checkbox")).to_have_count(2)
+    expect(blank.locator("#curl")).to_contain_text("&classes=blue'")
+
+
 def test_picture_and_json_can_be_saved(page, tmp_path):
     pick(page)
     press(page, "Show only red")
