@@ -183,7 +183,7 @@ def _docs(reply: type[Success], *statuses: int, **openapi: Any) -> dict[str, Any
 
 
 def _form(title: str, **fields: Any) -> dict[str, Any]:
-    fields["api_key"] = {"type": "string"}
+    fields["api_key"] = {"type": "string", "examples": [""]}
     schema = {"title": title, "type": "object", "properties": fields}
     return {"content": {"multipart/form-data": {"schema": schema}}}
 

@@ -84,9 +84,10 @@ def read_options(kind: type[Values], query_string: bytes, form: Form) -> Options
     known = kind.model_fields
     query = parse_qs(query_string.decode(errors="replace"), keep_blank_values=True)
     in_query = _from_texts(kind, query)
+    as_written = _from_texts(kind, form.fields)
     in_fields = {
         name: _in_plain_digits(name, value, known[name].annotation)
-        for name, value in _from_texts(kind, form.fields).items()
+        for name, value in as_written.items()
         if name not in in_query
     }
     in_json = {name: form.json[name] for name in known if form.json.get(name) not in (None, "")}
@@ -95,6 +96,7 @@ def read_options(kind: type[Values], query_string: bytes, form: Form) -> Options
     except ValidationError as error:
         raise BadOption(_describe(error)) from None
     warnings = warn_of_unknown([*query, *form.fields, *form.json], known)
+    warnings += _warn_of_overruled(values, in_query, in_json | as_written)
     if "agnostic" in query and "agnostic" not in values.model_fields_set:
         warnings.append("agnostic has no value, and is ignored; write agnostic=true")
     return Options(values, tuple(warnings))
@@ -141,6 +143,18 @@ def _query(values: DetectionOptions, labels: tuple[str, ...]) -> Query:
         agnostic=values.agnostic,
         class_confidence=class_confidences(values.class_confidence, labels),
     )
+
+
+def _warn_of_overruled(
+    values: BaseModel, in_query: Mapping[str, Any], in_body: Mapping[str, Any]
+) -> list[str]:
+    """Generated clients and /docs put each option's default into the query, without being asked."""
+    return [
+        f"{name} in the body is ignored, as the query has its default and wins; set it there"
+        for name, value in in_query.items()
+        if str(in_body.get(name, value)).casefold() != str(value).casefold()
+        and getattr(values, name) == type(values).model_fields[name].default
+    ]
 
 
 def warn_of_unknown(given: Iterable[str], known: Collection[str]) -> list[str]:

@@ -156,7 +156,11 @@ def _as_texts(kind: type[DetectionOptions]) -> dict[str, dict[str, Any]]:
 
 
 def form_schema(title: str, kind: type[DetectionOptions], **files: Any) -> dict[str, Any]:
-    return {"title": title, "type": "object", "properties": files | _as_texts(kind)}
+    fields = _as_texts(kind)
+    for schema in fields.values():
+        if "default" not in schema:
+            schema["examples"] = [""]  # or /docs makes a value up, and sends `model=string`
+    return {"title": title, "type": "object", "properties": files | fields}
 
 
 def _detect_bodies() -> dict[str, Any]:

@@ -33,7 +33,7 @@ function render() {
   if (failure) banners.showError(failure.error);
   else banners.showError(scene.error, scene.name);
   viewer.show(scene);
-  boxes.show(scene.found);
+  boxes.show(scene);
   gallery.show(scene.gallery);
   classes.noteFound(scene.found?.detections ?? []);
   detections.show(scene);

@@ -10,6 +10,7 @@ const layer = byId("boxes");
 const ruler = document.createElement("canvas").getContext("2d");
 
 let shown = null;
+let isLive = false;
 let marks = []; // the `box` on the screen and the `node` of each detection
 
 // Labels keep their size, so where they fit depends on the size of the picture.
@@ -17,9 +18,9 @@ new ResizeObserver(draw).observe(layer);
 byId("frame").addEventListener("pointermove", (event) => point(markAt(event)));
 byId("frame").addEventListener("pointerleave", () => point(null));
 
-export function show(found) {
+export function show({ found, live }) {
   if (found === shown) return;
-  shown = found;
+  [shown, isLive] = [found, live];
   draw();
 }
 
@@ -40,6 +41,7 @@ function draw() {
 
   const labels = detections.map((found) => {
     const wordings = [`${title(found)} ${found.confidence.toFixed(2)}`, title(found)];
+    if (found.track_id) wordings.push(`#${found.track_id}`);
     const widths = wordings.map((text) => ruler.measureText(text).width + TAG_PADDING * em);
     return { box: onScreen(found.box, frame), wordings, widths: widths.map(Math.ceil) };
   });
@@ -51,7 +53,8 @@ function draw() {
   layer.replaceChildren(...marks.map(({ node }) => node).reverse()); // the best lie on top
   layer.classList.remove("dimmed");
 
-  const missing = frame.width ? places.filter(({ crowdedOut }) => crowdedOut).length : 0;
+  // With moving boxes this note would come and go, and shake the controls under it.
+  const missing = frame.width && !isLive ? places.filter(({ crowdedOut }) => crowdedOut).length : 0;
   const advice = "Point at a box, or at its row, to see its label.";
   setMessage(byId("crowded"), missing && `No room for ${missing} of the labels. ${advice}`);
 }

@@ -1,7 +1,7 @@
 // A switch for each class. Of a long list, only those that have been found or switched are listed.
 
 import { colour } from "../lib/colour.js";
-import { byId, element, setChildren, setShown, setText, setVariables } from "../lib/dom.js";
+import { byId, element, setChildren, setMessage, setShown, setVariables } from "../lib/dom.js";
 
 const FEW = 10;
 
@@ -89,6 +89,6 @@ function refresh() {
     setShown(node, wanted ? label.toLowerCase().includes(wanted) : listsAll || found || switched);
   }
   const [kept, all] = [shown().length, choices.length];
-  setText(byId("class-count"), kept < all ? `${kept} of ${all}` : `all ${all}`);
+  setMessage(byId("class-count"), all && (kept < all ? `${kept} of ${all}` : `all ${all}`));
   setShown(byId("all-classes"), kept < all);
 }

@@ -10,6 +10,7 @@ const STAGES = {
   network: "Running the model",
   nms: "Removing duplicate boxes",
 };
+const OVERLAP = "Tiles run side by side, so these add up to more.";
 
 const table = byId("timing");
 
@@ -19,16 +20,15 @@ export function show(timing) {
   if (timing === shown) return;
   shown = timing;
   setShown(table, timing);
-  table.replaceChildren(...(timing ? rows(timing).flatMap(row) : []));
+  table.replaceChildren(...(timing ? rows(timing) : []));
 }
 
 function rows({ roundTrip, stages }) {
   const known = Object.keys(STAGES).filter((stage) => stages.has(stage));
   const parts = known.map((stage) => [STAGES[stage], stages.get(stage)]);
-  // Tiles run side by side, so their stages can add up to more than the whole.
   const rest = parts.reduce((left, [, milliseconds]) => left - milliseconds, roundTrip);
-  if (rest >= 0) parts.push(["Transfer and the rest", rest]);
-  return [["Round trip", roundTrip], ...parts];
+  const last = rest >= 0 ? row(["Transfer and the rest", rest]) : [element("dt", {}, OVERLAP)];
+  return [...row(["Round trip", roundTrip]), ...parts.flatMap(row), ...last];
 }
 
 function row([name, milliseconds]) {

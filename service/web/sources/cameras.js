@@ -130,6 +130,7 @@ function withStatus(camera = { regions: new Regions(), refreshed: 0 }, status) {
 
 function summary({ state, model, fps, frames, dropped }) {
   const rate = state === "live" ? `${fps.toFixed(1)} frames a second` : state;
+  if (!frames) return `${model} · ${rate}`;
   const [lost, all] = [dropped, frames + dropped].map((count) => count.toLocaleString());
   return `${model} · ${rate} · ${lost} of ${all} frames dropped`;
 }

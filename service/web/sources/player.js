@@ -63,7 +63,7 @@ export class Player {
 
   #loaded(playable) {
     this.playable = playable;
-    this.#origin = video.currentTime;
+    this.#origin = playable ? firstFrameTime() : 0;
     this.seek(this.index);
     this.changed();
   }
@@ -103,5 +103,17 @@ export class Player {
     } else if (this.playable) {
       video.play().catch(() => {}); // it rejects if it is paused first
     }
+  }
+}
+
+/** A file's clock need not start at 0. Chromium's `currentTime` may start there all the same. */
+function firstFrameTime() {
+  try {
+    const frame = new VideoFrame(video);
+    const seconds = frame.timestamp / 1e6;
+    frame.close();
+    return Math.max(seconds, video.currentTime);
+  } catch {
+    return video.currentTime; // the browser lacks WebCodecs
   }
 }

@@ -1,12 +1,12 @@
 """/docs and --cors-origin, in a Chromium that can reach no host but the server."""
 
+import json
+
 import pytest
 
 from tests.support.models import blob_picture, encode
 
 pytest.importorskip("playwright")
-
-from playwright.sync_api import expect
 
 from tools.screenshot import CHROMIUM, chromium
 
@@ -51,11 +51,16 @@ def test_docs_detects_with_no_internet(page, keyed_server):
 
     page.locator("[data-path='/detect']").click()
     page.get_by_role("button", name="Try it out").click()
-    page.get_by_role("button", name="Add string item").first.click()
     file = {"name": "a.png", "mimeType": "image/png", "buffer": PICTURE}
     page.locator("input[type=file]").first.set_input_files(file)
+    same_request = {
+        "files": {"image": ("a.png", PICTURE)},
+        "headers": {"Authorization": f"Bearer {keyed_server.key}"},
+    }
     page.get_by_role("button", name="Execute").click()
-    expect(page.locator(".live-responses-table")).to_contain_text('"green"', timeout=60_000)
+    reply = json.loads(page.locator(".live-responses-table pre").first.text_content())
+    assert reply == keyed_server.client.post("/detect", **same_request).json()
+    assert reply["images"][0]["detections"][0]["label"] == "green"
     assert all(url.startswith((keyed_server.url, "data:", "blob:")) for url in requested)
 
 

@@ -65,6 +65,14 @@ def test_the_query_wins_and_the_body_fills_in(client, place):
     assert labels(client.post("/detect?confidence=0.6&classes=1,2", content=PICTURE)) == ["green"]
 
 
+@pytest.mark.parametrize("place", ["multipart", "json"])
+def test_a_default_in_the_query_overrules_the_body_with_a_warning(client, place):
+    body = request_with(place, {"confidence": 0.9, "iou": 0.45, "agnostic": False, "overlap": 0.2})
+    reply = client.post("/detect?confidence=0.25&iou=0.45&agnostic=false&overlap=0.5", **body)
+    (warning,) = reply.json()["warnings"]
+    assert (labels(reply), warning.startswith("confidence in the body is ignored")) == (ALL, True)
+
+
 def test_json_has_lists_and_objects(client):
     def detect(**options):
         return labels(client.post("/detect", json={"image": BASE64, "model": "fruit", **options}))

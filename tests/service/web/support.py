@@ -12,7 +12,7 @@ import pytest
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
-from tests.service.video.clips import sliding, write_clip
+from tests.service.video.clips import write_clip
 from tests.support.models import blob_picture, encode
 
 expect.set_options(timeout=30_000)
@@ -155,8 +155,12 @@ def assert_tab_reaches_every_control(page):
 
 
 def write_walk(path, **options):
-    """12 frames, in which a red square goes from left to right."""
-    return write_clip(path, sliding(12, scale=2), **options)
+    """12 frames, in which a red square steps across the middle, from left to right.
+
+    The `blobs` model sees two objects there, as its boxes do not overlap, and `wide` sees one.
+    """
+    pictures = [blob_picture((0, 2 + index // 6, 1), scale=2) for index in range(12)]
+    return write_clip(path, pictures, **options)
 
 
 def click_picture(page, *places):
@@ -169,10 +173,28 @@ def click_picture(page, *places):
 
 def colour_under_box(page):
     """0, 1 or 2 if the screen is red, green or blue in the middle of the only box, or None."""
-    return colour_in_middle(page.locator(".box").screenshot())
+    return colour_in_middle(page.screenshot(clip=only_box(page)))
+
+
+def only_box(page):
+    """Its place in the window. A locator would lose it, as each frame brings a new element."""
+    script = "document.querySelector('.box')?.getBoundingClientRect().toJSON()"
+    page.locator("#frame").scroll_into_view_if_needed()
+    box = page.wait_for_function(script).json_value()
+    return {key: box[key] for key in ("x", "y", "width", "height")}
 
 
 def colour_in_middle(screenshot):
     image = Image.open(io.BytesIO(screenshot)).convert("RGB")
     pixel = image.getpixel((image.width // 2, image.height // 2))
     return int(np.argmax(pixel)) if max(pixel) - min(pixel) > 100 else None
+
+
+def expect_tracked(page):
+    expect(page.get_by_role("button", name="Save JSON")).to_be_visible()
+
+
+def go_to_frame(page, number):
+    page.get_by_label("Frame").fill(str(number))
+    expect(page.locator("#json")).to_contain_text(f'"frame": {number},')
+    page.wait_for_function("!document.querySelector('video').seeking")

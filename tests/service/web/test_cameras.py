@@ -1,5 +1,8 @@
 """The page's view of cameras, in Chromium, on a server with a key and two MJPEG cameras."""
 
+import json
+import shlex
+
 import pytest
 from playwright.sync_api import expect
 
@@ -16,8 +19,13 @@ from .support import (
     assert_tab_reaches_every_control,
     click_picture,
     colour_under_box,
+    expect_tracked,
+    go_to_frame,
+    only_box,
+    pick,
     press,
     unlock,
+    write_walk,
 )
 
 CAMERAS = """
@@ -60,11 +68,11 @@ def test_boxes_ids_and_counts_are_live(watching, door):
     expect(watching.locator("#gallery .badge")).to_have_text(["live", "live", "down"])
     expect(watching.locator("#gallery img:visible")).to_have_count(2)
     expect(watching.locator("#counts")).to_have_text("sill0 in · 0 out")
-    before, name = watching.locator(".box").bounding_box(), watching.locator(".label").inner_text()
+    before, name = only_box(watching), watching.locator(".label").inner_text()
     door.picture = square(0, 3)
     expect(watching.locator("#counts")).to_have_text("sill1 in · 0 out")
     expect(watching.locator("#events")).to_have_text(f"{name} crossed sill: in")
-    assert watching.locator(".box").bounding_box()["x"] > before["x"] + before["width"] / 4
+    assert only_box(watching)["x"] > before["x"] + before["width"] / 4
     assert colour_under_box(watching) == 0
 
 
@@ -96,6 +104,32 @@ def test_the_setting_of_a_drawing_is_one_that_the_server_reads(watching, tmp_pat
     assert_tab_reaches_every_control(watching)
     watching.set_viewport_size(PHONE)
     assert watching.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+def test_a_line_drawn_on_a_video_counts_and_can_be_turned_round(watching, tmp_path):
+    """It is here for this server's model, with which a moving square keeps its track."""
+    page = watching
+    pick(page, write_walk(tmp_path / "walk.mp4"))
+    expect_tracked(page)
+    press(page, "Draw a line")
+    click_picture(page, (0.5, 0.9), (0.5, 0.1))
+    expect(page.locator("#counts .muted")).to_have_text("by the end: 1 in · 0 out")
+    line, arrow = (page.locator(f"#outlines {tag}").bounding_box() for tag in ("polyline", "path"))
+    assert arrow["x"] + arrow["width"] > line["x"] + 20  # it points the way that the square went
+    page.get_by_label("Line", exact=True).fill("<b>the door")
+    press(page, "Swap in and out")
+    expect(page.locator("#events")).to_have_text("red #1 crossed <b>the door: out")
+    flag, value = shlex.split(page.locator("#setting").text_content())
+    name, numbers = value.split("=")
+    assert (flag, name) == ("--line", "<b>the door")
+    assert json.loads(f"[{numbers}]") == pytest.approx([192, 26, 192, 230], abs=1)
+    go_to_frame(page, 2)
+    expect(page.locator("#counts dd").first).to_have_text("0 in · 0 out")
+    assert_tab_reaches_every_control(page)
+    page.set_viewport_size(PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    press(page, "Remove")
+    expect(page.locator("#counting")).to_be_hidden()
 
 
 def test_the_view_outlasts_a_reload_and_a_restart_and_then_lets_go(blank, watcher):

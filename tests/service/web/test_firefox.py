@@ -16,7 +16,16 @@ from selenium.webdriver import ActionChains, Firefox, FirefoxOptions, FirefoxSer
 from selenium.webdriver.common.by import By
 
 from .relay import Relay
-from .support import DISGUISED, INSECURE_HOST, LABELS, PICTURE, assert_fit, shell
+from .support import (
+    DISGUISED,
+    INSECURE_HOST,
+    LABELS,
+    PICTURE,
+    assert_fit,
+    colour_in_middle,
+    shell,
+    write_walk,
+)
 
 FIREFOX, DRIVER = shutil.which("firefox"), shutil.which("geckodriver")
 PREFERENCES = {
@@ -133,6 +142,14 @@ def test_the_webcam(tab, server):
     tab.wait_for("#timing")
     tab.press("Stop the webcam")
     tab.wait_for("#caption", lambda texts: texts[0].startswith("webcam.jpg ·"))
+
+
+def test_a_video_plays_to_its_end_under_its_boxes(tab, server):
+    tab.open(server.url)
+    tab.pick("walk.webm", write_walk(tab.folder / "walk.webm", codec="libvpx").read_bytes())
+    tab.wait_for("#play, #clock", lambda texts: texts == ["Play", "0:01.1 / 0:01.1"])
+    assert (tab.texts("#detections .label"), tab.texts("#note")) == (["red #2"], [])
+    wait_until(lambda: colour_in_middle(tab.find(".box").screenshot_as_png) == 0, 60)
 
 
 def test_plain_http_from_another_host(tab, server):

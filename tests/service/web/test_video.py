@@ -1,20 +1,19 @@
 """The page with a video file, in Chromium."""
 
 import json
-import shlex
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.service.video.clips import noisy, write_clip
 from tests.support.models import blob_picture
+from tests.support.server import wait_until
 
 from .relay import Relay
 from .support import (
-    PHONE,
-    assert_tab_reaches_every_control,
-    click_picture,
     colour_under_box,
+    expect_tracked,
+    go_to_frame,
     pick,
     press,
     saved,
@@ -31,23 +30,13 @@ def walk(tmp_path_factory):
     return write_walk(tmp_path_factory.mktemp("clips") / "a walk.mp4")
 
 
-def expect_tracked(page):
-    expect(page.get_by_role("button", name="Save JSON")).to_be_visible()
-
-
-def go_to_frame(page, number):
-    page.get_by_label("Frame").fill(str(number))
-    expect(page.locator("#json")).to_contain_text(f'"frame": {number},')
-    page.wait_for_function("!document.querySelector('video').seeking")
-
-
 def test_it_plays_with_ids_and_the_command_gives_what_is_saved(blank, keyed_server, walk, tmp_path):
     blank.goto(keyed_server.url)
     unlock(blank, keyed_server)
     pick(blank, walk)
     expect(blank.locator("#clock")).to_have_text("0:01.1 / 0:01.1")
     expect(blank.locator("#play")).to_have_text("Play")
-    expect(blank.locator(".tag")).to_contain_text("red #1")
+    expect(blank.locator(".tag")).to_contain_text("red #2")
     lines = saved(blank, "Save JSON", tmp_path).read_text().splitlines()
     command = blank.locator("#curl").text_content()
     posted = shell(command, walk.parent, YOLOSERVE_API_KEY=keyed_server.key).splitlines()
@@ -55,40 +44,16 @@ def test_it_plays_with_ids_and_the_command_gives_what_is_saved(blank, keyed_serv
     assert len(lines) == 12
 
 
-@pytest.mark.parametrize("start", [0, 5])
-def test_each_frames_box_lies_on_its_object(page, tmp_path, start):
+@pytest.mark.parametrize(("name", "start"), [("a.mp4", 0), ("a.mp4", 5), ("a.mkv", 5)])
+def test_each_frames_box_lies_on_its_object(page, tmp_path, name, start):
     """The frames come at uneven times, and the file's own clock need not begin at 0."""
     times = [start + time for time in (0, 0.04, 0.08, 0.5, 0.54, 1)]
     pictures = [blob_picture((index % 3, index, 1), scale=2) for index in range(6)]
-    pick(page, write_clip(tmp_path / "uneven.mp4", pictures, times))
+    pick(page, write_clip(tmp_path / name, pictures, times))
     expect_tracked(page)
     for index in (3, 0, 5, 1, 4, 2):
         go_to_frame(page, index + 1)
-        assert colour_under_box(page) == index % 3
-
-
-def test_a_drawn_line_counts_and_can_be_turned_round(page, walk):
-    pick(page, walk)
-    expect_tracked(page)
-    press(page, "Draw a line")
-    click_picture(page, (0.5, 0.9), (0.5, 0.1))
-    expect(page.locator("#counts .muted")).to_have_text("by the end: 1 in · 0 out")
-    line, arrow = (page.locator(f"#outlines {tag}").bounding_box() for tag in ("polyline", "path"))
-    assert arrow["x"] + arrow["width"] > line["x"] + 20  # it points the way that the square went
-    page.get_by_label("Line", exact=True).fill("<b>the door")
-    press(page, "Swap in and out")
-    expect(page.locator("#events")).to_have_text("red #1 crossed <b>the door: out")
-    flag, value = shlex.split(page.locator("#setting").text_content())
-    name, numbers = value.split("=")
-    assert (flag, name) == ("--line", "<b>the door")
-    assert json.loads(f"[{numbers}]") == pytest.approx([192, 26, 192, 230], abs=1)
-    go_to_frame(page, 2)
-    expect(page.locator("#counts dd").first).to_have_text("0 in · 0 out")
-    assert_tab_reaches_every_control(page)
-    page.set_viewport_size(PHONE)
-    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
-    press(page, "Remove")
-    expect(page.locator("#counting")).to_be_hidden()
+        wait_until(lambda index=index: colour_under_box(page) == index % 3, 30)
 
 
 def test_a_zone_is_drawn_by_keyboard(page, walk):
@@ -103,7 +68,7 @@ def test_a_zone_is_drawn_by_keyboard(page, walk):
     page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Draw a zone")).to_be_focused()
     expect(page.locator("#setting")).to_have_text("--zone zone1=192,128,384,128,384,26,192,26")
-    expect(page.locator("#events")).to_have_text("red #1 entered zone1")
+    expect(page.locator("#events")).to_have_text("red #2 entered zone1")
     expect(page.locator("#counts dd")).to_have_text("1 inside")
 
 
@@ -111,7 +76,7 @@ def test_a_file_that_browsers_cannot_play_shows_its_boxes(page, tmp_path):
     pick(page, write_walk(tmp_path / "old.avi", codec="mpeg4"))
     expect(page.locator("#note")).to_contain_text("yoloserve track old.avi --save")
     expect(page.locator("#clock")).to_have_text("0:01.1 / 0:01.1")
-    expect(page.locator(".tag")).to_contain_text("red #1")
+    expect(page.locator(".tag")).to_contain_text("red #2")
 
 
 def test_a_bad_file_says_why_and_a_cut_one_keeps_its_good_frames(page, tmp_path):
