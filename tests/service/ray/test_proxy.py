@@ -5,6 +5,7 @@ import select
 import socket
 import subprocess
 import tempfile
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -83,6 +84,10 @@ class Replica(ThreadingHTTPServer):
 
     def count(self, action):
         return sum(asked == action for asked, *_ in self.seen)
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # the proxy may hang up at any time
+            super().handle_error(request, client_address)
 
 
 @contextmanager

@@ -178,7 +178,7 @@ def colour_under_box(page):
 
 def only_box(page):
     """Its place in the window. A locator would lose it, as each frame brings a new element."""
-    script = "document.querySelector('.box')?.getBoundingClientRect().toJSON()"
+    script = "() => document.querySelector('.box')?.getBoundingClientRect().toJSON()"
     page.locator("#frame").scroll_into_view_if_needed()
     box = page.wait_for_function(script).json_value()
     return {key: box[key] for key in ("x", "y", "width", "height")}
@@ -197,4 +197,4 @@ def expect_tracked(page):
 def go_to_frame(page, number):
     page.get_by_label("Frame").fill(str(number))
     expect(page.locator("#json")).to_contain_text(f'"frame": {number},')
-    page.wait_for_function("!document.querySelector('video').seeking")
+    page.wait_for_function("() => !document.querySelector('video').seeking")
