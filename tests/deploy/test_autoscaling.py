@@ -53,7 +53,8 @@ def cluster(mirror, tmp_path):
         "YOLOSERVE_API_KEY": KEY,
         "YOLOSERVE_CACHE_DIR": str(tmp_path),
         "YOLOSERVE_MIRROR": f"http://127.0.0.1:{mirror.server_port}",
-        "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": 2,
+        # The proxy hears that a replica is leaving only from its health check, every 5 s.
+        "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": 8,
     }
     scaling = delays | {"metrics_interval_s": 1, "max_replicas": 3}
     # Here the head takes a replica too, so that two nodes are enough to have them on both.
@@ -61,16 +62,20 @@ def cluster(mirror, tmp_path):
         yield running
 
 
+def labels_in(reply):
+    return frozenset(item["label"] for item in reply.json()["images"][0]["detections"])
+
+
 @contextmanager
 def load(url, picture, clients):
-    """Yields a list of the replies so far, each as its status and its set of labels."""
+    """Yields a list of the replies so far, each as its status and its labels or its error."""
     replies, stop = [], threading.Event()
 
     def keep_asking():
         while not stop.is_set():
             reply = client.post(f"{url}/detect", content=picture)
-            found = reply.json()["images"][0]["detections"] if reply.is_success else []
-            replies.append((reply.status_code, frozenset(item["label"] for item in found)))
+            answer = labels_in(reply) if reply.is_success else reply.text
+            replies.append((reply.status_code, answer))
 
     with (
         httpx.Client(
@@ -126,7 +131,8 @@ def test_replicas_follow_the_load_over_two_nodes(cluster, mirror, shared):
         wait_until(lambda: cluster.has(1), 240)
     replies += more + last
     print(f"back to 1 in {time.monotonic() - started:.0f} s; {len(replies)} requests")
-    ((status, labels),) = set(replies)
+    assert len(set(replies)) == 1, Counter(replies)
+    status, labels = replies[0]
     assert status == 200
     assert "dog" in labels
     wait_until(lambda: scrape(head)[0] == 1)

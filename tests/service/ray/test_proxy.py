@@ -4,8 +4,8 @@ import re
 import select
 import socket
 import subprocess
-import tempfile
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
