@@ -18,6 +18,9 @@ DIGESTS = {
     "format1.onnx": "3bc6cfccea53c06d0d0aec6897c79239e6fe8539ce1ce14c8430129ca8abd8b6",
     "format1-plugins.onnx": "5fb5c65ce527a581f60088aca046b22076e147f0d80f8d821d758183b76f50dc",
     "format1.engine": "a502d06f187c5bda6a1bf0983482be46e72be12f9def0491e61f5973eaf7177e",
+    "format2-int8.onnx": "3421384c46e927f9efc87678007f8c96f754d9eb1a1b99dbd127963cb78ae092",
+    "format2.engine": "bd9bebeb0fd4c775b85e1ef5ed1f57d29a0fe6b57854efd64daa5e47f534877f",
+    "format2-fused.engine": "a0492cce0485d1cfd7655f8157016b14293225cf4bc57ef6714dc410c4f9d9cb",
 }
 PICTURE = blob_picture((0, 0, 0), (1, 2, 1), (2, 3, 3))
 FOUND = {("red", 0, 0, 32, 32), ("green", 64, 32, 96, 64), ("blue", 96, 96, 128, 128)}
@@ -40,12 +43,15 @@ def boxes(result):
 
 
 def assert_whole(path):
+    # One cell of the stretched picture is half green, and INT8 rounds its score up past 0.25.
+    tolerance, confidence = (2e-3, 0.3) if "int8" in path.name else (1e-4, 0.25)
     with Detector(path, size=(192, 128), backend="cpu") as detector:  # another size is refused
         assert detector.labels == ("red", "green", "blue")
         result = detector.detect(PICTURE)
         assert boxes(result) == FOUND
-        assert [d.confidence for d in result.detections] == pytest.approx([0.9918] * 3, abs=1e-4)
-        assert boxes(detector.detect(PICTURE[:, :128])) == STRETCHED
+        scores = [d.confidence for d in result.detections]
+        assert scores == pytest.approx([0.9918] * 3, abs=tolerance)
+        assert boxes(detector.detect(PICTURE[:, :128], confidence=confidence)) == STRETCHED
 
 
 @pytest.mark.parametrize("name", DIGESTS)
@@ -71,11 +77,21 @@ def test_a_stored_letterbox_and_nms_beta_are_kept(name, tmp_path):
     assert_holds(json.loads(again["yoloserve"]), {"letterbox": True, "nms_beta": 0.5})
 
 
-def test_a_stored_engine_is_rebuilt_with_its_own_settings(rtx, tmp_path):
-    path, again = copy("format1.engine", tmp_path), tmp_path / "again.engine"
+def test_a_stored_int8_model_keeps_its_calibration(tmp_path):
+    path, again = copy("format2-int8.onnx", tmp_path), tmp_path / "again-int8.onnx"
+    done = run("export", "--model", path, "-o", again, "--json")
+    assert done.returncode == 0, done.stderr
+    facts = {"precision": "int8", "agreement": 0.9963, "int8_layers": 1, "layers": 2}
+    assert_holds(json.loads(done.stdout), facts)
+    assert_whole(again)
+
+
+@pytest.mark.parametrize("name", ["format1.engine", "format2.engine"])
+def test_a_stored_engine_is_rebuilt_with_its_own_settings(name, rtx, tmp_path):
+    path, again = copy(name, tmp_path), tmp_path / "again.engine"
     done = run("build", "--model", path, "--compute-capability", "8.9", "-o", again, "--json")
     assert done.returncode == 0, done.stderr
     own = {"precision": "fp16", "batch_sizes": [1], "plugins": ["YoloLayer_TRT"]}
     assert_holds(json.loads(done.stdout), {"compute_capability": "8.9", **own})
-    assert digest(path) == DIGESTS["format1.engine"]
+    assert digest(path) == DIGESTS[name]
     assert_whole(again)
