@@ -138,7 +138,8 @@ def _open_session(serialized: bytes, threads: int) -> Any:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.use_env_allocators", "1")
     # Without VNNI, the usual INT8 kernels add pairs of products in 16 bits, which can overflow.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    # With it they cannot, and the careful kernels would halve the speed.
+    options.add_session_config_entry("session.x64quantprecision", "1" if lacks_vnni() else "0")
     # Weights stay out of the arena, where they would pin the space round them.
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
     # A session that is given bytes keeps them for good. This file is in memory, and goes at once.
