@@ -19,12 +19,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ODD_LABELS = ("<img src=x onerror=alert(1)>", "caf\u00e9 & <b>cr\u00e8me</b>", "sofa")
-SLOWEST = ("test_autoscaling", "test_faults", "test_joining", "test_readme", "test_signals")
 
 
-def pytest_collection_modifyitems(items):
-    """The slowest files go first, or one worker is left with them while the other has finished."""
-    items.sort(key=lambda item: item.path.stem not in SLOWEST)
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The slow files go first, or one worker is left with them while the other has finished."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    if not config.getoption("slow"):
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip(reason="slow: run it with --slow"))
 
 
 @pytest.fixture(scope="session", autouse=True)

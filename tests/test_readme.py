@@ -11,10 +11,13 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 from tests.support.models import blob_picture, encode, write_blob_model
 from tests.support.server import wait_until
 from yoloserve.service.ray.local import reserve_ports
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 

@@ -17,6 +17,8 @@ import pytest
 from tests.support.models import BLOBS, blob_picture, encode, write_blob_model
 from tests.support.server import COMMAND, Server, titled, wait_until
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parents[1] / "docs/training.md").read_text()
 DETECT, COMPARE, SERVE, ASK, REPLACE = re.findall(r"```sh\n(.*?)```", PAGE, re.S)
 PHOTO = encode(blob_picture((0, 1, 1)))

@@ -18,6 +18,8 @@ from tests.support.server import wait_until
 from .cluster import deployed
 from .support import CPU, container, render, tool
 
+pytestmark = pytest.mark.slow
+
 KEY = "a key"
 
 

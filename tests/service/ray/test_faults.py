@@ -20,6 +20,8 @@ import pytest
 from tests.support.models import blob_picture, encode
 from tests.support.server import Server, answers, post_head, run, wait_until
 
+pytestmark = pytest.mark.slow
+
 SLOW = encode(blob_picture((0, 1, 1), scale=24))  # 14 megapixels
 
 

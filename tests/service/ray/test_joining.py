@@ -4,8 +4,12 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.models import blob_picture, encode
 from tests.support.server import Server, wait_until
+
+pytestmark = pytest.mark.slow
 
 CLUSTER = """
 import json, os, sys

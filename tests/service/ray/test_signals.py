@@ -14,6 +14,8 @@ from tests.support.models import blob_picture, encode
 from tests.support.server import COMMAND, Server, post_head, titled, wait_until
 from yoloserve.service.ray.local import reserve_ports
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_closed_terminal_finishes_an_upload_and_leaves_no_process(blobs, request):
     before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup

@@ -28,6 +28,8 @@ from .support import (
     write_walk,
 )
 
+pytestmark = pytest.mark.slow
+
 CAMERAS = """
 cameras:
   door: {{url: "{door}", lines: {{sill: [192, 256, 192, 0]}}}}

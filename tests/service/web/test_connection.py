@@ -21,6 +21,8 @@ from .support import (
     unlock,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_key_holds_for_the_tab_alone(blank, keyed_server):
     blank.goto(keyed_server.url)

@@ -38,9 +38,12 @@ PREFERENCES = {
     "browser.download.alwaysOpenPanel": False,
 }
 
-pytestmark = pytest.mark.skipif(
-    not (FIREFOX and DRIVER), reason="firefox and geckodriver are not both on PATH"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (FIREFOX and DRIVER), reason="firefox and geckodriver are not both on PATH"
+    ),
+]
 
 
 class Tab:

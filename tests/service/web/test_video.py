@@ -22,6 +22,8 @@ from .support import (
     write_walk,
 )
 
+pytestmark = pytest.mark.slow
+
 TRACK = "**/track?*"
 
 

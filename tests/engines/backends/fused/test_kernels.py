@@ -23,6 +23,8 @@ from yoloserve.engines.backends.fused.weights import Weights
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service import Detector
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("triton", reason="needs the extra `fused`")
 
 LEAST_SHARED_MEMORY = 99 << 10  # that a block can have, of any compute capability from 8.0
