@@ -276,11 +276,13 @@ def test_webcam_has_one_request_in_flight_and_stops(page, tmp_path):
     page.context.grant_permissions(["camera"])
     page.evaluate("""() => {
         const send = fetch;
-        let flying = 0;
+        const flying = new Set();
         window.most = 0;
-        window.fetch = (...request) => {
-            most = Math.max(most, ++flying);
-            return send(...request).finally(() => flying--);
+        window.fetch = (address, options) => {
+            flying.add(options);
+            // Stopping aborts the last frame's request, which settles only later.
+            most = Math.max(most, [...flying].filter(({ signal }) => !signal.aborted).length);
+            return send(address, options).finally(() => flying.delete(options));
         };
     }""")
     press(page, "Use the webcam")
