@@ -82,3 +82,8 @@ def gpus() -> list[Gpu]:
 def current_index() -> int:
     """The GPU of the calling thread, which TensorRT or a user's program may have selected."""
     return int(call("cuCtxGetDevice"))
+
+
+def current_context() -> int:
+    """The handle of the calling thread's context, for libraries that ask for one."""
+    return int(call("cuCtxGetCurrent"))

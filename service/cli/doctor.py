@@ -13,6 +13,7 @@ from yoloserve.plugins.layers.layer import FLOAT16
 from yoloserve.plugins.layers.mish import Mish
 from yoloserve.plugins.trt import tensorrt
 
+from ..pipeline.gpu import nvdec
 from ..pipeline.gpu.nvjpeg import NoJpegHardware, NvJpeg, require_library
 from . import common
 
@@ -61,6 +62,11 @@ def _decoder() -> str:
     return "nvJPEG, with this GPU's JPEG hardware"
 
 
+def _video() -> str:
+    _driver()
+    return f"NVDEC, through PyNvVideoCodec {nvdec.library().__version__}"
+
+
 CHECKS: dict[str, tuple[Callable[[], str], str]] = {
     "driver": (_driver, "for a GPU, install NVIDIA driver 580 or later"),
     "GPU": (_gpus, "check nvidia-smi; a container needs --gpus all"),
@@ -68,6 +74,7 @@ CHECKS: dict[str, tuple[Callable[[], str], str]] = {
     "TensorRT": (_tensorrt, EXTRAS),
     "compiler": (_compiler, EXTRAS),
     "decoder": (_decoder, EXTRAS),
+    "video": (_video, "install a GPU extra; a container needs the driver capability `video`"),
 }
 
 

@@ -4,7 +4,8 @@
 
 The methods of `Pipeline` follow in that order. Each does its step and hands the job to the next
 step's queue, so no thread waits for another's result. A plain JPEG for a GPU's own decoder is
-quick to open, so `submit` opens and admits that one itself.
+quick to open, so `submit` opens and admits that one itself. A camera's frame that is on the GPU
+already goes straight to the schedule.
 """
 
 import os
@@ -36,8 +37,9 @@ from ..query import Query
 from ..results import Detection, Detections, ImageResult
 from ..settings import Preprocess
 from .cpu import CpuDevice
-from .device import Device, JpegDecoder, Lane
+from .device import Device, DevicePicture, JpegDecoder, Lane
 from .gpu.device import GpuDevice
+from .gpu.frame import GpuFrame
 from .int8 import at_precision
 from .intake import LARGE, DecodeQueue, Intake, LargeImages
 from .job import Job, View
@@ -119,7 +121,7 @@ class Pipeline:
             return GpuDevice(self.model, self.backend, options, preprocess, self.fallbacks, share)
 
     def submit(
-        self, image: bytes | np.ndarray, query: Query, request: Hashable | None = None
+        self, image: bytes | np.ndarray | GpuFrame, query: Query, request: Hashable | None = None
     ) -> Future[ImageResult]:
         """Returns at once. A bad image fails its own future, and cancelling that drops its work.
 
@@ -130,7 +132,9 @@ class Pipeline:
             query = replace(query, classes=self._shown_classes)
         job = self._new_job(query, request)
         try:
-            if jpeg := self._for_device_decoder(image):
+            if isinstance(image, GpuFrame):
+                job.attempt(lambda job: self._views.put(_cropped_views(job, image)))
+            elif jpeg := self._for_device_decoder(image):
                 job.attempt(self._admit_jpeg, jpeg)
             else:
                 self._openers.put([_Unopened(job, partial(self._open, source=image))])
@@ -203,8 +207,7 @@ class Pipeline:
                 item.queue.run(job, self._decode_refused, item.jpeg.data)
                 continue
             job.seconds["decode"] = seconds
-            job.windows = tiling.windows(picture.width, picture.height, job.query)
-            views += _views(job, [picture.crop(window) for window in job.windows])
+            views += _cropped_views(job, picture)
         self._views.put(views)
 
     def _decode_refused(self, job: Job, data: bytes) -> None:
@@ -340,6 +343,11 @@ def check_preprocess(wanted: Preprocess, backend: Backend) -> None:
 def _attempt_opening(batch: list[_Unopened]) -> None:
     for item in batch:
         item.job.attempt(item.open)
+
+
+def _cropped_views(job: Job, picture: DevicePicture) -> list[View]:
+    job.windows = tiling.windows(picture.width, picture.height, job.query)
+    return _views(job, [picture.crop(window) for window in job.windows])
 
 
 def _views(job: Job, pixels: Sequence[Any]) -> list[View]:

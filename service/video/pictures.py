@@ -3,7 +3,11 @@
 import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
+
+from ..pipeline.gpu.frame import GpuFrame
+
+Picture = np.ndarray | GpuFrame  # an array is BGR
 
 
 class PictureMaker:
@@ -16,6 +20,17 @@ class PictureMaker:
         """Upright BGR, by the frame's own colour matrix and range. With no tag that is BT.601."""
         picture = self._reformatter.reformat(frame, format="bgr24", threads=1).to_ndarray()
         return np.ascontiguousarray(_upright(picture, frame))
+
+
+def as_array(picture: Picture) -> np.ndarray:
+    """A frame that is on the GPU is downloaded and converted."""
+    if isinstance(picture, np.ndarray):
+        return picture
+    # Straight from NV12, FFmpeg would smooth the chroma, and differ from what the CPU decodes.
+    frame = av.VideoFrame.from_ndarray(picture.download(), format="nv12").reformat(format="yuv420p")
+    frame.colorspace = picture.format.matrix
+    frame.color_range = ColorRange.JPEG if picture.format.full_range else ColorRange.MPEG
+    return PictureMaker()(frame)
 
 
 def _upright(picture: np.ndarray, frame: av.VideoFrame) -> np.ndarray:

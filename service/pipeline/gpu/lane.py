@@ -1,6 +1,5 @@
 """A batch's way across the GPU: one CUDA graph of resize, network and NMS."""
 
-import struct
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -14,21 +13,19 @@ from yoloserve.plugins.cuda import kernels
 from yoloserve.plugins.layers.layer import FLOAT32
 
 from ...imaging.nms import MAX_CANDIDATES, class_thresholds
-from ...imaging.resize import inner_size
 from ...results import Detections
 from ..device import BatchResult
 from ..job import View
-from .picture import GpuPicture
+from .slot import SLOT_BYTES, write_slot
 
 RESIZE, NMS = Path(__file__).with_name("resize.cu"), Path(__file__).with_name("nms.cu")
-SLOT = struct.Struct("Q10i2f")  # as in slot.cuh
 THREADS = 256
 MAX_KEPT = 1024  # BLOCK in nms.cu
 STAGES = ("resize", "network", "nms")
 
 
 class GpuLane:
-    """A view's `pixels` are a `GpuPicture`, or a block of planes that the CPU has resized.
+    """A view's `pixels` are a `GpuPicture`, a `GpuFrame`, or planes that the CPU has resized.
 
     What differs from batch to batch travels in a table of *slots*, so the graph never changes.
     """
@@ -41,7 +38,7 @@ class GpuLane:
         stream, most, classes = runner.stream, runner.batch_sizes[-1], len(model.labels)
 
         # The slots and, behind them, a row of thresholds by class for each go up in one copy.
-        self._slot_bytes = most * SLOT.size
+        self._slot_bytes = most * SLOT_BYTES
         table_bytes = self._slot_bytes + most * classes * FLOAT32.itemsize
         self._table = stream.pinned((table_bytes,), np.uint8)
         self._thresholds = self._table[self._slot_bytes :].view(FLOAT32).reshape(most, classes)
@@ -69,32 +66,11 @@ class GpuLane:
         return BatchResult([self._read(slot, count) for slot, count in enumerate(counts)], seconds)
 
     def _fill(self, slot: int, view: View) -> None:
-        pixels, window, query = view.pixels, view.window, view.job.query
-        if isinstance(pixels, GpuPicture):
-            channels, pixel_step, row_step = pixels.channels, pixels.pixel_step, pixels.row_step
-        else:
-            channels = pixel_step = row_step = 0
+        query = view.job.query
         by_class = query.classes is not None or bool(query.class_confidence)
         if by_class:
             self._thresholds[slot] = class_thresholds(query, len(self._model.labels))
-        inner_width, inner_height = inner_size(self._model, window.width, window.height)
-        SLOT.pack_into(
-            self._table.data,
-            slot * SLOT.size,
-            pixels.address,
-            channels,
-            pixel_step,
-            row_step,
-            window.width,
-            window.height,
-            inner_width,
-            inner_height,
-            min(query.nms_limit or MAX_CANDIDATES, MAX_CANDIDATES),
-            by_class,
-            query.agnostic,
-            query.lowest_confidence,
-            query.iou,
-        )
+        write_slot(self._table.data, slot, view, self._model, by_class)
 
     def _read(self, slot: int, count: int) -> Detections | np.ndarray:
         if count < 0:

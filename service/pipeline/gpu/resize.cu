@@ -14,6 +14,34 @@ struct Tap {
   __device__ float mix(float a, float b) const { return a + weight * (b - a); }
 };
 
+struct Rgb {
+  float at[3];  // from 0 to 255
+};
+
+__device__ inline float clip(float level) { return fminf(fmaxf(level, 0.0f), 255.0f); }
+
+// As in FFmpeg's conversion on the CPU, 2 x 2 pixels share their chroma, with no smoothing.
+__device__ inline Rgb from_video(const Slot& slot, float luma, int x, int y) {
+  auto chroma = slot.chroma + (i64)((slot.top + y) / 2) * slot.row_step + (slot.left + x) / 2 * 2;
+  float cb = chroma[0] - 128, cr = chroma[1] - 128;
+  if (!slot.full_range) {
+    luma = (luma - 16) * (255.0f / 219);
+    cb *= 255.0f / 224;
+    cr *= 255.0f / 224;
+  }
+  float red = luma + 2 * (1 - slot.red_share) * cr, blue = luma + 2 * (1 - slot.blue_share) * cb;
+  float green_share = 1 - slot.red_share - slot.blue_share;
+  float green = (luma - slot.red_share * red - slot.blue_share * blue) / green_share;
+  return {clip(red), clip(green), clip(blue)};
+}
+
+__device__ inline Rgb pixel(const Slot& slot, int x, int y) {
+  auto bytes = (const unsigned char*)slot.source + (i64)y * slot.row_step + x * slot.pixel_step;
+  float first = bytes[0];
+  if (slot.channels == 3) return {first, (float)bytes[1], (float)bytes[2]};
+  return slot.chroma ? from_video(slot, first, x, y) : Rgb{first, first, first};
+}
+
 __device__ inline void sample(const Slot& slot, int x, int y, int width, int height, int channels,
                               float (&value)[3]) {
   if (!slot.channels) {
@@ -27,13 +55,12 @@ __device__ inline void sample(const Slot& slot, int x, int y, int width, int hei
   value[0] = value[1] = value[2] = 0.5f;
   if (x < 0 || y < 0 || x >= slot.inner_width || y >= slot.inner_height) return;
   Tap across(x, slot.inner_width, slot.width), down(y, slot.inner_height, slot.height);
-  auto upper = (const unsigned char*)slot.source + (i64)down.near * slot.row_step;
-  auto lower = (const unsigned char*)slot.source + (i64)down.far * slot.row_step;
+  Rgb upper_left = pixel(slot, across.near, down.near), upper_right = pixel(slot, across.far, down.near);
+  Rgb lower_left = pixel(slot, across.near, down.far), lower_right = pixel(slot, across.far, down.far);
 #pragma unroll
   for (int c = 0; c < 3; ++c) {
-    int channel = slot.channels == 1 ? 0 : c;
-    int left = across.near * slot.pixel_step + channel, right = across.far * slot.pixel_step + channel;
-    value[c] = down.mix(across.mix(upper[left], upper[right]), across.mix(lower[left], lower[right]));
+    value[c] = down.mix(across.mix(upper_left.at[c], upper_right.at[c]),
+                        across.mix(lower_left.at[c], lower_right.at[c]));
     value[c] *= 1.0f / 255;
   }
   if (channels == 1) value[0] = 0.299f * value[0] + 0.587f * value[1] + 0.114f * value[2];

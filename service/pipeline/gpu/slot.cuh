@@ -1,6 +1,6 @@
 #include "common.cuh"
 
-// One view of a batch, with its request's settings. `SLOT` in lane.py writes it.
+// One view of a batch, with its request's settings. slot.py writes it.
 struct Slot {
   const void* source;             // the view's top left pixel; null if the slot is unused
   int channels;                   // bytes a pixel; 0 for FP32 planes that the CPU has resized
@@ -12,4 +12,10 @@ struct Slot {
   int agnostic;                   // a box suppresses those of other classes too
   float confidence;               // no class has a lower threshold
   float iou;
+
+  // For a video frame, `source` is its luma, and these give its colours.
+  const unsigned char* chroma;    // the whole frame's Cb and Cr; null for any other picture
+  int left, top;                  // of the view in the frame
+  int full_range;
+  float red_share, blue_share;    // in the luma
 };

@@ -8,18 +8,18 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-import numpy as np
-
 from yoloserve.plugins.errors import Error
 
+from ...pipeline.gpu.frame import GpuFrame
 from ...pipeline.pipeline import Pipeline
 from ...results import ImageResult
 from ..frames import FrameResult
+from ..pictures import Picture, as_array
 from .config import CameraConfig
 from .connection import SILENT_SECONDS
 from .observer import Observer, Preview
 from .status import Status
-from .stream import Frame, Stream
+from .stream import Frame, Stream, resizes_on_gpu
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _under_way: set[Future[ImageResult]] = set()  # of all cameras, which share the 
 class _Submitted:
     frame: Frame
     number: int
-    picture: np.ndarray
+    picture: Picture
     future: Future[ImageResult]
 
 
@@ -68,6 +68,10 @@ class Camera:
         self._stopped.set()
         self._news.set()
 
+    def _pipeline(self) -> Pipeline:
+        """It is looked up each time, as --watch may have replaced it."""
+        return self._find_pipeline(self._config.options.model)
+
     def _run(self) -> None:
         pause = FIRST_PAUSE
         while not self._stopped.is_set():
@@ -85,7 +89,7 @@ class Camera:
 
     def _try_connection(self) -> str | None:
         """Returns why it has ended."""
-        stream = Stream(self._config, self._news.set)
+        stream = Stream(self._config, self._pipeline, self._news.set)
         try:
             return self._follow(stream)
         except Error as error:  # the model is gone, lacks a class, or has failed
@@ -121,13 +125,15 @@ class Camera:
 
     def _submit(self, frame: Frame) -> bool:
         """Whether there was room for it."""
-        pipeline = self._find_pipeline(self._config.options.model)  # --watch may have replaced it
+        pipeline = self._pipeline()
         if not self._has_room(pipeline):
             return False
         if pipeline.model.labels != self._observer.labels:
             self._cancel_submitted()
             self._observer.use_labels(pipeline.model.labels)
         status, picture = self._observer.status, frame.picture()
+        if not resizes_on_gpu(pipeline):
+            picture = as_array(picture)
         number = status.frames + status.dropped + len(self._submitted) + 1
         # As one request, the camera's frames get no more turns than an HTTP client's image does.
         future = pipeline.submit(picture, self._observer.query, request=self)
@@ -148,8 +154,9 @@ class Camera:
         was_live = self._observer.status.state == "live"
         result = self._observer.take(done.frame, done.number, done.picture, done.future.result())
         if not was_live:
-            message = "camera %s is live: %d x %d pixels, decoded on the CPU"
-            log.info(message, self._config.name, result.width, result.height)
+            message = "camera %s is live: %d x %d pixels, decoded on the %s"
+            place = "GPU" if isinstance(done.picture, GpuFrame) else "CPU"
+            log.info(message, self._config.name, result.width, result.height, place)
         self._on_result(result)
 
     def _cancel_submitted(self) -> None:

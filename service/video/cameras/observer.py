@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import cv2
-import numpy as np
 
 from ...query import Query
 from ...results import ImageResult
 from ..frames import FrameResult
 from ..overlay import Overlay
+from ..pictures import Picture, as_array
 from ..scene import Scene
 from .config import CameraConfig
 from .status import DELAY_SECONDS, Status
@@ -41,7 +41,7 @@ class Observer:
         self._times: deque[float] = deque(maxlen=FPS_FRAMES)
         self._clock, self._arrived = 0.0, time.monotonic()
         self._stamp: float | None = None
-        self._latest: tuple[np.ndarray, FrameResult, Overlay] | None = None
+        self._latest: tuple[Picture, FrameResult, Overlay] | None = None
         self._drawn: tuple[tuple[int, bool, int | None], Preview] | None = None
         self._drawing = threading.Lock()
 
@@ -68,9 +68,7 @@ class Observer:
         """Since the latest frame that has a result arrived."""
         return time.monotonic() - self._arrived
 
-    def take(
-        self, frame: Frame, number: int, picture: np.ndarray, found: ImageResult
-    ) -> FrameResult:
+    def take(self, frame: Frame, number: int, picture: Picture, found: ImageResult) -> FrameResult:
         """The result's `time` is that of the frame's arrival, in Unix time."""
         result = self._scene.update(found, self._advance_clock(frame), number)
         now = time.monotonic()
@@ -113,7 +111,7 @@ class Observer:
             if self._drawn is None or self._drawn[0] != key:
                 width = min(width or result.width, result.width)
                 height = max(1, round(result.height * width / result.width))
-                copy = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+                copy = cv2.resize(as_array(picture), (width, height), interpolation=cv2.INTER_AREA)
                 if boxes:
                     overlay.draw(copy, result)
                 _, jpeg = cv2.imencode(".jpg", copy, [cv2.IMWRITE_JPEG_QUALITY, PREVIEW_QUALITY])

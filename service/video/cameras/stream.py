@@ -5,13 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import av
-import numpy as np
 
+from ...pipeline.gpu.nvdec import NvDecError
 from ...pipeline.intake import SMALL
-from ..pictures import PictureMaker
+from ...pipeline.pipeline import Pipeline
+from ..pictures import Picture, PictureMaker
 from .backlog import Backlog
 from .config import CameraConfig
 from .connection import Connection
+from .hardware import HardwareDecoder
 
 LARGE_PICTURE_THREADS = 4  # each thread past the first holds a frame back
 NO_PICTURE_SECONDS = 60  # some cameras send a keyframe only this often while nothing moves
@@ -19,7 +21,7 @@ NO_PICTURE_SECONDS = 60  # some cameras send a keyframe only this often while no
 
 @dataclass(slots=True)
 class Frame:
-    picture: Callable[[], np.ndarray]  # converts it, which a frame that is dropped is spared
+    picture: Callable[[], Picture]  # converts it, which a frame that is dropped is spared
     arrived: float  # by `time.monotonic`
     stamp: float | None  # in seconds, by the camera's own clock
 
@@ -27,13 +29,21 @@ class Frame:
 class Stream:
     """Lasts for one connection. Use it from one thread, which does the decoding."""
 
-    def __init__(self, config: CameraConfig, on_news: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        config: CameraConfig,
+        find_pipeline: Callable[[], Pipeline],
+        on_news: Callable[[], None],
+    ) -> None:
+        self._config, self._find_pipeline = config, find_pipeline
         self._backlog = Backlog()
         self._connection = Connection(config, self._backlog, on_news)
         self._make_picture = PictureMaker()
         self._has_stamps = not config.address.startswith("http")  # FFmpeg makes MJPEG's up
         self._decoded = time.monotonic()
         self._broken = 0
+        self._is_first_packet = True
+        self._hardware: HardwareDecoder | None = None
 
     @property
     def is_behind(self) -> bool:
@@ -52,7 +62,44 @@ class Stream:
         if waiting is None or decoder is None:
             return []
         packet, arrived = waiting
+        frames = self._decode_on_gpu(decoder, packet, arrived)
+        if frames is None:
+            frames = self._decode_on_cpu(decoder, packet, arrived)
+        if frames:
+            self._decoded = time.monotonic()
+        return frames
+
+    def _decode_on_gpu(
+        self, decoder: av.VideoCodecContext, packet: av.Packet, arrived: float
+    ) -> list[Frame] | None:
+        """None if that is left to the CPU, as it then is for the rest of the connection."""
+        try:
+            if self._is_first_packet:
+                self._is_first_packet, pipeline = False, self._find_pipeline()
+                if resizes_on_gpu(pipeline):
+                    self._hardware = HardwareDecoder(
+                        pipeline.backend.gpus[0], self._config, decoder
+                    )
+            if self._hardware is None:
+                return None
+            decoded = self._hardware.decode(packet)
+        except NvDecError as error:
+            self._close_hardware()
+            self._find_pipeline().fallbacks.report(
+                "video_on_cpu",
+                f"the CPU decodes the video of camera {self._config.name}, as {error}; /metrics "
+                "counts further connections",
+            )
+            return None
+        return [_gpu_frame(frame, arrived, stamp) for frame, stamp in decoded]
+
+    def _decode_on_cpu(
+        self, decoder: av.VideoCodecContext, packet: av.Packet, arrived: float
+    ) -> list[Frame]:
         if not decoder.is_open:
+            if not packet.is_keyframe:  # NVDEC has given up between two
+                self._broken += 1
+                return []
             is_large = decoder.width * decoder.height > SMALL
             decoder.thread_type = "AUTO"
             decoder.thread_count = LARGE_PICTURE_THREADS if is_large else 1
@@ -64,8 +111,6 @@ class Stream:
         # A frame whose reference is missing comes out grey, and would pass for an empty scene.
         whole = [frame for frame in decoded if not frame.is_corrupt]
         self._broken += len(decoded) - len(whole)
-        if whole:
-            self._decoded = time.monotonic()
         return [self._frame(frame, arrived) for frame in whole]
 
     def _frame(self, frame: av.VideoFrame, arrived: float) -> Frame:
@@ -79,3 +124,17 @@ class Stream:
 
     def close(self) -> None:
         self._connection.close()
+        self._close_hardware()
+
+    def _close_hardware(self) -> None:
+        hardware, self._hardware = self._hardware, None
+        if hardware:
+            hardware.close()
+
+
+def resizes_on_gpu(pipeline: Pipeline) -> bool:
+    return pipeline.device.preprocess == "gpu"
+
+
+def _gpu_frame(picture: Picture, arrived: float, stamp: float) -> Frame:
+    return Frame(lambda: picture, arrived, stamp)

@@ -110,7 +110,7 @@ def test_every_option_of_serve_is_a_variable(monkeypatch):
 
 def test_doctor():
     rows = dict(line.split(None, 1) for line in run("doctor").stdout.splitlines())
-    assert rows.keys() >= {"driver", "GPU", "TensorRT", "decoder"}
+    assert rows.keys() >= {"driver", "GPU", "TensorRT", "decoder", "video"}
     assert rows["backend"].strip() == choose_backend("auto").name
 
 

@@ -1,12 +1,21 @@
 """Cameras on loopback that film the squares of the `blobs` model."""
 
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.deploy.support import tool
 from tests.support.models import CELL, blob_picture, encode, write_blob_model
+from tests.support.server import wait_until
 from tools.cameras import rtsp
+from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.loaders.sources import load_model
+from yoloserve.engines.options import Options
+from yoloserve.service.pipeline.pipeline import Pipeline
+from yoloserve.service.settings import Settings
+from yoloserve.service.video.cameras.camera import Camera
+from yoloserve.service.video.cameras.config import configured_cameras
+from yoloserve.service.video.cameras.status import Status
 
 PASSWORD, ENCODED = "s3cr@t#50%z", "s3cr%40t%2350%25z"
 FPS = 10
@@ -18,6 +27,36 @@ def write_wide_model(folder, name="wide", labels=("red", "green", "blue")):
     cfg = write_blob_model(folder, name, labels)
     cfg.write_text(cfg.read_text().replace(f"anchors={CELL},", f"anchors={3 * CELL},"))
     return cfg
+
+
+def pipeline_of(cfg, backend="cpu"):
+    return closing(Pipeline(load_model(str(cfg)), choose_backend(backend), Options(max_batch=4)))
+
+
+def config_of(url, **options):
+    return configured_cameras(Settings(cameras={"cam": {"url": url, **options}}))["cam"]
+
+
+@contextmanager
+def watching(url, find_pipeline, **options):
+    """A running camera, whose `results` fill up."""
+    results = []
+    camera = Camera(config_of(url, **options), find_pipeline, results.append, Status())
+    camera.results = results
+    try:
+        yield camera
+    finally:
+        camera.stop()
+
+
+def wait_for_track(camera, x):
+    """Until a confirmed track's centre is at `x`."""
+
+    def is_there():
+        found = camera.results[-1].detections if camera.results else []
+        return any(one.track_id and abs(one.box.x1 + one.box.x2 - 2 * x) < 2 for one in found)
+
+    wait_until(is_there)
 
 
 def clip(*columns, scale=1, codec="h264", keyframe_every=5):
@@ -38,14 +77,14 @@ def mjpeg_camera(picture=None, fps=FPS, port=0):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             if server.picture is None:
-                closing.wait()
+                stopping.wait()
                 return
             self.send_response(200)
             self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
             self.end_headers()
             server.viewers.add(self)
             with suppress(ConnectionError):
-                while not closing.wait(1 / fps):
+                while not stopping.wait(1 / fps):
                     jpeg = encode(server.picture, ".jpg")
                     head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
                     self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
@@ -54,7 +93,7 @@ def mjpeg_camera(picture=None, fps=FPS, port=0):
         def log_message(self, *_):
             pass
 
-    closing = threading.Event()
+    stopping = threading.Event()
     with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         server.picture, server.viewers = picture, set()
         server.url = f"http://127.0.0.1:{server.server_port}/video"
@@ -62,5 +101,5 @@ def mjpeg_camera(picture=None, fps=FPS, port=0):
         try:
             yield server
         finally:
-            closing.set()
+            stopping.set()
             server.shutdown()

@@ -4,7 +4,6 @@ import logging
 import socket
 import time
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import av
@@ -15,64 +14,23 @@ import pytest
 from tests.support.models import blob_picture, encode
 from tests.support.server import wait_until
 from tools.cameras.rtsp import USER, Publisher
-from yoloserve.engines.backends.choice import choose_backend
-from yoloserve.engines.loaders.sources import load_model
-from yoloserve.engines.options import Options
 from yoloserve.service.errors import NotFound
-from yoloserve.service.pipeline.pipeline import Pipeline
 from yoloserve.service.query import Query
 from yoloserve.service.ray.local import reserve_ports
-from yoloserve.service.settings import Settings
 from yoloserve.service.video.cameras.backlog import Backlog
-from yoloserve.service.video.cameras.camera import Camera
-from yoloserve.service.video.cameras.config import configured_cameras
-from yoloserve.service.video.cameras.status import Status
 
-from .support import ENCODED, LINE, PASSWORD, clip, mjpeg_camera, rtsp_server, write_wide_model
+from .support import (
+    ENCODED,
+    LINE,
+    PASSWORD,
+    clip,
+    mjpeg_camera,
+    pipeline_of,
+    wait_for_track,
+    write_wide_model,
+)
 
 LEFT, RIGHT = blob_picture((0, 2, 1)), blob_picture((0, 3, 1))
-
-
-def pipeline_of(cfg):
-    return closing(Pipeline(load_model(str(cfg)), choose_backend("cpu"), Options()))
-
-
-@pytest.fixture(scope="module")
-def pipeline(tmp_path_factory):
-    with pipeline_of(write_wide_model(tmp_path_factory.mktemp("wide"))) as opened:
-        yield opened
-
-
-@pytest.fixture(scope="module")
-def host():
-    with rtsp_server() as address:
-        yield address
-
-
-@pytest.fixture
-def watch(pipeline):
-    """Starts a camera, whose `results` fill up."""
-
-    def start(url, find_pipeline=lambda name: pipeline, **options):
-        (config,) = configured_cameras(Settings(cameras={"cam": {"url": url, **options}})).values()
-        results = []
-        camera = Camera(config, find_pipeline, results.append, Status())
-        camera.results = results
-        stack.callback(camera.stop)
-        return camera
-
-    with ExitStack() as stack:
-        yield start
-
-
-def wait_for_track(camera, x):
-    """Until a confirmed track's centre is at `x`."""
-
-    def is_there():
-        found = camera.results[-1].detections if camera.results else []
-        return any(one.track_id and abs(one.box.x1 + one.box.x2 - 2 * x) < 2 for one in found)
-
-    wait_until(is_there)
 
 
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
@@ -193,7 +151,7 @@ def stalled(pipeline, cores):
         slow.held.append((Future(), pipeline.submit(picture, query).result()))
         return slow.held[-1][0]
 
-    device = SimpleNamespace(lanes=range(cores))
+    device = SimpleNamespace(lanes=range(cores), preprocess="opencv")
     slow = SimpleNamespace(
         submit=hold, held=[], model=pipeline.model, backend=pipeline.backend, device=device
     )

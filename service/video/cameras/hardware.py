@@ -1,0 +1,100 @@
+"""A camera's frames from the GPU's decoder, with the CPU's as a guide.
+
+PyNvVideoCodec tells neither a stream's colours nor that its size has changed. So the CPU also
+decodes the first keyframe, and each one that brings new parameters. That frame gives the format,
+and NVDEC's own must equal it.
+"""
+
+import re
+
+import av
+import numpy as np
+from av.sidedata.sidedata import SideDataContainer
+from av.video.reformatter import ColorRange
+
+from yoloserve.plugins.cuda import Gpu
+
+from ...pipeline.gpu.frame import MATRICES, FrameFormat, GpuFrame
+from ...pipeline.gpu.nvdec import CODECS, NvDecError, NvDecoder
+from .config import CameraConfig
+
+# A sequence parameter set: from its start code and header up to the next start code.
+PARAMETERS = {
+    "h264": re.compile(rb"\0\0\x01([\x27\x47\x67].+?)\0\0[\0\x01]", re.DOTALL),
+    "hevc": re.compile(rb"\0\0\x01(\x42\x01.+?)\0\0[\0\x01]", re.DOTALL),
+}
+PATIENCE = 40  # packets that may give no frame; a codec holds back up to 16 frames, or 32 fields
+
+
+class HardwareDecoder:
+    """It raises NvDecError where the CPU has to take over. The first packet must be a keyframe."""
+
+    def __init__(self, gpu: Gpu, config: CameraConfig, stream: av.VideoCodecContext) -> None:
+        if stream.name not in CODECS or not config.address.startswith("rtsp"):
+            raise NvDecError("NVDEC is used only for H.264 and H.265 over RTSP")
+        if config.options.transport == "udp":
+            raise NvDecError("UDP loses packets, and NVDEC would pass broken frames as whole ones")
+        self._gpu, self._codec = gpu, stream.name
+        self._announced = stream.extradata or b""  # some cameras send parameters only in the SDP
+        self._decoder: NvDecoder | None = None
+        self._parameters: list[bytes] = []
+        self._expected: np.ndarray | None = None  # the planes of the next frame to come out
+        self._silent_packets = 0
+
+    def decode(self, packet: av.Packet) -> list[tuple[GpuFrame, float]]:
+        """The frames that are now due, each with its seconds by the camera's clock."""
+        data = bytes(packet)
+        parameters = PARAMETERS[self._codec].findall(data) if packet.is_keyframe else []
+        if self._decoder is None or (parameters and parameters != self._parameters):
+            self.close()
+            data, self._parameters = self._announced + data, parameters
+            self._decoder = self._start(data)
+        seconds = float((packet.pts or 0) * (packet.time_base or 0))
+        frames = self._decoder.decode(data, seconds)
+        self._silent_packets = 0 if frames else self._silent_packets + 1
+        if self._silent_packets > PATIENCE:
+            raise NvDecError(f"NVDEC has given no frame for {PATIENCE} packets")
+        if frames and self._expected is not None:
+            # Both codecs define their decoding to the bit.
+            if not np.array_equal(frames[0][0].download(), self._expected):
+                raise NvDecError("NVDEC gives other pixels than the CPU's decoder")
+            self._expected = None
+        return frames
+
+    def _start(self, keyframe: bytes) -> NvDecoder:
+        guide = av.CodecContext.create(self._codec, "r")
+        assert isinstance(guide, av.VideoCodecContext)
+        guide.thread_count = 1
+        try:
+            frames = guide.decode(av.Packet(keyframe)) + guide.decode(None)
+        except av.FFmpegError:
+            frames = []
+        if not frames or frames[0].is_corrupt:
+            raise NvDecError("its keyframe is no whole picture")
+        format = _format_of(frames[0])
+        self._expected = _planes_of(frames[0])
+        return NvDecoder(self._gpu, self._codec, format, reorders=guide.has_b_frames)
+
+    def close(self) -> None:
+        decoder, self._decoder = self._decoder, None
+        if decoder:
+            decoder.close()
+
+
+def _format_of(frame: av.VideoFrame) -> FrameFormat:
+    if frame.format.name not in ("yuv420p", "yuvj420p"):
+        raise NvDecError(f"its pixels are {frame.format.name}, not 4:2:0 in 8 bits")
+    if frame.colorspace not in MATRICES:
+        raise NvDecError("its colours are not BT.601, BT.709 or BT.2020")
+    if frame.interlaced_frame:
+        raise NvDecError("it is interlaced")
+    if SideDataContainer(frame).get("DISPLAYMATRIX"):  # type: ignore[call-arg]
+        raise NvDecError("it asks to be turned or mirrored")
+    full_range = frame.color_range == ColorRange.JPEG
+    return FrameFormat(frame.width, frame.height, frame.colorspace, full_range)
+
+
+def _planes_of(frame: av.VideoFrame) -> np.ndarray:
+    """As NV12."""
+    luma, chroma = np.split(frame.to_ndarray(), [frame.height])
+    return np.vstack([luma, chroma.reshape(2, -1).T.reshape(chroma.shape)])
