@@ -18,6 +18,7 @@ export function show({ name = "", view, placeholder, frozen, note, found, busy }
   setShown(frame, view);
   setShown(still, view?.url);
   setShown(byId("video"), view?.video);
+  setShown(byId("paused-frame"), view?.video);
   if (view) setVariables(frame, { ratio: view.width / view.height });
   if (view?.url && still.src !== view.url) Object.assign(still, { src: view.url, alt: name });
   frame.classList.toggle("frozen", Boolean(frozen));

@@ -4,6 +4,7 @@ const HEAD_START = 1; // seconds of results that it waits for, once it has run o
 const INTO_FRAME = 0.002; // a browser may round a frame's own time down to the frame before
 
 const video = byId("video");
+const pausedFrame = byId("paused-frame");
 
 /**
  * Plays a video file in step with its frames' results, and waits where they have yet to come. If
@@ -26,6 +27,7 @@ export class Player {
     video.addEventListener("loadeddata", () => this.#loaded(video.videoWidth > 0), options);
     video.addEventListener("error", () => this.#loaded(false), options);
     video.src = URL.createObjectURL(file);
+    this.#coverWhilePaused();
     this.#tick(performance.now(), performance.now(), 0);
   }
 
@@ -59,6 +61,22 @@ export class Player {
     URL.revokeObjectURL(video.src);
     video.removeAttribute("src");
     video.load();
+    uncover();
+  }
+
+  /**
+   * After a seek that ends playback, Chromium now and then leaves the frame before it on the screen,
+   * although the element holds the right one. So a copy of a paused frame covers the video.
+   */
+  #coverWhilePaused() {
+    video.requestVideoFrameCallback?.(() => {
+      if (this.#closer.signal.aborted) return;
+      if (video.paused) {
+        Object.assign(pausedFrame, { width: video.videoWidth, height: video.videoHeight });
+        pausedFrame.getContext("2d").drawImage(video, 0, 0);
+      }
+      this.#coverWhilePaused();
+    });
   }
 
   #loaded(playable) {
@@ -101,9 +119,14 @@ export class Player {
       video.pause();
       this.seek(this.index); // it may have run on past the frame that the boxes belong to
     } else if (this.playable) {
+      uncover();
       video.play().catch(() => {}); // it rejects if it is paused first
     }
   }
+}
+
+function uncover() {
+  pausedFrame.width = 0;
 }
 
 /** A file's clock need not start at 0. Chromium's `currentTime` may start there all the same. */

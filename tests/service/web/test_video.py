@@ -58,6 +58,18 @@ def test_each_frames_box_lies_on_its_object(page, tmp_path, name, start):
         wait_until(lambda index=index: colour_under_box(page) == index % 3, 30)
 
 
+def test_a_paused_frame_shows_whatever_the_browser_paints_of_the_video(page, tmp_path):
+    """Chromium's stale paint is rare and cannot be forced, so the video is made invisible."""
+    pictures = [blob_picture((index, index, 1), scale=2) for index in range(3)]
+    pick(page, write_clip(tmp_path / "a.mp4", pictures, [0, 60, 120]))
+    expect_tracked(page)
+    page.locator("#video").evaluate("video => video.style.opacity = 0")
+    go_to_frame(page, 2)
+    wait_until(lambda: colour_under_box(page) == 1, 30)
+    press(page, "Play")
+    wait_until(lambda: colour_under_box(page) is None, 30)
+
+
 def test_a_zone_is_drawn_by_keyboard(page, walk):
     pick(page, walk)
     expect_tracked(page)
