@@ -11,8 +11,6 @@ GpuBackend = Literal["fused", "tensorrt"]
 Precision = Literal["fp16", "fp32", "int8"]
 Plugins = Literal["auto", "all", "none"]
 
-MIN_AGREEMENT = 0.8  # of an INT8 model with FP32; docs/int8.md has the measurements behind it
-
 # A batch is padded to the next of these. Each costs TensorRT a plan, and the fused backend little.
 USUAL_BATCHES = {"tensorrt": (1, 4, 8, 16, 32), "fused": (1, 2, 4, 8, 12, 16, 24, 32)}
 DEFAULT_BATCH = 16
@@ -29,7 +27,7 @@ class Options:
     plugins: Plugins | None = None
     max_batch: int | None = None
     calibration: Path | None = None  # a folder of pictures, for INT8
-    min_agreement: float | None = None
+    min_agreement: float | None = None  # of an INT8 model with FP32
 
     def batches(self, model: Model, gpu_memory: int | None, backend: GpuBackend) -> tuple[int, ...]:
         """A static shape runs faster than a dynamic one, so each size gets a plan of its own."""

@@ -35,11 +35,12 @@ class GpuJudge:
 
 
 def load_or_quantize(
-    model: Model, pictures: Pictures, min_agreement: float, gpu: GpuJudge | None = None
+    model: Model, pictures: Pictures, min_agreement: float | None, gpu: GpuJudge | None = None
 ) -> Model:
-    """A `min_agreement` of 0 turns the guard off."""
-    judge = gpu.name if gpu and min_agreement else "cpu"
-    facts = [model.digest, source_digest(), judge, str(float(min_agreement)), *pictures.digests]
+    """A `min_agreement` of 0 turns the guard off, and None lets the guard choose it."""
+    judge = gpu.name if gpu and min_agreement != 0 else "cpu"
+    limit = "default" if min_agreement is None else str(float(min_agreement))
+    facts = [model.digest, source_digest(), judge, limit, *pictures.digests]
     key = hashlib.sha256(" ".join(facts).encode()).hexdigest()[:24]
     path = cache_dir() / "int8" / key / "model.onnx"
     if cached := _cached(model, path):  # needs no lock, so a read-only cache serves too
@@ -69,10 +70,13 @@ def _load(model: Model, path: Path) -> Model:
 
 
 def _quantize(
-    model: Model, pictures: Pictures, min_agreement: float, gpu: GpuJudge | None, path: Path
+    model: Model, pictures: Pictures, min_agreement: float | None, gpu: GpuJudge | None, path: Path
 ) -> None:
     """Leaves in `path` the first candidate that passes."""
-    guard, best = _calibrate(model, pictures, is_guarded=min_agreement > 0), 0.0
+    guard, best = _calibrate(model, pictures, is_guarded=min_agreement != 0), 0.0
+    if min_agreement is None:
+        min_agreement = guard.default_limit()
+        log.info("%s: its agreement with FP32 must reach %g", model.name, min_agreement)
     for candidate in guard.candidates():
         assert candidate.int8
         if not min_agreement:

@@ -1,7 +1,7 @@
 """Keeps the most harmful layers in floating point, until the detections agree with FP32's."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,14 @@ from .rewrite import with_int8
 from .survey import Pictures, Survey, read_again
 
 TRIAL_PICTURES = 6  # on which each layer is tried alone
+LOWEST_LIMIT, HIGHEST_LIMIT = 0.8, 0.97  # of the default; docs/int8.md has the measurements
+
+
+@dataclass
+class _Moved:
+    class_ids: np.ndarray
+    scores: np.ndarray
+    boxes: np.ndarray
 
 
 class Guard:
@@ -49,6 +57,22 @@ class Guard:
         inputs = (read_again(pictures, digest) for digest in progress(held_out, "Comparing"))
         actual = (pictures.detections(runner.run(planes[None])[0]) for planes in inputs)
         return agreement(zip(held_out.values(), actual, strict=True))
+
+    def default_limit(self) -> float:
+        """INT8 may change the detections half as much as moving the picture by one pixel does.
+
+        No one limit suits all models. Noise that is lost in a rough model's own errors costs a
+        precise one much of its AP, and a precise model is also steadier when its picture moves.
+        """
+        pairs = []
+        with CpuRunner(self._model, available_cores()) as runner:
+            for digest in progress(self._survey.held_out, "Choosing the limit"):
+                planes = read_again(self._pictures, digest)
+                shifted = np.pad(planes[:, :-1, :-1], ((0, 0), (1, 0), (1, 0)), "edge")
+                found = self._pictures.detections(runner.run(shifted[None])[0])
+                moved_back = _Moved(found.class_ids, found.scores, found.boxes - 1)
+                pairs.append((self._survey.held_out[digest], moved_back))
+        return round(min(max((1 + agreement(pairs)) / 2, LOWEST_LIMIT), HIGHEST_LIMIT), 3)
 
     def _quantized(self, chosen: Collection[str]) -> Model:
         network = with_int8(self._layers, self._ranges, chosen)

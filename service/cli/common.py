@@ -18,7 +18,7 @@ from yoloserve.engines.errors import DownloadError
 from yoloserve.engines.loaders import downloads
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Model
-from yoloserve.engines.options import MIN_AGREEMENT, BackendName, Plugins, Precision
+from yoloserve.engines.options import BackendName, Plugins, Precision
 from yoloserve.engines.terminal import stderr
 
 from ..logs import printable
@@ -45,7 +45,7 @@ MinAgreementOption = Annotated[
     float | None,
     Option(
         help="For int8: how far it must agree with fp32. 0 checks nothing.",
-        show_default=str(MIN_AGREEMENT),
+        show_default="0.8 to 0.97, by the model",
     ),
 ]
 PluginsOption = Annotated[

@@ -14,7 +14,7 @@ from yoloserve.engines.build.loading import load_runners
 from yoloserve.engines.errors import FusedFailed
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.model import Model
-from yoloserve.engines.options import MIN_AGREEMENT, Options
+from yoloserve.engines.options import Options
 from yoloserve.engines.quantize.agreement import WEAKEST
 from yoloserve.engines.quantize.cache import GpuJudge, load_or_quantize
 
@@ -44,9 +44,9 @@ def at_precision(model: Model, options: Options, backend: Backend) -> Model:
                 f"--precision int8 needs --calibration DIR, a folder of 50 or more ordinary "
                 f"pictures like those that {model.name} will see. They need no labels."
             )
-        limit = MIN_AGREEMENT if options.min_agreement is None else options.min_agreement
         pictures = CalibrationFolder(options.calibration, model)
-        model = load_or_quantize(model, pictures, limit, _gpu_judge(model, options, backend))
+        judge = _gpu_judge(model, options, backend)
+        model = load_or_quantize(model, pictures, options.min_agreement, judge)
     if model.int8:
         for warning in model.int8.warnings:
             log.warning("%s: %s", model.name, warning)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image
 from tests.support.int8 import write_blob_pictures
 from tests.support.models import BLOBS, blob_picture, write_blob_model, write_weights
 from tests.support.server import run
+from tools.codes.dataset import write_dataset
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.errors import CalibrationError
@@ -77,9 +79,19 @@ def test_the_guard_keeps_the_harmful_layer_in_floating_point(tmp_path, pictures)
 
 def test_the_guard_refuses_scores_that_collapse(tmp_path, pictures):
     cfg = write_fragile_model(tmp_path, offsets=[3000] * 4)
-    with pytest.raises(CalibrationError, match=r"at best 0\.\d+.*limit is 0\.8.*--min-agreement"):
+    with pytest.raises(CalibrationError, match=r"at best 0\.\d+.*limit is 0\.\d+.*--min-agreement"):
         int8(cfg, pictures)
     assert not list((tmp_path / "cache").rglob("*.onnx"))
+
+
+def test_the_default_limit_is_higher_for_a_precise_model(shared, tiny, tmp_path, caplog):
+    """At an agreement of 0.88, `codes` has lost 0.05 of AP, and yolov4-tiny next to none."""
+    photos = sorted((shared / "data/coco/images").iterdir())[:20]
+    write_dataset(photos, tmp_path, rounds=1, seed=0)
+    for model in ("codes", tiny):
+        int8(model, tmp_path / "images")
+    precise, rough = map(float, re.findall(r"must reach ([\d.]+)", caplog.text))
+    assert 0.8 <= rough < 0.9 < 0.94 < precise <= 0.97
 
 
 def test_the_guard_judges_the_backend_that_will_serve(blobs, pictures):
