@@ -18,6 +18,7 @@ from ..pipeline.gpu.nvjpeg import NoJpegHardware, NvJpeg, require_library
 from . import common
 
 EXTRAS = "pip install '.[tensorrt]' for a data-centre GPU, or '.[rtx]' for an RTX GPU"
+ANY_EXTRA = "install a GPU extra, such as with pip install '.[fused]'"
 
 
 def _driver() -> str:
@@ -72,9 +73,9 @@ CHECKS: dict[str, tuple[Callable[[], str], str]] = {
     "GPU": (_gpus, "check nvidia-smi; a container needs --gpus all"),
     "fused": (_fused, "pip install '.[fused]', for a GPU of compute capability 8.0 or more"),
     "TensorRT": (_tensorrt, EXTRAS),
-    "compiler": (_compiler, EXTRAS),
-    "decoder": (_decoder, EXTRAS),
-    "video": (_video, "install a GPU extra; a container needs the driver capability `video`"),
+    "compiler": (_compiler, ANY_EXTRA),
+    "decoder": (_decoder, ANY_EXTRA),
+    "video": (_video, f"{ANY_EXTRA}; a container needs the capability `video`"),
 }
 
 
