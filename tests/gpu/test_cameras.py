@@ -39,7 +39,8 @@ def pipeline(gpu, tmp_path_factory):
 def decode(gpu, packets, codec):
     stream = SimpleNamespace(name=codec, extradata=None)
     with closing(HardwareDecoder(gpu, config_of("rtsp://127.0.0.1/"), stream)) as decoder:
-        return [found for packet in packets for found in decoder.decode(packet)]
+        frames = [frame for packet in packets for frame in decoder.decode(packet, 0)]
+    return [(frame.picture(), frame.stamp) for frame in frames]
 
 
 @pytest.mark.parametrize("codec", CODECS)

@@ -1,7 +1,7 @@
 """H.264 and H.265 in a GPU's video hardware, NVDEC, through PyNvVideoCodec."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from types import ModuleType
 
@@ -13,7 +13,7 @@ from yoloserve.plugins.errors import CudaError, Error
 from .frame import FrameFormat, GpuFrame, frame_store
 
 CODECS = {"h264": "H264", "hevc": "HEVC"}  # FFmpeg's names, and NVDEC's
-CLOCK_WRAP = 2**31  # of the milliseconds that go with a packet
+CLOCK_WRAP = 2**31  # the milliseconds that go with a packet must stay below this
 
 
 class NvDecError(Error):
@@ -33,56 +33,59 @@ def library() -> ModuleType:
     return PyNvVideoCodec
 
 
+@contextmanager
+def _failures() -> Iterator[None]:
+    """The library raises many kinds of exception, and after any of them the CPU can take over."""
+    try:
+        yield
+    except NvDecError:
+        raise
+    except Exception as error:
+        raise NvDecError(f"NVDEC has failed: {' '.join(str(error).split())}") from error
+
+
 class NvDecoder:
     """For one thread, and frames of one format: the library would scale any others to it."""
 
+    @_failures()
     def __init__(self, gpu: cuda.Gpu, codec: str, format: FrameFormat, reorders: bool) -> None:
         """A stream `reorders` if it has B-frames. Otherwise a packet gives its frame at once."""
         nvc = library()
+        gpu.activate()
         self._format = format
         self._flags = 0 if reorders else int(nvc.VideoPacketFlag.ENDOFPICTURE)
+        self._store = frame_store(gpu)
+        self._stream = cuda.Stream(urgent=True)
         latencies = nvc.DisplayDecodeLatencyType
-        with _failures():
-            gpu.activate()
-            self._store = frame_store(gpu)
-            self._stream = cuda.Stream(urgent=True)
-            self._decoder = nvc.CreateDecoder(
-                gpuid=gpu.index,
-                codec=getattr(nvc.cudaVideoCodec, CODECS[codec]),
-                cudacontext=cuda.current_context(),
-                cudastream=self._stream.handle,
-                usedevicememory=True,
-                latency=latencies.NATIVE if reorders else latencies.LOW,
-            )
+        self._decoder = nvc.CreateDecoder(
+            gpuid=gpu.index,
+            codec=getattr(nvc.cudaVideoCodec, CODECS[codec]),
+            cudacontext=cuda.current_context(),
+            cudastream=self._stream.handle,
+            usedevicememory=True,
+            latency=latencies.NATIVE if reorders else latencies.LOW,
+        )
 
-    def decode(self, data: bytes, seconds: float) -> list[tuple[GpuFrame, float]]:
-        """`data` is one frame's, with start codes. Gives the frames now due, and their seconds."""
+    @_failures()
+    def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
+        """`data` is one frame's, with start codes. Gives the frames now due, with their times."""
         packet = library().PacketData()
         packet.bsl_data, packet.bsl = np.frombuffer(data, np.uint8).ctypes.data, len(data)
-        packet.pts, packet.decode_flag = round(1000 * seconds) % CLOCK_WRAP, self._flags
+        packet.pts, packet.decode_flag = milliseconds, self._flags
         frames = []
-        with _failures():
-            for decoded in self._decoder.Decode(packet):
-                size = decoded.framesize()
-                if size != self._format.nbytes:
-                    raise NvDecError("NVDEC gives frames of another size than the CPU's decoder")
-                # The library will write the next packet's frame over this one.
-                frame = self._store.empty(self._format)
-                cuda.copy(frame.memory.address, decoded.GetPtrToPlane(0), size, self._stream.handle)
-                frames.append((frame, decoded.getPTS() / 1000))
-            self._stream.wait()
+        for decoded in self._decoder.Decode(packet):
+            size = decoded.framesize()
+            if size != self._format.nbytes:
+                raise NvDecError("NVDEC gives frames of another size than the CPU's decoder")
+            # The library will write the next packet's frame over this one.
+            frame = self._store.empty(self._format)
+            cuda.copy(frame.memory.address, decoded.GetPtrToPlane(0), size, self._stream.handle)
+            frames.append((frame, decoded.getPTS()))
+        self._stream.wait()
         return frames
 
     def close(self) -> None:
         """The frames that it has given stay valid."""
         del self._decoder
-        self._stream.close()
-
-
-@contextmanager
-def _failures() -> Iterator[None]:
-    nvc = library()
-    try:
-        yield
-    except (nvc.PyNvVCException, nvc.PyNvVCExceptionUnsupported, RuntimeError, CudaError) as error:
-        raise NvDecError(f"NVDEC has failed: {' '.join(str(error).split())}") from None
+        with suppress(CudaError):  # a GPU that has failed is for the lanes' health check to report
+            self._stream.close()

@@ -1,5 +1,6 @@
 """Keeps one camera connected, and sends its newest frames through a pipeline."""
 
+import atexit
 import logging
 import threading
 import time
@@ -17,13 +18,15 @@ from ..frames import FrameResult
 from ..pictures import Picture, as_array
 from .config import CameraConfig
 from .connection import SILENT_SECONDS
+from .frame import Frame
 from .observer import Observer, Preview
 from .status import Status
-from .stream import Frame, Stream, resizes_on_gpu
+from .stream import Stream, resizes_on_gpu
 
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 5.0  # seconds between attempts to connect
+EXIT_SECONDS = 2
 AHEAD_ON_GPU = 4  # a frame waits for a batch, which may take longer than the next does to come
 
 _under_way: set[Future[ImageResult]] = set()  # of all cameras, which share the process's cores
@@ -52,7 +55,10 @@ class Camera:
         self._newest: Frame | None = None  # waits for room in the pipeline, or for its successor
         self._submitted: deque[_Submitted] = deque()
         self._news, self._stopped = threading.Event(), threading.Event()
-        threading.Thread(target=self._run, name=f"camera-{config.name}", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name=f"camera-{config.name}", daemon=True)
+        # A thread that is inside NVDEC's library when Python ends would abort the process.
+        atexit.register(self._stop_and_wait)
+        self._thread.start()
 
     @property
     def status(self) -> Status:
@@ -68,11 +74,19 @@ class Camera:
         self._stopped.set()
         self._news.set()
 
+    def _stop_and_wait(self) -> None:
+        self.stop()
+        self._thread.join(EXIT_SECONDS)
+
     def _pipeline(self) -> Pipeline:
         """It is looked up each time, as --watch may have replaced it."""
         return self._find_pipeline(self._config.options.model)
 
     def _run(self) -> None:
+        self._keep_connected()
+        atexit.unregister(self._stop_and_wait)
+
+    def _keep_connected(self) -> None:
         pause = FIRST_PAUSE
         while not self._stopped.is_set():
             began = time.monotonic()

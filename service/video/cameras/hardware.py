@@ -15,8 +15,9 @@ from av.video.reformatter import ColorRange
 from yoloserve.plugins.cuda import Gpu
 
 from ...pipeline.gpu.frame import MATRICES, FrameFormat, GpuFrame
-from ...pipeline.gpu.nvdec import CODECS, NvDecError, NvDecoder
+from ...pipeline.gpu.nvdec import CLOCK_WRAP, CODECS, NvDecError, NvDecoder
 from .config import CameraConfig
+from .frame import Frame
 
 # A sequence parameter set: from its start code and header up to the next start code.
 PARAMETERS = {
@@ -37,29 +38,42 @@ class HardwareDecoder:
         self._gpu, self._codec = gpu, stream.name
         self._announced = stream.extradata or b""  # some cameras send parameters only in the SDP
         self._decoder: NvDecoder | None = None
-        self._parameters: list[bytes] = []
+        self._parameters = PARAMETERS[self._codec].findall(self._announced)
         self._expected: np.ndarray | None = None  # the planes of the next frame to come out
         self._silent_packets = 0
+        self._arrivals: dict[int, float] = {}  # of the packets in the decoder, by their times
+        self._latest_arrival = 0.0
 
-    def decode(self, packet: av.Packet) -> list[tuple[GpuFrame, float]]:
-        """The frames that are now due, each with its seconds by the camera's clock."""
+    def decode(self, packet: av.Packet, arrived: float) -> list[Frame]:
+        """The frames that are now due."""
         data = bytes(packet)
         parameters = PARAMETERS[self._codec].findall(data) if packet.is_keyframe else []
         if self._decoder is None or (parameters and parameters != self._parameters):
             self.close()
-            data, self._parameters = self._announced + data, parameters
+            data, self._parameters = self._announced + data, parameters or self._parameters
             self._decoder = self._start(data)
-        seconds = float((packet.pts or 0) * (packet.time_base or 0))
-        frames = self._decoder.decode(data, seconds)
-        self._silent_packets = 0 if frames else self._silent_packets + 1
+        milliseconds = round(1000 * (packet.pts or 0) * (packet.time_base or 0)) % CLOCK_WRAP
+        self._arrivals[milliseconds] = arrived
+        if len(self._arrivals) > PATIENCE:  # the oldest will give no frame
+            del self._arrivals[next(iter(self._arrivals))]
+        decoded = self._decoder.decode(data, milliseconds)
+        self._check(decoded)
+        return [self._frame(picture, time, arrived) for picture, time in decoded]
+
+    def _check(self, decoded: list[tuple[GpuFrame, int]]) -> None:
+        self._silent_packets = 0 if decoded else self._silent_packets + 1
         if self._silent_packets > PATIENCE:
             raise NvDecError(f"NVDEC has given no frame for {PATIENCE} packets")
-        if frames and self._expected is not None:
+        if decoded and self._expected is not None:
             # Both codecs define their decoding to the bit.
-            if not np.array_equal(frames[0][0].download(), self._expected):
+            if not np.array_equal(decoded[0][0].download(), self._expected):
                 raise NvDecError("NVDEC gives other pixels than the CPU's decoder")
             self._expected = None
-        return frames
+
+    def _frame(self, picture: GpuFrame, milliseconds: int, now: float) -> Frame:
+        """Its time in the decoder counts as delay. B-frames must not turn the clock back."""
+        self._latest_arrival = max(self._latest_arrival, self._arrivals.pop(milliseconds, now))
+        return Frame(lambda: picture, self._latest_arrival, milliseconds / 1000)
 
     def _start(self, keyframe: bytes) -> NvDecoder:
         guide = av.CodecContext.create(self._codec, "r")

@@ -16,8 +16,8 @@ from ..overlay import Overlay
 from ..pictures import Picture, as_array
 from ..scene import Scene
 from .config import CameraConfig
+from .frame import Frame
 from .status import DELAY_SECONDS, Status
-from .stream import Frame
 
 FPS_FRAMES = 50  # the rate is that of the last so many
 STAMP_TOLERANCE = 1.0  # seconds; a camera's clock that leaps further from ours is not believed

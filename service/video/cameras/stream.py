@@ -2,28 +2,22 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import av
 
 from ...pipeline.gpu.nvdec import NvDecError
 from ...pipeline.intake import SMALL
 from ...pipeline.pipeline import Pipeline
-from ..pictures import Picture, PictureMaker
+from ..pictures import PictureMaker
 from .backlog import Backlog
 from .config import CameraConfig
 from .connection import Connection
+from .frame import Frame
 from .hardware import HardwareDecoder
 
 LARGE_PICTURE_THREADS = 4  # each thread past the first holds a frame back
 NO_PICTURE_SECONDS = 60  # some cameras send a keyframe only this often while nothing moves
-
-
-@dataclass(slots=True)
-class Frame:
-    picture: Callable[[], Picture]  # converts it, which a frame that is dropped is spared
-    arrived: float  # by `time.monotonic`
-    stamp: float | None  # in seconds, by the camera's own clock
+HARDWARE_TRIES, RETRY_SECONDS = 3, 60  # for each connection: a bad keyframe or a full GPU may pass
 
 
 class Stream:
@@ -42,8 +36,9 @@ class Stream:
         self._has_stamps = not config.address.startswith("http")  # FFmpeg makes MJPEG's up
         self._decoded = time.monotonic()
         self._broken = 0
-        self._is_first_packet = True
         self._hardware: HardwareDecoder | None = None
+        self._tries_left, self._next_try = HARDWARE_TRIES, 0.0
+        self._cpu_has_missed_packets = False
 
     @property
     def is_behind(self) -> bool:
@@ -72,34 +67,42 @@ class Stream:
     def _decode_on_gpu(
         self, decoder: av.VideoCodecContext, packet: av.Packet, arrived: float
     ) -> list[Frame] | None:
-        """None if that is left to the CPU, as it then is for the rest of the connection."""
+        """None if that is left to the CPU."""
         try:
-            if self._is_first_packet:
-                self._is_first_packet, pipeline = False, self._find_pipeline()
-                if resizes_on_gpu(pipeline):
-                    self._hardware = HardwareDecoder(
-                        pipeline.backend.gpus[0], self._config, decoder
-                    )
+            if self._hardware is None and packet.is_keyframe:
+                self._try_hardware(decoder)
             if self._hardware is None:
                 return None
-            decoded = self._hardware.decode(packet)
+            frames = self._hardware.decode(packet, arrived)
         except NvDecError as error:
             self._close_hardware()
+            self._next_try = time.monotonic() + RETRY_SECONDS
             self._find_pipeline().fallbacks.report(
                 "video_on_cpu",
                 f"the CPU decodes the video of camera {self._config.name}, as {error}; /metrics "
-                "counts further connections",
+                "counts further cases",
             )
             return None
-        return [_gpu_frame(frame, arrived, stamp) for frame, stamp in decoded]
+        self._cpu_has_missed_packets = True
+        return frames
+
+    def _try_hardware(self, decoder: av.VideoCodecContext) -> None:
+        if self._tries_left and time.monotonic() >= self._next_try:
+            self._tries_left -= 1
+            pipeline = self._find_pipeline()
+            if resizes_on_gpu(pipeline):
+                self._hardware = HardwareDecoder(pipeline.backend.gpus[0], self._config, decoder)
 
     def _decode_on_cpu(
         self, decoder: av.VideoCodecContext, packet: av.Packet, arrived: float
     ) -> list[Frame]:
-        if not decoder.is_open:
-            if not packet.is_keyframe:  # NVDEC has given up between two
+        if self._cpu_has_missed_packets:
+            if not packet.is_keyframe:
                 self._broken += 1
                 return []
+            self._cpu_has_missed_packets = False
+            decoder.flush_buffers()
+        if not decoder.is_open:
             is_large = decoder.width * decoder.height > SMALL
             decoder.thread_type = "AUTO"
             decoder.thread_count = LARGE_PICTURE_THREADS if is_large else 1
@@ -134,7 +137,3 @@ class Stream:
 
 def resizes_on_gpu(pipeline: Pipeline) -> bool:
     return pipeline.device.preprocess == "gpu"
-
-
-def _gpu_frame(picture: Picture, arrived: float, stamp: float) -> Frame:
-    return Frame(lambda: picture, arrived, stamp)

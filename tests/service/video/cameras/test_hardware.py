@@ -1,5 +1,9 @@
 """When NVDEC decodes and when the CPU, with FFmpeg in NVDEC's place. tests/gpu has NVDEC."""
 
+import itertools
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import av
@@ -15,11 +19,12 @@ from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.service.pipeline.gpu.frame import FrameFormat, GpuFrame
 from yoloserve.service.pipeline.gpu.nvdec import NvDecError
-from yoloserve.service.video.cameras import hardware
+from yoloserve.service.video.cameras import hardware, stream
 from yoloserve.service.video.pictures import as_array
 
 from .support import LINE, clip, config_of, mjpeg_camera, wait_for_track
 
+ROOT = Path(__file__).parents[4]
 PICTURES = [np.roll(colourful(), 2 * index, axis=1) for index in range(6)]
 
 
@@ -34,11 +39,11 @@ def nvdec(monkeypatch):
             self.codec.thread_count = 1
             state.opened.append(self)
 
-        def decode(self, data, seconds):
+        def decode(self, data, milliseconds):
             packet = av.Packet(data)
-            packet.pts = round(1000 * seconds)
+            packet.pts = milliseconds
             frames = self.codec.decode(packet)
-            return state.spoil([(host_frame(one, self.format), one.pts / 1000) for one in frames])
+            return state.spoil([(host_frame(one, self.format), one.pts) for one in frames])
 
         def close(self):
             self.is_closed = True
@@ -68,9 +73,9 @@ def as_if_on_gpu(pipeline):
 
 
 def decode(packets, codec="h264", announced=None, **options):
-    stream = SimpleNamespace(name=codec, extradata=announced)
-    decoder = hardware.HardwareDecoder(None, config_of("rtsp://127.0.0.1/", **options), stream)
-    return [found for packet in packets for found in decoder.decode(packet)]
+    context = SimpleNamespace(name=codec, extradata=announced)
+    decoder = hardware.HardwareDecoder(None, config_of("rtsp://127.0.0.1/", **options), context)
+    return [found for now, packet in enumerate(packets) for found in decoder.decode(packet, now)]
 
 
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
@@ -84,22 +89,25 @@ def test_a_decoder_is_opened_for_each_format_and_no_more(nvdec, codec):
     formats = [FrameFormat(320, 182, *one) for one in COLOURS] + [FrameFormat(640, 360, 6, False)]
     assert [one.format for one in nvdec.opened] == formats
     assert [one.is_closed for one in nvdec.opened] == [True] * len(COLOURS) + [False]
-    assert [seconds for _, seconds in frames] == [0, 0.1, 0.2, 0.3, 0.4, 0.5] * len(COLOURS) + [0]
+    assert [frame.stamp for frame in frames] == [0, 0.1, 0.2, 0.3, 0.4, 0.5] * len(COLOURS) + [0]
     assert not any(one.reorders for one in nvdec.opened)
 
 
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
-def test_a_stream_with_b_frames_is_known_for_one(nvdec, codec):
-    assert decode(packets_of(PICTURES, codec, bframes=2), codec)
+def test_a_frame_that_b_frames_hold_back_keeps_its_time_of_arrival(nvdec, codec):
+    arrivals = [frame.arrived for frame in decode(packets_of(PICTURES, codec, bframes=2), codec)]
+    assert arrivals[0] == 0 < arrivals[-1]
+    assert arrivals == sorted(arrivals)
     assert [one.reorders for one in nvdec.opened] == [True]
 
 
-def test_parameters_may_be_announced_and_never_sent(nvdec):
+def test_parameters_may_be_announced_and_not_sent(nvdec):
     first, *rest = packets_of(PICTURES)
     announced, start, data = bytes(first).partition(b"\0\0\x01\x65")
     keyframe = av.Packet(start + data)
     keyframe.is_keyframe = True
-    assert len(decode([keyframe, *rest], announced=announced)) == len(PICTURES)
+    assert len(decode([keyframe, *rest, first], announced=announced)) == len(PICTURES) + 1
+    assert len(nvdec.opened) == 1
     with pytest.raises(NvDecError, match="no whole picture"):
         decode([keyframe])
 
@@ -165,6 +173,37 @@ def test_the_cpu_takes_over_at_the_next_keyframe(watch, host, nvdec, as_if_on_gp
     assert nvdec.opened[0].is_closed
 
 
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+def test_nvdec_is_tried_twice_more(watch, host, nvdec, as_if_on_gpu, monkeypatch, codec):
+    def fail_at_each_third(frames):
+        if next(packets) == 2:
+            raise NvDecError("it is on fire")
+        return frames
+
+    monkeypatch.setattr(stream, "RETRY_SECONDS", 1)
+    nvdec.spoil, packets = fail_at_each_third, itertools.cycle(range(3))
+    with Publisher(f"rtsp://{host}/again-{codec}", clip(2, codec=codec)) as publisher:
+        camera = watch(publisher.url, lambda name: as_if_on_gpu)
+        wait_until(lambda: len(nvdec.opened) == 3)
+        before = len(camera.results)
+        wait_until(lambda: len(camera.results) > before + 25)
+    assert len(nvdec.opened) == 3
+    assert as_if_on_gpu.places[-1] == "CPU"
+    assert all([one.label for one in result.detections] == ["red"] for result in camera.results)
+
+
+def test_python_does_not_end_under_a_cameras_thread():
+    script = """
+import atexit, threading
+from tests.service.video.cameras.support import Camera, Status, config_of
+atexit.register(lambda: print([one.name for one in threading.enumerate()]))
+Camera(config_of("/dev/null"), None, None, Status())
+"""
+    left = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
+    assert "MainThread" in left
+    assert "camera-cam" not in left
+
+
 def test_mjpeg_and_a_machine_without_nvdec_are_reported(watch, host, as_if_on_gpu):
     if choose_backend("auto").gpus:
         pytest.skip("this machine may have NVDEC")
@@ -173,7 +212,7 @@ def test_mjpeg_and_a_machine_without_nvdec_are_reported(watch, host, as_if_on_gp
     with mjpeg_camera(blob_picture((0, 2, 1))) as source:
         wait_for_track(watch(source.url, lambda name: as_if_on_gpu), x=80)
     (fallback,) = as_if_on_gpu.fallbacks.so_far()
-    assert fallback.count == 2
+    assert fallback.count >= 2
     assert "video libraries are missing" in fallback.reason or "not installed" in fallback.reason
 
 
