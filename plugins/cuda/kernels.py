@@ -40,7 +40,7 @@ class Module:
         if 0 in grid:
             return
         kernel = self._code.get_kernel(name).handle
-        values = [_to_c(argument) for argument in arguments]
+        values = [to_c(argument) for argument in arguments]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         x, y, z = (*grid, 1, 1)[:3]
         address = ctypes.addressof(pointers)
@@ -90,7 +90,7 @@ def _load(source: Path, dtype: np.dtype, gpu_index: int) -> Module:
     return Module(core().ObjectCode.from_cubin(compile_cubin(source, dtype, capability)))
 
 
-def _to_c(argument: Argument) -> ctypes.c_float | ctypes.c_int64 | ctypes.Array:
+def to_c(argument: Argument) -> ctypes.c_float | ctypes.c_int64 | ctypes.Array:
     if isinstance(argument, float):
         return ctypes.c_float(argument)
     if isinstance(argument, tuple):

@@ -1,0 +1,124 @@
+"""Runs a real `GpuLane` and its kernels' source on the CPU.
+
+It shows that their logic, tables and arguments are right. It cannot show what NVRTC, the driver or
+a GPU's timing make of them: `tests/gpu` does.
+"""
+
+import ctypes
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from yoloserve.engines.backends.runner import GpuRunner
+from yoloserve.plugins import cuda
+from yoloserve.plugins.cuda import kernels
+from yoloserve.plugins.cuda.compiler import HEADERS
+from yoloserve.service.pipeline.gpu.lane import RESIZE
+from yoloserve.service.pipeline.gpu.picture import GpuPicture
+
+KERNELS = {"resize.cu": ["resize"], "nms.cu": ["collect", "suppress"]}
+
+
+def use_host_gpu(monkeypatch):
+    if not shutil.which("c++"):
+        pytest.skip("there is no c++ on PATH")
+    monkeypatch.setattr(kernels, "load", lambda source, dtype: HostModule(compiled(source)))
+    monkeypatch.setattr(cuda, "copy", lambda to, source, size, _: ctypes.memmove(to, source, size))
+
+
+@cache
+def compiled(source):
+    exports = " ".join(f"EXPORT({name})" for name in KERNELS[source.name])
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "kernels.so")
+        command = ["c++", "-std=c++20", "-shared", "-fPIC", "-fno-gnu-unique", "-o", library]
+        command += ["-I", HEADERS, "-I", RESIZE.parent]
+        command += [f'-DSOURCE="{source}"', f"-DEXPORTS={exports}"]
+        subprocess.run([*command, Path(__file__).with_suffix(".cpp")], check=True)
+        return ctypes.CDLL(library)
+
+
+class HostModule:
+    def __init__(self, library):
+        self._library = library
+
+    def launch(self, name, arguments, *, grid, threads, stream):
+        if name == "stamp":  # it reads the GPU's clock
+            return
+        values = [kernels.to_c(argument) for argument in arguments]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        function = self._library[f"launch_{name}"]
+        function.restype = ctypes.c_bool
+        assert function(*grid, *[1] * (2 - len(grid)), threads, pointers), "threads have diverged"
+
+
+def tensor_of(array):
+    return cuda.Tensor(array.ctypes.data, array.shape, array.dtype, array)
+
+
+class HostStream:
+    """Work is done at once, and a graph repeats the calls that it was recorded from."""
+
+    handle = 0
+
+    def pinned(self, shape, dtype):
+        return np.zeros(shape, dtype)
+
+    def zeros(self, shape, dtype):
+        return tensor_of(np.zeros(shape, dtype))
+
+    def empty(self, shape, dtype):
+        tensor = self.zeros(shape, dtype)
+        ctypes.memset(tensor.address, 0xFF, tensor.nbytes)
+        return tensor
+
+    def upload(self, target, array):
+        target.buffer[: len(array)] = array
+
+    def download(self, tensor):
+        data = ctypes.string_at(tensor.address, tensor.nbytes)
+        return np.frombuffer(data, tensor.dtype).reshape(tensor.shape)
+
+    def capture(self, work):
+        work()
+        return SimpleNamespace(launch=work)
+
+    def wait(self):
+        pass
+
+
+class HostRunner(GpuRunner):
+    """`network` takes inputs, and gives their predictions. They are cut into two heads."""
+
+    def __init__(self, model, network, batch_sizes=(1, 4)):
+        self.gpu = SimpleNamespace(activate=lambda: None, activate_once=lambda: None)
+        self.stream, self.batch_sizes, self._network = HostStream(), batch_sizes, network
+        most, entries, first = batch_sizes[-1], 5 + len(model.labels), model.predictions // 3
+        self.input = self.stream.zeros((most, *model.input_shape), np.float32)
+        self.predictions = [
+            self.stream.zeros((most, rows, entries), np.float32)
+            for rows in (first, model.predictions - first)
+        ]
+
+    def enqueue(self, batch):
+        parts = np.split(
+            self._network(self.input.buffer[:batch]), self.predictions[0].shape[1:2], 1
+        )
+        for head, part in zip(self.predictions, parts, strict=True):
+            head.buffer[:batch] = part
+
+
+def host_picture(picture):
+    """What `GpuDevice.place` would upload."""
+    height, width, channels = picture.shape
+    return GpuPicture.dense(tensor_of(np.ascontiguousarray(picture)), width, height, channels)
+
+
+def place(picture, windows):
+    return [host_picture(picture).crop(window) for window in windows]
