@@ -42,7 +42,7 @@ def check_lane(
     pixels = place(picture, windows)
     inputs = np.stack([to_input(window.crop(picture), model) for window in windows])
     predictions = [lane.runner.run(planes[None])[0] for planes in inputs]
-    query = Query(confidence=_threshold(predictions[0]))
+    query = Query(confidence=_threshold(predictions[0], CANDIDATES))
     job = Job(request=None, query=query, windows=windows)
     for size in lane.runner.batch_sizes:
         views = [View(job, slot % 2, pixels[slot % 2]) for slot in range(size)]
@@ -60,6 +60,19 @@ def check_lane(
                 raise _disagreement(model, "network", size)
             if isinstance(kept := found[slot], Detections) and not _agree(kept, expected):
                 raise _disagreement(model, "NMS", size)
+    _check_nms_options(lane, model, pixels[0], predictions[0])
+
+
+def _check_nms_options(lane: GpuLane, model: Model, tile: Any, predictions: np.ndarray) -> None:
+    """The kernels have branches that only a request with these options takes."""
+    low, high = _threshold(predictions, CANDIDATES), _threshold(predictions, CANDIDATES // 4)
+    by_class = tuple((class_id, high) for class_id in range(0, len(model.labels), 2))
+    for query in (Query(low, agnostic=True), Query(low, class_confidence=by_class)):
+        (kept,) = lane.run([View(Job(request=None, query=query, windows=[TILE]), 0, tile)]).by_view
+        actual = lane.runner.download_predictions(0)
+        expected = select_detections(actual, model, TILE.width, TILE.height, query)
+        if isinstance(kept, Detections) and not _agree(kept, expected):
+            raise _disagreement(model, "NMS", lane.runner.batch_sizes[0])
 
 
 def check_decoder(decoder: GpuDecoder, lane: GpuLane, model: Model) -> None:
@@ -86,10 +99,10 @@ def _input_of(lane: GpuLane, slot: int) -> np.ndarray:
     return lane.runner.stream.download(lane.runner.input[slot]).astype(np.float32)
 
 
-def _threshold(predictions: np.ndarray) -> float:
-    """A confidence that gives NMS some work, even if the model sees nothing in the picture."""
+def _threshold(predictions: np.ndarray, candidates: int) -> float:
+    """A confidence that about so many pass, even if the model sees nothing in the picture."""
     scores = np.nan_to_num(predictions[:, 4:5] * predictions[:, 5:]).ravel()
-    rank = max(0, len(scores) - CANDIDATES)
+    rank = max(0, len(scores) - candidates)
     return float(np.clip(0.99 * np.partition(scores, rank)[rank], 0, 1))
 
 
