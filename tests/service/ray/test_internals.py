@@ -103,3 +103,11 @@ def test_no_other_file_uses_rays_internals():
     private = re.compile(r"\bray[\w.]*\._[a-z]|__internal|\b_(temp_dir|system_config|blocking)\b")
     files = [file for file in (ROOT / "service").rglob("*.py") if private.search(file.read_text())]
     assert files == [ROOT / "service/ray/internals.py"]
+
+
+def test_the_proxys_program_imports_nothing_heavy():
+    """It runs at each change of replicas."""
+    code = f"import sys, {proxy.__name__}; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert proxy.__name__ in modules
+    assert not {"ray", "numpy", "onnx", "cv2"}.intersection(modules)
