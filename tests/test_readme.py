@@ -36,6 +36,7 @@ def test_the_first_two_commands_with_no_model_and_no_downloads(tmp_path):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     environment = {**os.environ, "PATH": path, "YOLOSERVE_PORT": port}
     environment |= {"YOLOSERVE_CACHE_DIR": str(tmp_path / "empty"), "PYTHONPATH": ""}
+    environment["PIP_COMPILE"] = "0"  # the server imports few of the modules that pip would compile
     shell = {"shell": True, "cwd": clone, "env": environment}
     subprocess.run(install, **shell, check=True, timeout=900)
     for folder in ("plugins", "engines"):  # what runs is the installed copy
