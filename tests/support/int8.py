@@ -1,11 +1,16 @@
 """INT8 models for tests, with no guard, and folders of pictures to calibrate on."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import onnx
 
-from tests.support.models import blob_picture, encode
+from tests.support.models import blob_picture, encode, write_weights
+from tests.support.zoo import HEAD
+from yoloserve.engines.backends.onnxruntime import CpuRunner, graph_of
 from yoloserve.engines.loaders.onnx.file import export_onnx
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Int8Facts
 from yoloserve.engines.quantize.layers import Layers
 from yoloserve.engines.quantize.ranges import choose_ranges
@@ -15,6 +20,26 @@ from yoloserve.engines.quantize.statistics import collect_statistics
 
 def noise(model, count, seed=0):
     return np.random.default_rng(seed).random((count, *model.input_shape), np.float32)
+
+
+def raw(model, images):
+    with CpuRunner(model, 1) as runner:
+        return np.concatenate(
+            [one.reshape(len(images), -1) for one in runner.raw_outputs(images)], 1
+        )
+
+
+def operators(model):
+    graph = onnx.load_from_string(graph_of(model).serialized).graph
+    return Counter(node.op_type for node in graph.node)
+
+
+def write_set_model(folder, layers, *arrays, width=16, height=16):
+    cfg = folder / "set.cfg"
+    text = f"[net] width={width} height={height} channels=3 {layers} {HEAD}"
+    cfg.write_text("\n".join(text.split()))
+    write_weights(cfg.with_suffix(".weights"), *arrays)
+    return load_model(cfg)
 
 
 def quantized(model, is_mixed=False):

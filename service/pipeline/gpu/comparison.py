@@ -60,12 +60,14 @@ def check_lane(
                 raise _disagreement(model, "network", size)
             if isinstance(kept := found[slot], Detections) and not _agree(kept, expected):
                 raise _disagreement(model, "NMS", size)
-    _check_nms_options(lane, model, pixels[0], predictions[0])
+    _check_nms_options(lane, model, pixels[0], predictions[0], query.confidence)
 
 
-def _check_nms_options(lane: GpuLane, model: Model, tile: Any, predictions: np.ndarray) -> None:
+def _check_nms_options(
+    lane: GpuLane, model: Model, tile: Any, predictions: np.ndarray, low: float
+) -> None:
     """The kernels have branches that only a request with these options takes."""
-    low, high = _threshold(predictions, CANDIDATES), _threshold(predictions, CANDIDATES // 4)
+    high = _threshold(predictions, CANDIDATES // 4)
     by_class = tuple((class_id, high) for class_id in range(0, len(model.labels), 2))
     for query in (Query(low, agnostic=True), Query(low, class_confidence=by_class)):
         (kept,) = lane.run([View(Job(request=None, query=query, windows=[TILE]), 0, tile)]).by_view

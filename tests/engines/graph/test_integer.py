@@ -1,42 +1,28 @@
 """ONNX Runtime's integer operators, against the standard INT8 graph that they stand for."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import pytest
 
-from tests.support.int8 import noise, quantized
-from tests.support.models import write_weights
-from tests.support.zoo import HEAD, conv
-from yoloserve.engines.backends.onnxruntime import CpuRunner, graph_of
+from tests.support.int8 import noise, operators, quantized, raw, write_set_model
+from tests.support.zoo import conv
 from yoloserve.engines.graph import integer
-from yoloserve.engines.loaders.sources import load_model
-
-
-def raw(model, images):
-    with CpuRunner(model, 1) as runner:
-        return runner.raw_outputs(images)[0]
-
-
-def operators(model):
-    graph = onnx.load_from_string(graph_of(model).serialized).graph
-    return Counter(node.op_type for node in graph.node)
 
 
 def mostly_negative(folder, size, more, then=""):
     """Its second layer's results lie too far below zero to be rounded before the activation."""
-    layers = conv(6) + conv(6, size, more=more) + then
-    cfg, random = folder / "set.cfg", np.random.default_rng(0)
-    cfg.write_text("\n".join(f"[net] width=18 height=14 channels=3 {layers} {HEAD}".split()))
-    write_weights(
-        cfg.with_suffix(".weights"),
+    random = np.random.default_rng(0)
+    model = write_set_model(
+        folder,
+        conv(6) + conv(6, size, more=more) + then,
         *(np.zeros(6), random.uniform(0, 1, 6 * 3)),
         *(np.ones(6), random.normal(-1, 1, 6 * 6 * size * size)),
         *(np.zeros(7), random.normal(size=7 * 6)),
+        width=18,
+        height=14,
     )
-    return quantized(load_model(cfg))
+    return quantized(model)
 
 
 @pytest.mark.parametrize("strip_bytes", [1, 1500, 1 << 20])

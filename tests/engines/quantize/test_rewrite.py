@@ -9,33 +9,18 @@ import onnxruntime
 import pytest
 
 from tests.support.foreign import write_detector
-from tests.support.int8 import noise, quantized, write_quantized
-from tests.support.models import write_weights
+from tests.support.int8 import noise, operators, quantized, raw, write_quantized, write_set_model
 from tests.support.server import run
-from tests.support.zoo import HEAD, MODELS, conv, write_zoo_model
-from yoloserve.engines.backends.onnxruntime import CpuRunner, graph_of
+from tests.support.zoo import MODELS, conv, write_zoo_model
+from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.build.comparison import LIMIT, Reference
 from yoloserve.engines.graph.int8 import Int8Kernel
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.plugins.graphs import Reader
 
 
-def raw(model, images):
-    with CpuRunner(model, 1) as runner:
-        return np.concatenate(
-            [one.reshape(len(images), -1) for one in runner.raw_outputs(images)], 1
-        )
-
-
 def error(actual, expected):
     return np.abs(actual - expected).max() / np.abs(expected).max()
-
-
-def write_set_model(folder, layers, *arrays):
-    cfg = folder / "set.cfg"
-    cfg.write_text("\n".join(f"[net] width=16 height=16 channels=3 {layers} {HEAD}".split()))
-    write_weights(cfg.with_suffix(".weights"), *arrays)
-    return load_model(cfg)
 
 
 @pytest.mark.parametrize("is_mixed", [False, True])
@@ -71,9 +56,9 @@ def test_the_file_is_standard_and_symmetric_and_any_runtime_takes_it(tmp_path):
 
 def test_the_cpu_multiplies_integers(tmp_path):
     model = quantized(load_model(write_zoo_model(tmp_path, "stages")))
-    kinds = [node.op_type for node in onnx.load_from_string(graph_of(model).serialized).graph.node]
-    assert kinds.count("QLinearConv") + kinds.count("MatMulIntegerToFloat") == 11
-    assert (kinds.count("Conv"), kinds.count("QLinearConv") > 0) == (1, True)
+    counts = operators(model)
+    assert counts["QLinearConv"] + counts["MatMulIntegerToFloat"] == 11
+    assert (counts["Conv"], counts["QLinearConv"] > 0) == (1, True)
 
 
 def test_the_largest_products_do_not_saturate(tmp_path):

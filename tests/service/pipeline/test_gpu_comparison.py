@@ -19,6 +19,10 @@ def compare(monkeypatch):
         yield lambda: check_lane(lane_module.GpuLane(model, runner), model, place)
 
 
+def test_it_passes_the_kernels_that_ship(compare):
+    compare()  # it raises on a disagreement
+
+
 @pytest.mark.parametrize(
     ("kernel", "right", "wrong", "step"),
     [
@@ -28,10 +32,7 @@ def compare(monkeypatch):
         ("NMS", "slot.by_class", "false", "NMS"),
     ],
 )
-def test_it_passes_the_kernels_and_fails_a_wrong_one(
-    compare, tmp_path, monkeypatch, kernel, right, wrong, step
-):
-    compare()
+def test_it_fails_a_wrong_kernel(compare, tmp_path, monkeypatch, kernel, right, wrong, step):
     source = getattr(lane_module, kernel)
     (tmp_path / source.name).write_text(source.read_text().replace(right, wrong))
     monkeypatch.setattr(lane_module, kernel, tmp_path / source.name)
