@@ -1,12 +1,10 @@
 """--cors-origin: in a replica, and in the real HAProxy for the replies that it makes itself."""
 
-import threading
-
 import pytest
 from starlette.testclient import TestClient
 
-from tests.service.ray.test_proxy import Replica, holding, proxy_before
 from tests.support.models import blob_picture, encode
+from tests.support.proxy import holding, proxy_before, running_replica
 from yoloserve.service.errors import BadOption
 from yoloserve.service.http.cors import with_cors
 from yoloserve.service.http.proxy_headers import REFUSED_ROUTES, ProxyHeaders
@@ -70,10 +68,8 @@ def test_a_replicas_replies_and_errors(app, monkeypatch):
 
 @pytest.fixture
 def replica():
-    with Replica() as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with running_replica() as server:
         yield server
-        server.shutdown()
 
 
 def test_the_proxys_refusals(replica, monkeypatch):
