@@ -96,7 +96,7 @@ def running_replica():
 
 @contextmanager
 def proxy_before(
-    *replica_ports, application=APPLICATION, fallback_port=None, at_any_rate=True, head_seconds=None
+    *replica_ports, application=APPLICATION, fallback_port=None, at_any_rate=True, timeout=None
 ):
     """With `at_any_rate` the rules for high rates always apply, so that no test has to be quick."""
     port, exporter = map(int, reserve_ports(2))
@@ -115,10 +115,8 @@ def proxy_before(
             nbthread=1,
         )
         rules = with_rules(config)
-        if head_seconds:
-            rules = re.sub(
-                "timeout http-request .*", f"timeout http-request {head_seconds}s", rules
-            )
+        if timeout:
+            rules = re.sub("(timeout http-request|wait-for-body time) .*", rf"\1 {timeout}s", rules)
         if at_any_rate:
             rules = re.sub("acl high_rate .*", "acl high_rate always_true", rules)
             rules = re.sub("acl low_rate .*", "acl low_rate always_false", rules)

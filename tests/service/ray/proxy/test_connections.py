@@ -46,7 +46,7 @@ def test_an_upload_hears_a_replicas_early_refusal(replica):
 @pytest.mark.parametrize("after_a_request", [False, True])
 def test_a_head_that_never_ends_is_dropped(replica, after_a_request):
     with (
-        proxy_before(replica.server_port, head_seconds=1) as proxy,
+        proxy_before(replica.server_port, timeout=1) as proxy,
         socket.create_connection(("127.0.0.1", proxy.base_url.port), timeout=30) as client,
     ):
         if after_a_request:
@@ -65,7 +65,7 @@ def test_a_head_that_never_ends_is_dropped(replica, after_a_request):
 
 def test_a_slow_upload_and_a_long_detection_outlast_the_limits_on_heads_and_health_checks(replica):
     with (
-        proxy_before(replica.server_port, head_seconds=1) as proxy,
+        proxy_before(replica.server_port, timeout=1) as proxy,
         socket.create_connection(("127.0.0.1", proxy.base_url.port), timeout=30) as client,
     ):
         client.sendall(post_head(2, "/detect?hold") + b"x")

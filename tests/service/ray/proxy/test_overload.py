@@ -1,14 +1,15 @@
 """The proxy refuses requests in the place of replicas that are full."""
 
+import json
 import socket
 import time
 from contextlib import ExitStack
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPResponse
 
 import pytest
 
 from tests.support.proxy import MAXCONN, holding, proxy_before
-from tests.support.server import wait_until
+from tests.support.server import post_head, wait_until
 
 
 @pytest.fixture
@@ -56,6 +57,18 @@ def test_a_refusal_lets_the_upload_end_and_keeps_the_connection(crowded, size, c
         assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
         assert b'"detail": "the server is busy' in reply.read()
     assert len(ports) == 1
+
+
+def test_an_upload_that_stalls_in_an_overload_gets_json(replica):
+    replica.room = 3
+    with (
+        proxy_before(replica.server_port, timeout=1) as proxy,
+        holding(proxy, replica, 3),
+        socket.create_connection(("127.0.0.1", proxy.base_url.port), timeout=30) as client,
+    ):
+        client.sendall(post_head(2) + b"x")
+        (reply := HTTPResponse(client)).begin()
+        assert (reply.status, json.load(reply)["detail"]) == (408, "the upload took too long")
 
 
 def test_a_refusal_suits_deepstacks_clients_and_has_the_requests_id(crowded):
