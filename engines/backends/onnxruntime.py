@@ -46,7 +46,7 @@ class CpuGraph:
         batch = max(1, network.shape[0])
         network = replace(network, shape=(batch, *network.shape[1:]))
         if is_int8:
-            network = with_integer_operators(network)
+            network = with_integer_operators(network, unsigned_weights=lacks_vnni())
         network = winograd(rational_mish(expand(network)))
         shared = shareable_weights(network)
         own = {name: value for name, value in network.constants.items() if name not in shared}
@@ -138,7 +138,8 @@ def _open_session(serialized: bytes, threads: int) -> Any:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.use_env_allocators", "1")
     # Without VNNI, the usual INT8 kernels add pairs of products in 16 bits, which can overflow.
-    # With it they cannot, and the careful kernels would halve the speed.
+    # With it they cannot, and the careful kernels would halve the speed. This setting is for files
+    # that other tools have quantised, as our own graphs come with the right kind of weights.
     options.add_session_config_entry("session.x64quantprecision", "1" if lacks_vnni() else "0")
     # Weights stay out of the arena, where they would pin the space round them.
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")

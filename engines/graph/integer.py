@@ -25,9 +25,13 @@ CHANNELS_LAST, CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 STRIP_BYTES = 1 << 20  # of windows and floats, to stay in a core's own cache
 
 
-def with_integer_operators(network: Network) -> Network:
-    """For a network whose batch is fixed."""
-    lowered = network.rewritten(_Lowering(network).rule)
+def with_integer_operators(network: Network, unsigned_weights: bool) -> Network:
+    """For a network whose batch is fixed.
+
+    Signed weights are faster, but on some CPUs their kernels overflow. ONNX Runtime can make them
+    unsigned by itself, but fails on weights that several nodes read, as a layer's strips do.
+    """
+    lowered = network.rewritten(_Lowering(network, unsigned_weights).rule)
     return replace(lowered, opsets={**network.opsets, CONTRIB: 1})
 
 
@@ -44,7 +48,8 @@ class _Ending:
 class _Lowering:
     """Every node keeps its floating-point output. Those that nothing reads are dropped."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, unsigned_weights: bool) -> None:
+        self._weight_zero = ZERO if unsigned_weights else np.array(0, np.int8)
         self._source = shapes_of(network)
         self._outputs = network.outputs
         self._readers: dict[str, list[NodeProto]] = defaultdict(list)
@@ -124,9 +129,9 @@ class _Lowering:
         y = graph.op(
             "QLinearConv",
             *(self._bytes[node.input[0]], STEP, ZERO),
-            levels.astype(np.int8),
+            self._weight_bytes(levels),
             (scales * ending.factors).astype(np.float32),
-            np.zeros(len(bias), np.int8),
+            self._weight_bytes(np.zeros(len(bias))),
             *(STEP, ZERO),
             np.rint(bias / STEP / scales).astype(np.int32),
             **attributes(node),
@@ -144,7 +149,7 @@ class _Lowering:
         size = height * width * (kernel.levels[0].size + 4 * filters)
         scaled = replace(kernel, scales=kernel.scales * ending.factors)
         bias = self._source.constant(node.input[2]) * ending.factors
-        operands = _product_operands(scaled, bias, graph)
+        operands = self._product_operands(scaled, bias, graph)
         strips = []
         for windows in self._windows(node, kernel, graph, math.ceil(size / STRIP_BYTES)):
             y = graph.op("MatMulIntegerToFloat", windows, *operands, domain=CONTRIB)
@@ -155,7 +160,7 @@ class _Lowering:
     def _to_floats(self, node: NodeProto, kernel: Int8Kernel, graph: Writer) -> str:
         """As a product of matrices, which alone has a fast kernel with a floating-point result."""
         (windows,) = self._windows(node, kernel, graph, strips=1)
-        operands = _product_operands(kernel, node.input[2], graph)
+        operands = self._product_operands(kernel, node.input[2], graph)
         y = graph.op("MatMulIntegerToFloat", windows, *operands, domain=CONTRIB)
         return graph.op("Transpose", y, perm=CHANNELS_FIRST)
 
@@ -178,12 +183,15 @@ class _Lowering:
                 gathered = graph.op("Gather", pixels, cells[strip].ravel(), axis=1)
                 yield graph.op("Reshape", gathered, [batch, len(strip), columns, -1])
 
+    def _product_operands(self, kernel: Int8Kernel, bias: Operand, graph: Writer) -> list[str]:
+        """Those of a MatMulIntegerToFloat, but for the first."""
+        levels = kernel.levels.transpose(2, 3, 1, 0).reshape(-1, len(kernel.levels))
+        matrix = self._weight_bytes(levels)
+        values: list[Operand] = [matrix, STEP, kernel.scales, ZERO, self._weight_zero, bias]
+        return [graph.operand(value) for value in values]
 
-def _product_operands(kernel: Int8Kernel, bias: Operand, graph: Writer) -> list[str]:
-    """Those of a MatMulIntegerToFloat, but for the first."""
-    matrix = kernel.levels.transpose(2, 3, 1, 0).reshape(-1, len(kernel.levels))
-    values: list[Operand] = [matrix, STEP, kernel.scales, ZERO, np.zeros((), np.int8), bias]
-    return [graph.operand(value) for value in values]
+    def _weight_bytes(self, levels: np.ndarray) -> np.ndarray:
+        return (levels.astype(np.int16) + self._weight_zero).astype(self._weight_zero.dtype)
 
 
 def _move(node: NodeProto, inputs: list[str], graph: Writer) -> str:

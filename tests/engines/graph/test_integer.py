@@ -7,7 +7,14 @@ import pytest
 
 from tests.support.int8 import noise, operators, quantized, raw, write_set_model
 from tests.support.zoo import conv
+from yoloserve.engines.backends import onnxruntime
 from yoloserve.engines.graph import integer
+
+
+@pytest.fixture(autouse=True, params=["this CPU", "as without VNNI"])
+def cpu(request, monkeypatch):
+    if request.param == "as without VNNI":
+        monkeypatch.setattr(onnxruntime, "lacks_vnni", lambda: True)
 
 
 def mostly_negative(folder, size, more, then=""):
