@@ -9,7 +9,7 @@ from yoloserve.service import Detector
 from yoloserve.service.cli.bench import SAMPLE
 
 
-def test_fp16_agrees_with_fp32_and_that_with_the_cpu(gpu):
+def test_fp16_agrees_with_fp32_and_that_with_the_cpu(gpu, trt):
     sample = cv2.imread(str(SAMPLE))
     images = [
         encode(np.rot90(sample, turns), kind) for turns in range(4) for kind in (".jpg", ".png")

@@ -26,6 +26,8 @@ from yoloserve.plugins.cuda import Stream
 from yoloserve.plugins.errors import OutOfGpuMemory
 from yoloserve.service import Detector
 
+pytestmark = pytest.mark.usefixtures("gpu", "trt")
+
 
 @pytest.fixture(scope="module")
 def foreign(tmp_path_factory):

@@ -48,16 +48,26 @@ def test_every_kind_of_layer_agrees_with_the_cpu_at_odd_sizes_and_batches(gpu, t
 
 
 @pytest.mark.parametrize("is_mixed", [False, True])
-@pytest.mark.parametrize("name", ["stages", "windows", "moves"])
-@pytest.mark.parametrize("kernels", ["portable", "hopper"])
-def test_int8_agrees_with_the_cpu(gpu, tmp_path, monkeypatch, kernels, name, is_mixed):
-    """The tuner would take the faster kernel, and leave the other untested."""
+@pytest.mark.parametrize(
+    ("name", "hopper_tile"),
+    [
+        *((name, None) for name in ("stages", "csp", "windows", "moves")),
+        *((name, tile) for name in ("stages", "csp", "windows") for tile in (0, -1)),
+    ],
+)
+def test_int8_agrees_with_the_cpu(gpu, tmp_path, monkeypatch, name, hopper_tile, is_mixed):
+    """The portable kernels, then Hopper's largest and smallest tile. The tuner would keep one."""
     model = quantized(load_model(write_zoo_model(tmp_path, name)), is_mixed)
-    if kernels == "hopper":
+    if hopper_tile is not None:
+        if gpu.capability != hopper.CAPABILITY:
+            pytest.skip("needs a Hopper GPU")
         portable = builder.candidates
-        monkeypatch.setattr(
-            builder, "candidates", lambda step: hopper.candidates(step, gpu)[:1] or portable(step)
-        )
+
+        def one_tile(step):
+            tiles = hopper.candidates(step, gpu)
+            return [tiles[hopper_tile]] if tiles else portable(step)
+
+        monkeypatch.setattr(builder, "candidates", one_tile)
     members = builder.Builder(plan_model(model), [3], lambda *_: None).build_untimed(gpu.capability)
     images = noise(model, 3)
     program = LoadedProgram.from_members(gpu, members, [3])

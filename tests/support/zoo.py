@@ -32,6 +32,23 @@ MODELS = {
         + "[route] layers=12 [upsample] [route] layers=-1,10,8 "
         + HEAD,
     ),
+    # A stage of yolov4, wide enough for the Hopper kernel to take its shortcut and its route.
+    "csp": (
+        (22, 18, 3),
+        conv(32, 3, "mish")
+        + conv(64, 3, "mish", "stride=2")
+        + conv(64, 1, "mish")
+        + "[route] layers=-2 "
+        + conv(64, 1, "mish")
+        + conv(32, 1, "mish")
+        + conv(64, 3, "mish")
+        + "[shortcut] from=-3 "
+        + conv(64, 1, "mish")
+        + "[route] layers=-1,-7 "
+        + conv(64, 1, "mish")
+        + conv(128, 3)
+        + HEAD,
+    ),
     "windows": (
         (37, 23, 1),
         conv(12, 7, more="stride_x=2")

@@ -33,7 +33,9 @@ LEAST_SHARED_MEMORY = 99 << 10  # that a block can have, of any compute capabili
 @pytest.mark.parametrize("name", MODELS)
 def test_the_kernels_agree_with_the_cpu(tmp_path, name):
     cfg = write_zoo_model(tmp_path, name)
-    int8 = write_quantized(load_model(cfg), tmp_path / "a.onnx", is_mixed=name != "stages")
+    int8 = write_quantized(
+        load_model(cfg), tmp_path / "a.onnx", is_mixed=name not in ("stages", "csp")
+    )
     command = [sys.executable, "-m", "tests.support.interpreter", cfg, int8]
     errors = subprocess.check_output(command, cwd=Path(__file__).parents[4], timeout=600)
     in_fp16, in_int8 = map(float, errors.split())
@@ -50,6 +52,14 @@ def test_int8_chains_compile(tmp_path, monkeypatch, capability):
     kernel = compile_kernel(Layout(plan, Weights(plan), 1).call(1, tile, range(1)), capability)
     assert kernel.cubin.startswith(b"\x7fELF")
     assert isinstance(tile, hopper.HopperTile) or kernel.shared_bytes <= LEAST_SHARED_MEMORY
+
+
+def test_hopper_takes_a_csp_stages_shortcut_and_route_in_int8(tmp_path):
+    plan = plan_model(quantized(load_model(write_zoo_model(tmp_path, "csp"))))
+    gpu = SimpleNamespace(capability=hopper.CAPABILITY, multiprocessors=132)
+    links = [link for step in plan.steps if hopper.candidates(step, gpu) for link in step.links]
+    assert any(link.shortcut for link in links)
+    assert any(link.joined for link in links)
 
 
 @pytest.mark.parametrize("capability", CAPABILITIES)
