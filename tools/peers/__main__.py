@@ -7,7 +7,7 @@ import argparse
 import json
 from pathlib import Path
 
-from .networks import fused_peers, measure_networks, other_peers
+from .networks import fused_peers, measure_networks, other_peers, tune_fused
 from .plot import plot
 from .servers import OURS, USUAL, serving, sweep
 
@@ -28,7 +28,9 @@ def main() -> None:
         ("TensorRT", (*OURS, "--backend", "tensorrt"), given.cfg, CONNECTIONS),
         ("the usual server", USUAL, given.cfg, CONNECTIONS[:3]),
     ]
+    tune_fused(given.cfg)
     if given.int8:
+        tune_fused(given.int8)
         peers += fused_peers("fused INT8", given.int8)
         to_serve.append(("fused INT8", (*OURS, "--backend", "fused"), given.int8, CONNECTIONS))
     networks, servers = measure_networks(peers, given.photo, given.seconds), {}

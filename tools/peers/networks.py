@@ -123,6 +123,12 @@ def fused_peers(name: str, model: Path) -> list[Peer]:
     ]
 
 
+def tune_fused(path: Path) -> None:
+    """Fill the cache while the GPU is idle. Tiles timed beside other peers would be ill chosen."""
+    model = load_model(path)
+    prepare_engine(model, Options(), cuda.gpus()[0], Fallbacks(model.name), backend="fused")
+
+
 def _measure(peer: Peer, photo: Path, seconds: float, ready: Barrier, turn: Lock) -> float:
     try:
         model = load_model(peer.model)
