@@ -84,17 +84,18 @@ def pipeline(blobs, gate, placed, monkeypatch):
     opened.close()
 
 
-def queued_views(pipeline):
-    return len(pipeline._views._waiting)
+def wait_for_queued_views(pipeline, gate, count):
+    """Before the lane takes its first view, `count` could be reached with an image to come."""
+    wait_until(lambda: gate.requests and len(pipeline._views._waiting) == count)
 
 
 def test_a_photo_is_answered_within_two_turns_of_tiled_requests(pipeline, gate):
     tiled = [pipeline.submit(SHEET, TILED) for _ in range(8)]
-    wait_until(lambda: queued_views(pipeline) == 8 * 25 - 1)
+    wait_for_queued_views(pipeline, gate, 8 * 25 - 1)
     gate.permits.release(20)
-    wait_until(lambda: queued_views(pipeline) == 8 * 25 - 21)
+    wait_for_queued_views(pipeline, gate, 8 * 25 - 21)
     photo = pipeline.submit(PHOTO, Query())
-    wait_until(lambda: queued_views(pipeline) == 8 * 25 - 20)
+    wait_for_queued_views(pipeline, gate, 8 * 25 - 20)
     gate.permits.release(3)  # the view that is running, and two more
     assert photo.result(60).detections.class_ids.tolist() == [0]
     assert not any(future.done() for future in tiled)
@@ -106,7 +107,7 @@ def test_a_photo_passes_a_request_of_64_images_which_decodes_only_a_few_ahead(
     ahead = pipeline.device.images_ahead
     many = [pipeline.submit(SHEET, Query(), request="many") for _ in range(64)]
     photo = pipeline.submit(PHOTO, Query(), request="photo")
-    wait_until(lambda: queued_views(pipeline) == ahead - 1)
+    wait_for_queued_views(pipeline, gate, ahead - 1)
     assert len(placed) == ahead
     for turn in range(1, 2 * ahead + 3):
         gate.permits.release()
@@ -130,7 +131,7 @@ def test_cancelling_drops_the_views_not_yet_run_and_frees_the_picture(pipeline, 
 def test_decoded_pictures_stay_within_their_bytes(pipeline, gate, placed, monkeypatch):
     monkeypatch.setattr(intake, "QUEUE_BYTES", 2 * 768 * 512 * 3)
     tiled = [pipeline.submit(SHEET, TILED) for _ in range(5)]
-    wait_until(lambda: queued_views(pipeline) == 49)
+    wait_for_queued_views(pipeline, gate, 49)
     assert len(placed) == 2
     gate.open()
     assert not wait(tiled, 60).not_done
@@ -167,7 +168,7 @@ def test_a_large_tiled_image_does_not_hold_up_a_large_plain_one(pipeline, gate):
     large = blob_picture(scale=26)
     tiled = pipeline.submit(large, Query(tile=1000))
     plain = pipeline.submit(large, Query())
-    wait_until(lambda: queued_views(pipeline) == 1 + 6 * 4)
+    wait_for_queued_views(pipeline, gate, 1 + 6 * 4)
     gate.permits.release(4)
     assert (plain.result(60).width, tiled.done()) == (4992, False)
 
