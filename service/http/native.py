@@ -93,7 +93,7 @@ async def models(replica: Replica, request: Request) -> Response:
     """The models. The first is the default."""
     if not has_key(replica.settings, request):
         raise Unauthorized(WRONG_KEY)
-    described = replica.models.describe()
+    described = await asyncio.to_thread(replica.models.describe)
     reply = {"default": described[0]["name"], "models": described, "notice": replica.notice}
     return json_reply(reply | {"errors": replica.models.errors})
 

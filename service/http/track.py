@@ -58,7 +58,7 @@ async def track(replica: Replica, request: Request) -> Response:
         regions = parse_regions(options.values.line, options.values.zone)
         scene = Scene(labels, options.query(labels), regions)
         held.enter_context(replica.videos.admit(len(data)))
-        held.enter_context(replica.queue.admit(pipeline.device.images_ahead))
+        held.enter_context(replica.queue.admit(pipeline.images_ahead))
         max_pixels = round(replica.settings.max_megapixels * 1e6)
         job = held.enter_context(closing(VideoJob(pipeline, data, scene, max_pixels)))
         first = await job.next_line()  # until there is a frame, a fault still gets its status

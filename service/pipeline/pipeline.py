@@ -92,6 +92,7 @@ class Pipeline:
             if model.int8 and lacks_vnni():
                 reason = "this CPU lacks VNNI, so INT8 is little faster than FP32, or slower"
                 self.fallbacks.report("no_vnni", reason)
+        self.images_ahead = self.device.images_ahead
         self._shown_classes = shown_classes(model.labels)
         self._max_pixels = max_pixels
         self._on_batch = on_batch
@@ -101,7 +102,7 @@ class Pipeline:
         self._lock = threading.Lock()
 
         self._openers = Scheduler[_Unopened]("open", [_attempt_opening] * OPENERS, [1])
-        self._intake = Intake(self.device.images_ahead, large_images)
+        self._intake = Intake(self.images_ahead, large_images)
         decoders = [partial(self._decode_on_device, one) for one in self.device.jpeg_decoders]
         self._jpegs = Scheduler[_QueuedJpeg](
             "jpeg", decoders, range(1, DECODE_BATCH + 1), least_when_busy=DECODE_BATCH // 2

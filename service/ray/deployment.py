@@ -1,12 +1,10 @@
 """The Ray Serve application. One deployment does the whole job: a second hop would cost more."""
 
 import asyncio
-import ctypes
-import gc
 import time
+from functools import partial
 from typing import Any
 
-import cv2
 import ray
 from ray import serve
 from starlette.types import ASGIApp
@@ -21,8 +19,8 @@ from ..settings import Settings
 from .cameras import start_cameras
 from .hub import HubClient
 from .proxy import require_places_for_rules
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+from .tuning import return_freed_memory, tune_process
+from .worker import open_in_worker
 
 
 @serve.deployment(
@@ -58,21 +56,24 @@ class Deployment:
     ) -> None:
         start_logging(settings.json_logs)
         tune_process()
-        hub = self._hub
+        hub, application = self._hub, serve.get_replica_context().app_name
+        gpu_share = ray.get_runtime_context().get_assigned_resources().get("GPU", 1)
+        in_worker = partial(open_in_worker, application, launch, settings)
         self._replica = await asyncio.to_thread(
             Replica,
             settings,
             metrics,
             notice,
             hub.scrape,
-            gpu_share=ray.get_runtime_context().get_assigned_resources().get("GPU", 1),
+            gpu_share=gpu_share,
             coordinator=hub.coordinator(launch),
             name=hub.replica,
+            open_in_worker=in_worker if gpu_share < 1 else None,
         )
         models = self._replica.models
         if not models.backend.gpus and len(models.pipelines) > 1:
             return_freed_memory()
-        start_cameras(self._replica.cameras, serve.get_replica_context().app_name)
+        start_cameras(self._replica.cameras, application)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return with_cors(App(self._replica), self._replica.settings.cors_origin)
@@ -86,24 +87,6 @@ class Deployment:
 
     async def check_health(self) -> None:
         self._replica.check_health()
-
-
-def tune_process() -> None:
-    cv2.setNumThreads(1)  # requests fill the cores already
-    gc.set_threshold(10_000)  # a reply is hundreds of dicts, none of them in a cycle
-    # Left alone, malloc gives each body's memory back to the system, and faults it in again.
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(M_TRIM_THRESHOLD, 64 << 20)
-    mallopt(M_MMAP_THRESHOLD, 16 << 20)
-
-
-def return_freed_memory() -> None:
-    """Let each thread's heap keep little of what it has freed. That costs about 3% of the rate.
-
-    On the CPU every model has threads for each core, and together they would keep more memory than
-    the model itself takes.
-    """
-    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 1 << 20)
 
 
 def application(options: dict[str, Any]) -> serve.Application:

@@ -33,7 +33,7 @@ class Hub:
     """An actor. Each replica keeps a call to `report` open, whose return asks it for a new one."""
 
     def __init__(self, application: str) -> None:
-        self._folder = _session_folder() / hub_name(application).replace("/", "-")
+        self._folder = session_folder() / hub_name(application).replace("/", "-")
         # By launch. While Serve replaces a deployment with a new one, each has its own models.
         self._coordinators: dict[int, Coordinator] = {}
         self._threads = ThreadPoolExecutor(1024)  # each watching replica keeps one waiting
@@ -106,7 +106,7 @@ class _RemoteCoordinator:
 
     def __init__(self, hub: Any, launch: int) -> None:
         self._coordinate, self._launch = hub.coordinate.options(max_task_retries=-1), launch
-        self.scratch = _session_folder()
+        self.scratch = session_folder()
 
     def __getattr__(self, method: str) -> Callable[..., object]:
         def call(*arguments: object) -> object:
@@ -177,7 +177,7 @@ def remove_hub(application: str) -> None:
         ray.kill(hub)
 
 
-def _session_folder() -> Path:
+def session_folder() -> Path:
     """Where this node keeps the files of the running cluster."""
     context = ray.get_runtime_context()
     folder = Path(context.get_temp_dir(), context.get_session_name(), "yoloserve")

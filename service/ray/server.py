@@ -119,7 +119,7 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
                 num_gpus=gpus,
                 # Replicas ask for no CPU, but Ray starts a worker for each. Those import Serve
                 # side by side, where the controller, proxies and replicas would do so in turn.
-                num_cpus=replicas + 4,
+                num_cpus=replicas + gpus + 4,
                 include_dashboard=False,
                 object_store_memory=80 << 20,
                 **internals.local_init_options(folder, preload),

@@ -4,8 +4,7 @@ import gc
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,12 +15,12 @@ from yoloserve.engines.errors import EngineError
 from yoloserve.engines.model import Model
 
 from ..errors import NotFound
-from ..imaging.decode import silence_decoders
 from ..pipeline.int8 import at_precision
-from ..pipeline.intake import LargeImages
 from ..pipeline.pipeline import Pipeline
+from ..pipeline.protocol import AnyPipeline
 from ..settings import Settings
 from .metrics import Metrics
+from .opener import Opener
 from .rollout.coordinator import Coordinator
 from .rollout.follower import Follower
 from .rollout.version import Version
@@ -37,51 +36,36 @@ class Models:
         gpu_share: float = 1,
         coordinator: Coordinator | None = None,
         replica: str = "only",
+        open_in_worker: Callable[[Model], AnyPipeline] | None = None,
     ) -> None:
-        """The replicas of a server share a `coordinator`. Without one, this is the only replica."""
-        silence_decoders()
+        """The replicas of a server share a `coordinator`. Without one, this is the only replica.
+
+        Without `open_in_worker`, the pipelines run in this process.
+        """
         self.backend = choose_backend(settings.backend)
-        self.pipelines: dict[str, Pipeline] = {}  # by name; the first is the default
+        self.pipelines: dict[str, AnyPipeline] = {}  # by name; the first is the default
         # A token for each request that may keep a pipeline. One that is replaced waits for them.
         self.requests: set[object] = set()
-        self._served: Mapping[Version, Pipeline] = {}
+        self._served: Mapping[Version, AnyPipeline] = {}
         self._settings = settings
-        self._metrics = metrics
-        self._gpu_share = gpu_share
-        self._large_images = LargeImages()
         if coordinator is None:
             self._folder = tempfile.TemporaryDirectory(prefix="yoloserve-")
             coordinator = Coordinator(Path(self._folder.name))
         calibrate = partial(at_precision, options=settings.options, backend=self.backend)
+        open_pipeline = open_in_worker or Opener(settings, self.backend, metrics, gpu_share).open
         self._follower = Follower(
-            replica, coordinator, settings, calibrate, self._open, self._serve
+            replica, coordinator, settings, calibrate, open_pipeline, self._serve
         )
         self._follower.start()
         metrics.watch_models(self._has_errors)
 
-    def _open(self, model: Model) -> Pipeline:
-        """Every model comes through here, at the start and with --watch."""
-        options = self._settings.options
-        return Pipeline(
-            model,
-            self.backend,
-            replace(options, calibration=None) if model.int8 else options,  # the reader has used it
-            preprocess=self._settings.preprocess,
-            large_images=self._large_images,
-            gpu_share=self._gpu_share,
-            max_pixels=round(self._settings.max_megapixels * 1e6),
-            on_batch=self._metrics.batch_size.labels(model.name).observe,
-        )
-
-    def _serve(self, served: Mapping[Version, Pipeline]) -> None:
+    def _serve(self, served: Mapping[Version, AnyPipeline]) -> None:
         before, self._served = self._served, served
         self.pipelines = {version.name: pipeline for version, pipeline in served.items()}
-        for version in served.keys() - before.keys():
-            self._metrics.watch_fallbacks(version.name, served[version].fallbacks)
         if replaced := [before[version] for version in before.keys() - served.keys()]:
             threading.Thread(target=self._retire, args=[replaced], daemon=True).start()
 
-    def _retire(self, replaced: list[Pipeline]) -> None:
+    def _retire(self, replaced: list[AnyPipeline]) -> None:
         earlier = self.requests.copy()
         time.sleep(GRACE_SECONDS)
         while earlier & self.requests:
@@ -91,7 +75,7 @@ class Models:
         gc.collect()  # a pipeline's parts refer to each other
         release_memory()
 
-    def pipeline(self, name: str | None) -> Pipeline:
+    def pipeline(self, name: str | None) -> AnyPipeline:
         """Ask again for each image, or stand in `requests`: with --watch a pipeline is replaced."""
         pipelines = self.pipelines
         if not name:
@@ -100,13 +84,19 @@ class Models:
             raise NotFound(f"there is no model {name[:100]!r}; there are {', '.join(pipelines)}")
         return pipelines[name]
 
+    def own_pipeline(self, name: str) -> Pipeline:
+        """For a camera. A replica with cameras uses no worker, as it decodes on the GPU itself."""
+        pipeline = self.pipeline(name)
+        assert isinstance(pipeline, Pipeline)
+        return pipeline
+
     @property
     def errors(self) -> Mapping[str, str]:
         """By a model's name, why its present files are not served. It may be a new model."""
         return self._follower.plan.errors
 
     def describe(self) -> list[dict[str, Any]]:
-        """The entries of /models."""
+        """The entries of /models. It may wait for the worker."""
         return [
             pipeline.describe() | {"sha256": version.sha256, "error": self.errors.get(version.name)}
             for version, pipeline in self._served.items()

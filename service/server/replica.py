@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from yoloserve.engines.cores import available_cores
+from yoloserve.engines.model import Model
 
 from ..errors import RequestError
-from ..pipeline.pipeline import Pipeline
+from ..pipeline.protocol import AnyPipeline
 from ..query import Query
 from ..results import ImageResult
 from ..settings import Settings
@@ -30,13 +31,17 @@ class Replica:
         gpu_share: float = 1,
         coordinator: Coordinator | None = None,
         name: str = "only",
+        open_in_worker: Callable[[Model], AnyPipeline] | None = None,
     ) -> None:
         self.settings = settings
         self.metrics = metrics
         self.notice = notice  # tells users that the model is a stand-in
         self.scrape = scrape  # gives the metrics of all replicas together
-        self.models = Models(settings, metrics, gpu_share, coordinator, name)
-        self.cameras = Cameras(configured_cameras(settings), self.models.pipeline)
+        cameras = configured_cameras(settings)
+        if cameras:  # NVDEC's frames are in this process's memory, so their pipeline must be too
+            open_in_worker = None
+        self.models = Models(settings, metrics, gpu_share, coordinator, name, open_in_worker)
+        self.cameras = Cameras(cameras, self.models.own_pipeline)
         default_places = 256 if self.models.backend.gpus else max(64, 8 * available_cores())
         self.queue = ImageQueue(settings.max_queue or default_places)
         largest = round(settings.max_request_mib * 2**20)
@@ -54,10 +59,10 @@ class Replica:
         return self.queue.places + self.bodies.uploading + waiting
 
     async def detect(
-        self, pipeline: Pipeline, images: Sequence[bytes], query: Query
+        self, pipeline: AnyPipeline, images: Sequence[bytes], query: Query
     ) -> list[ImageResult | RequestError]:
         """A result or an error for each image. If all are bad, the first error is raised."""
-        if pipeline.backend.gpus:  # the CPU runs no batches
+        if self.models.backend.gpus:  # the CPU runs no batches
             await self._gathering.join()
         request = object()  # the images share one turn in the pipeline's queues
         futures = [pipeline.submit(image, query, request) for image in images]

@@ -76,10 +76,13 @@ class Server:
         return self
 
     def __exit__(self, *exception):
+        self.stop()
+        self._folder.cleanup()
+
+    def stop(self):
         self.client.close()
         self.process.send_signal(signal.SIGINT)
         self.process.wait(60)
-        self._folder.cleanup()
 
     @property
     def log(self):

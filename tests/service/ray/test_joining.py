@@ -1,40 +1,68 @@
-"""`serve --ray-address`, against a Ray that somebody else started."""
+"""`serve --ray-address`, against a Ray that somebody else started.
 
-import json
-import subprocess
-import sys
+It claims to have a GPU, so two replicas share a worker, which runs the model on what it finds.
+"""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.models import blob_picture, encode
-from tests.support.server import Server, wait_until
+from tests.support.server import Server, answers, wait_until
+
+from .support import ray_cluster
 
 pytestmark = pytest.mark.slow
 
-CLUSTER = """
-import json, os, sys
-from yoloserve.service.ray.local import private_environment
-with private_environment() as folder:
-    del os.environ["RAY_SERVE_HAPROXY_BINARY_PATH"]
-    import ray
-    options = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 80 << 20}
-    options |= {"_temp_dir": str(folder), "_node_ip_address": "127.0.0.1"}
-    ray.init("local", log_to_driver=False, **options)
-    print(json.dumps([ray.get_runtime_context().gcs_address, dict(os.environ)]), flush=True)
-    sys.stdin.read()
-    print(len([node for node in ray.nodes() if node["Alive"]]))
-    ray.shutdown()
-"""
+BLUE = encode(blob_picture((2, 1, 1)))
 
 
-def test_it_serves_on_the_cluster_and_leaves_it_running(blobs):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as cluster:
-        address, environment = json.loads(cluster.stdout.readline())
-        with Server("--model", blobs, "--ray-address", address, env=environment) as server:
-            (image,) = server.detect(encode(blob_picture((2, 1, 1)))).json()["images"]
-            assert not server.replicas()  # they are the cluster's processes
-            wait_until(lambda: "do not pass through yoloserve-haproxy" in server.log)
-        assert [found["label"] for found in image["detections"]] == ["blue"]
-        assert server.process.returncode == 0
-        assert cluster.communicate(timeout=60)[0] == "1\n"
+@pytest.fixture(scope="module")
+def cluster():
+    with ray_cluster(gpus=1) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def joined(cluster, blobs):
+    """The last test here stops it."""
+    options = ("--model", blobs, "--ray-address", cluster.address, "--replicas", 2)
+    with Server(*options, env=cluster.environment) as server:
+        yield server
+
+
+def labels(reply):
+    return [found["label"] for found in reply.json()["images"][0]["detections"]]
+
+
+def test_the_clusters_replicas_answer_through_one_worker(cluster, joined):
+    with ThreadPoolExecutor(4) as pool:
+        assert list(map(labels, pool.map(joined.detect, [BLUE] * 20))) == [["blue"]] * 20
+    assert joined.detect(b"text").status_code == 415
+    assert joined.client.get("/models").json()["models"][0]["labels"] == ["red", "green", "blue"]
+    assert not joined.replicas()  # they are the cluster's processes
+    assert [len(cluster.titled(title)) for title in ("ServeReplica", "GpuWorker")] == [2, 1]
+    metrics = joined.client.get("/metrics").text
+    assert re.findall(r"^yoloserve_(?:batch_size_sum\S+|replicas) (.*)", metrics, re.M) == [
+        "20.0",
+        "2.0",
+    ]
+    wait_until(lambda: "do not pass through yoloserve-haproxy" in joined.log)
+
+
+def test_a_frozen_worker_is_replaced(cluster, joined):
+    (worker,) = cluster.titled("GpuWorker")
+    worker.suspend()
+    reply = joined.detect(BLUE)
+    assert (reply.status_code, "worker process" in reply.json()["detail"]) == (503, True)
+    wait_until(lambda: not worker.is_running())
+    wait_until(lambda: answers(joined.client, "/readyz"))
+    assert labels(wait_until(lambda: (r := joined.detect(BLUE)).is_success and r)) == ["blue"]
+
+
+def test_stopping_leaves_the_cluster_running_and_nothing_of_ours(cluster, joined):
+    joined.stop()
+    assert joined.process.returncode == 0
+    wait_until(lambda: not cluster.titled("GpuWorker") + cluster.titled("ServeReplica"))
+    assert cluster.stop() == 1
