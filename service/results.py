@@ -78,6 +78,11 @@ class Detections:
     def __getitem__(self, index: np.ndarray | slice) -> "Detections":
         return Detections(self.class_ids[index], self.scores[index], self.boxes[index])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """NumPy's own pickling would be a quarter of all that a GPU's worker does for an image."""
+        arrays = (self.class_ids, self.scores, self.boxes)
+        return _unpickle, tuple([(array.tobytes(), array.dtype.char) for array in arrays])
+
     def best_first(self) -> np.ndarray:
         """The indices that sort them by score. Equal scores keep their order."""
         return np.argsort(-self.scores, kind="stable")
@@ -90,6 +95,11 @@ class Detections:
     def rounded(self, score_decimals: int, box_decimals: int) -> "Detections":
         scores, boxes = _round(self.scores, score_decimals), _round(self.boxes, box_decimals)
         return Detections(self.class_ids, scores, boxes)
+
+
+def _unpickle(*arrays: tuple[bytes, str]) -> Detections:
+    class_ids, scores, boxes = [np.frombuffer(bytearray(data), dtype) for data, dtype in arrays]
+    return Detections(class_ids, scores, boxes.reshape(-1, 4))
 
 
 def _round(values: np.ndarray, decimals: int) -> np.ndarray:

@@ -42,6 +42,13 @@ __device__ inline unsigned to_int8(Four four) {
   return packed;
 }
 
+// From a `signed char` the compiler would convert to float in the unit that Mish keeps busy.
+__device__ inline int signed_byte(unsigned word, int index) {
+  int value;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(value) : "r"(word), "r"(0x8880 + 0x1111 * index));
+  return value;
+}
+
 __device__ inline unsigned to_fp16(float low, float high) {
   unsigned packed;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
@@ -72,7 +79,7 @@ __device__ inline void finish(const int (&sums)[COUNT], const Layer& layer, Plac
         for (int i = 0; i < 4; ++i) {  // pairs of filters alternate between the two rows
           int sum = sums[16 * block + 8 * run + 4 * (i / 2) + 2 * half_row + i % 2];
           float value = activate<LINK.kind>(fmaf(sum, scales.at[i], bias.at[i]), LINK.slope);
-          signed char level = (&shortcut[half_row].x)[run] >> 8 * i;
+          int level = signed_byte((&shortcut[half_row].x)[run], i);
           if (LINK.has_shortcut) value = fmaf(level, shortcut_factors.at[i], value);
           result.at[i] = LINK.writes_int8 ? value * factors.at[i] : value;
         }
