@@ -12,7 +12,7 @@ from yoloserve.engines.options import BackendName, Options, Precision
 
 from .errors import BadOption
 from .pipeline.lists import AnyImage, detect_images
-from .pipeline.pipeline import Pipeline
+from .pipeline.local import LocalPipeline
 from .query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_confidences, class_numbers
 from .results import Result
 from .video.frames import FrameResult
@@ -69,7 +69,7 @@ class Detector:
             calibration=Path(calibration) if calibration else None,
             min_agreement=min_agreement,
         )
-        self._pipeline = Pipeline(loaded, chosen, options)
+        self._pipeline = LocalPipeline(loaded, chosen, options)
         self._finalizer = weakref.finalize(self, self._pipeline.close)
 
     @property

@@ -22,7 +22,7 @@ from yoloserve.engines.options import BackendName, Plugins, Precision
 from yoloserve.engines.terminal import stderr
 
 from ..logs import printable
-from ..pipeline.pipeline import Pipeline
+from ..pipeline.local import LocalPipeline
 from ..settings import Preprocess, Settings
 
 log = logging.getLogger(__name__)
@@ -86,12 +86,12 @@ def model_of(settings: Settings) -> Model:
     )
 
 
-def pipeline_of(settings: Settings) -> Pipeline:
+def pipeline_of(settings: Settings) -> LocalPipeline:
     backend = choose_backend(settings.backend)
     log.info("backend %s: %s", backend.name, backend.reason)
     model, pixels = model_of(settings), round(settings.max_megapixels * 1e6)
     with errors.status("Preparing the model"):
-        pipeline = Pipeline(
+        pipeline = LocalPipeline(
             model, backend, settings.options, preprocess=settings.preprocess, max_pixels=pixels
         )
     # Python aborts if it ends while a network is running, as after Ctrl-C or a closed pipe.

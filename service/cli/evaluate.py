@@ -1,6 +1,6 @@
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -136,7 +136,7 @@ def _with_every_class(query: Query, model: Model) -> Query:
     return replace(query, classes=tuple(range(len(model.labels))))
 
 
-def _pipelines(files: Sequence[Path], settings: Settings) -> dict[str, Pipeline]:
+def _pipelines(files: Sequence[Path], settings: Settings) -> Mapping[str, Pipeline]:
     """By a name for each that tells it from the others.
 
     A folder's bad checkpoint is left out, as training may have diverged, or still be saving it.

@@ -27,7 +27,7 @@ FILLER = bytes(range(0x95, 0xF5, 6))  # any bytes but markers, and more than a d
 class BaselineJpeg:
     """A whole file of the plain kind that a GPU's decoder reads. Its size is as stored."""
 
-    data: bytes
+    data: bytes | memoryview
     length: int  # up to its end marker; cameras and phones write more bytes after that
     width: int
     height: int

@@ -50,7 +50,8 @@ class DecodeQueue:
 
     def run(self, job: Job, step: Callable[..., None], *arguments: object) -> None:
         """Attempt a step of the job on one of this queue's threads."""
-        self._threads.submit(job.attempt, step, *arguments)
+        if not job.future.done():  # with no job left, the threads may have been ended
+            self._threads.submit(job.attempt, step, *arguments)
 
     def _let_in(self) -> None:
         while entry := self._next():

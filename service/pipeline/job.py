@@ -24,6 +24,7 @@ class Job:
 
     request: Hashable  # jobs with the same one share a turn
     query: Query = field(default_factory=Query)
+    on_detected: Callable[["Job"], None] = lambda job: None  # called after its last view
     future: Future[Any] = field(default_factory=Future)
     submitted: float = field(default_factory=time.perf_counter)
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
@@ -85,7 +86,7 @@ class Job:
         with suppress(InvalidStateError):  # it was cancelled meanwhile
             self.future.set_result(result)
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: BaseException) -> None:
         if isinstance(error, RequestError):
             error = type(error)(str(error))  # without its traceback, which holds the image
         with suppress(InvalidStateError):

@@ -24,7 +24,7 @@ from yoloserve.engines.options import REPLICA_MEMORY
 from .. import origins
 from ..errors import BadOption
 from ..pipeline.int8 import at_precision
-from ..pipeline.pipeline import check_preprocess
+from ..pipeline.local import check_preprocess
 from ..settings import Settings
 from ..video.cameras.config import check_against_models, with_cameras_read
 from . import internals

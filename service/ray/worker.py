@@ -17,7 +17,7 @@ from yoloserve.engines.model import Model
 
 from ..logs import start_logging
 from ..server.metrics import Metrics
-from ..server.worker.remote import RemotePipeline
+from ..server.worker.remote import RemoteBatcher
 from ..server.worker.worker import Worker
 from ..settings import Settings
 from .hub import HubClient, session_folder
@@ -65,7 +65,7 @@ class GpuWorker:
 
 def open_in_worker(
     application: str, launch: int, settings: Settings, model: Model
-) -> RemotePipeline:
+) -> RemoteBatcher:
     """In a replica."""
     for _ in range(ATTEMPTS):
         actor = _find_or_start(application, launch, settings)
@@ -77,7 +77,7 @@ def open_in_worker(
             cause = str(error).strip().splitlines()[-1]
             time.sleep(1)
         else:
-            return RemotePipeline(model, connection, end_worker=partial(ray.kill, actor))
+            return RemoteBatcher(model, connection, end_worker=partial(ray.kill, actor))
     raise EngineError(f"the GPU's worker process did not start: {cause}")
 
 

@@ -4,7 +4,7 @@ import gc
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,14 @@ from typing import Any
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.backends.onnxruntime import release_memory
 from yoloserve.engines.errors import EngineError
-from yoloserve.engines.model import Model
 
 from ..errors import NotFound
 from ..pipeline.int8 import at_precision
+from ..pipeline.local import LocalPipeline
 from ..pipeline.pipeline import Pipeline
-from ..pipeline.protocol import AnyPipeline
 from ..settings import Settings
 from .metrics import Metrics
-from .opener import Opener
+from .opener import Opener, OpenInWorker
 from .rollout.coordinator import Coordinator
 from .rollout.follower import Follower
 from .rollout.version import Version
@@ -36,36 +35,36 @@ class Models:
         gpu_share: float = 1,
         coordinator: Coordinator | None = None,
         replica: str = "only",
-        open_in_worker: Callable[[Model], AnyPipeline] | None = None,
+        open_in_worker: OpenInWorker | None = None,
     ) -> None:
         """The replicas of a server share a `coordinator`. Without one, this is the only replica.
 
-        Without `open_in_worker`, the pipelines run in this process.
+        Without `open_in_worker`, the networks run in this process.
         """
         self.backend = choose_backend(settings.backend)
-        self.pipelines: dict[str, AnyPipeline] = {}  # by name; the first is the default
+        self.pipelines: dict[str, Pipeline] = {}  # by name; the first is the default
         # A token for each request that may keep a pipeline. One that is replaced waits for them.
         self.requests: set[object] = set()
-        self._served: Mapping[Version, AnyPipeline] = {}
+        self._served: Mapping[Version, Pipeline] = {}
         self._settings = settings
         if coordinator is None:
             self._folder = tempfile.TemporaryDirectory(prefix="yoloserve-")
             coordinator = Coordinator(Path(self._folder.name))
         calibrate = partial(at_precision, options=settings.options, backend=self.backend)
-        open_pipeline = open_in_worker or Opener(settings, self.backend, metrics, gpu_share).open
+        opener = Opener(settings, self.backend, metrics, gpu_share, open_in_worker)
         self._follower = Follower(
-            replica, coordinator, settings, calibrate, open_pipeline, self._serve
+            replica, coordinator, settings, calibrate, opener.open, self._serve
         )
         self._follower.start()
         metrics.watch_models(self._has_errors)
 
-    def _serve(self, served: Mapping[Version, AnyPipeline]) -> None:
+    def _serve(self, served: Mapping[Version, Pipeline]) -> None:
         before, self._served = self._served, served
         self.pipelines = {version.name: pipeline for version, pipeline in served.items()}
         if replaced := [before[version] for version in before.keys() - served.keys()]:
             threading.Thread(target=self._retire, args=[replaced], daemon=True).start()
 
-    def _retire(self, replaced: list[AnyPipeline]) -> None:
+    def _retire(self, replaced: list[Pipeline]) -> None:
         earlier = self.requests.copy()
         time.sleep(GRACE_SECONDS)
         while earlier & self.requests:
@@ -75,7 +74,7 @@ class Models:
         gc.collect()  # a pipeline's parts refer to each other
         release_memory()
 
-    def pipeline(self, name: str | None) -> AnyPipeline:
+    def pipeline(self, name: str | None) -> Pipeline:
         """Ask again for each image, or stand in `requests`: with --watch a pipeline is replaced."""
         pipelines = self.pipelines
         if not name:
@@ -84,10 +83,10 @@ class Models:
             raise NotFound(f"there is no model {name[:100]!r}; there are {', '.join(pipelines)}")
         return pipelines[name]
 
-    def own_pipeline(self, name: str) -> Pipeline:
+    def own_pipeline(self, name: str) -> LocalPipeline:
         """For a camera. A replica with cameras uses no worker, as it decodes on the GPU itself."""
         pipeline = self.pipeline(name)
-        assert isinstance(pipeline, Pipeline)
+        assert isinstance(pipeline, LocalPipeline)
         return pipeline
 
     @property

@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from yoloserve.engines.cores import available_cores
-from yoloserve.engines.model import Model
 
 from ..errors import RequestError
-from ..pipeline.protocol import AnyPipeline
+from ..pipeline.pipeline import Pipeline
 from ..query import Query
 from ..results import ImageResult
 from ..settings import Settings
@@ -17,6 +16,7 @@ from .cameras.cameras import Cameras
 from .gathering import Gathering
 from .metrics import Metrics
 from .models import Models
+from .opener import OpenInWorker
 from .rollout.coordinator import Coordinator
 from .videos import Videos
 
@@ -31,7 +31,7 @@ class Replica:
         gpu_share: float = 1,
         coordinator: Coordinator | None = None,
         name: str = "only",
-        open_in_worker: Callable[[Model], AnyPipeline] | None = None,
+        open_in_worker: OpenInWorker | None = None,
     ) -> None:
         self.settings = settings
         self.metrics = metrics
@@ -59,7 +59,7 @@ class Replica:
         return self.queue.places + self.bodies.uploading + waiting
 
     async def detect(
-        self, pipeline: AnyPipeline, images: Sequence[bytes], query: Query
+        self, pipeline: Pipeline, images: Sequence[bytes], query: Query
     ) -> list[ImageResult | RequestError]:
         """A result or an error for each image. If all are bad, the first error is raised."""
         if self.models.backend.gpus:  # the CPU runs no batches

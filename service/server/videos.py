@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import orjson
 
 from ..errors import Busy
-from ..pipeline.protocol import AnyPipeline
+from ..pipeline.pipeline import Pipeline
 from ..video.scene import Scene
 from ..video.sources import open_upload
 from ..video.tracking import Tracking
@@ -43,7 +43,7 @@ class Videos:
 class VideoJob:
     """Gives an upload's frames as lines of JSON. It works no faster than they are asked for."""
 
-    def __init__(self, pipeline: AnyPipeline, data: bytes, scene: Scene, max_pixels: int) -> None:
+    def __init__(self, pipeline: Pipeline, data: bytes, scene: Scene, max_pixels: int) -> None:
         self._thread = ThreadPoolExecutor(1, "upload")
         self._lines = self._track(pipeline, data, scene, max_pixels)
         self._tracking: Tracking | None = None
@@ -62,7 +62,7 @@ class VideoJob:
         self._thread.shutdown(wait=False)
 
     def _track(
-        self, pipeline: AnyPipeline, data: bytes, scene: Scene, max_pixels: int
+        self, pipeline: Pipeline, data: bytes, scene: Scene, max_pixels: int
     ) -> Generator[bytes, None, None]:
         with closing(open_upload(data, max_pixels)) as video:
             self._tracking = Tracking(pipeline, video, scene)

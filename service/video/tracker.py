@@ -150,9 +150,10 @@ def _leaders(found: Detections) -> np.ndarray:
     leaders = list(range(len(found)))
     other_class = found.class_ids[:, None] != found.class_ids
     if other_class.any():
-        boxes = found.boxes.astype(np.float32)
+        boxes = np.asfortranarray(found.boxes, np.float32)  # each side's values lie together
         same = other_class & (overlap(boxes[:, None], boxes) > SAME_OBJECT)
-        for better, worse in np.argwhere(same).tolist():
+        for pair in np.flatnonzero(same).tolist():
+            better, worse = divmod(pair, len(found))
             if better < worse and leaders[better] == better and leaders[worse] == worse:
                 leaders[worse] = better
     return np.array(leaders, np.intp)

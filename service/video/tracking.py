@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import RequestError
-from ..pipeline.protocol import AnyPipeline
+from ..pipeline.pipeline import Pipeline
 from ..results import ImageResult
 from .frames import FrameResult
 from .pictures import PictureMaker
@@ -37,7 +37,7 @@ class Tracking:
     Of a live source only the newest frame is taken, so that no delay builds up.
     """
 
-    def __init__(self, pipeline: AnyPipeline, video: Video, scene: Scene) -> None:
+    def __init__(self, pipeline: Pipeline, video: Video, scene: Scene) -> None:
         self._pipeline, self._video, self._scene = pipeline, video, scene
         self._ahead = 1 if video.is_live else pipeline.images_ahead
         self._submitted: deque[_Submitted] = deque()

@@ -73,7 +73,8 @@ def test_a_frames_boxes_are_those_of_the_same_picture(gpu, pipeline, tile):
     packets = packets_of([blob_picture((0, 2, 1), (1, 4, 3, 0.8), scale=3)])
     ((frame, _),) = decode(gpu, packets, "h264")
     picture, query = PictureMaker()(decoded_on_cpu(packets)[0]), Query(tile=tile)
-    actual, expected = (pipeline.submit(one, query).result().detections for one in (frame, picture))
+    actual = pipeline.submit_frame(frame, query).result().detections
+    expected = pipeline.submit(picture, query).result().detections
     assert len(actual) == len(expected) >= 2
     assert np.sort(actual.scores) == pytest.approx(np.sort(expected.scores), abs=0.03)
     assert np.sort(actual.boxes, axis=0) == pytest.approx(np.sort(expected.boxes, axis=0), abs=1)

@@ -31,7 +31,7 @@ from yoloserve.service.pipeline.gpu import nvjpeg
 from yoloserve.service.pipeline.gpu.device import GpuDevice
 from yoloserve.service.pipeline.gpu.lane import GpuLane
 from yoloserve.service.pipeline.job import Job, View
-from yoloserve.service.pipeline.pipeline import Pipeline
+from yoloserve.service.pipeline.local import LocalPipeline
 from yoloserve.service.query import Query
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -42,7 +42,7 @@ JPEG = encode(blob_picture((0, 1, 1), scale=4), ".jpg")
 
 def open_pipeline(path, preprocess="auto"):
     backend = choose_backend("auto")
-    return closing(Pipeline(load_model(path), backend, OPTIONS, preprocess=preprocess))
+    return closing(LocalPipeline(load_model(path), backend, OPTIONS, preprocess=preprocess))
 
 
 @pytest.fixture(scope="module")

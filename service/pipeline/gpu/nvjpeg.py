@@ -6,8 +6,10 @@ image, and then queues for it behind the HTTP server. These calls give it up onc
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
+
+import numpy as np
 
 from yoloserve.plugins.errors import Error
 
@@ -67,7 +69,7 @@ class NvJpeg:
         """Whether the hardware reads this file, and at the size that its memory is made for."""
         library, refused, width, height = self._quick, c_int(1), c_uint(), c_uint()
         length = c_size_t(jpeg.length)
-        if library.nvjpegJpegStreamParseHeader(self._handle, jpeg.data, length, self._parsed):
+        if library.nvjpegJpegStreamParseHeader(self._handle, _start(jpeg), length, self._parsed):
             return False
         library.nvjpegDecodeBatchedSupported(self._handle, self._parsed, byref(refused))
         library.nvjpegJpegStreamGetFrameDimensions(self._parsed, byref(width), byref(height))
@@ -76,7 +78,7 @@ class NvJpeg:
     def decode(self, jpegs: Sequence[BaselineJpeg], addresses: Sequence[int], stream: int) -> None:
         """Put on `stream` the work of writing each one's dense RGB pixels to its address."""
         count = len(jpegs)
-        files = (c_char_p * count)(*(jpeg.data for jpeg in jpegs))
+        files = (c_void_p * count)(*map(_start, jpegs))
         lengths = (c_size_t * count)(*(jpeg.length for jpeg in jpegs))
         destinations = (_Destination * count)()
         for destination, jpeg, address in zip(destinations, jpegs, addresses, strict=True):
@@ -93,6 +95,10 @@ class NvJpeg:
         self._slow.nvjpegJpegStreamDestroy(self._parsed)
         self._slow.nvjpegJpegStateDestroy(self._state)
         self._slow.nvjpegDestroy(self._handle)
+
+
+def _start(jpeg: BaselineJpeg) -> c_void_p:
+    return c_void_p(np.frombuffer(jpeg.data, np.uint8).ctypes.data)
 
 
 def _check(status: int, action: str) -> None:

@@ -15,7 +15,7 @@ import orjson
 from yoloserve.plugins.errors import Error
 
 from ...errors import NotFound
-from ...pipeline.pipeline import Pipeline
+from ...pipeline.local import LocalPipeline
 from ...video.cameras.camera import Camera
 from ...video.cameras.config import CameraConfig
 from ...video.cameras.observer import Preview
@@ -39,7 +39,7 @@ class Cameras:
     """Use it on the event loop, but for making it."""
 
     def __init__(
-        self, configs: Mapping[str, CameraConfig], find_pipeline: Callable[[str], Pipeline]
+        self, configs: Mapping[str, CameraConfig], find_pipeline: Callable[[str], LocalPipeline]
     ) -> None:
         self.configs = configs
         self._find_pipeline = find_pipeline

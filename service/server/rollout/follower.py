@@ -9,7 +9,7 @@ import numpy as np
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.model import Model
 
-from ...pipeline.protocol import AnyPipeline
+from ...pipeline.pipeline import Pipeline
 from ...query import Query
 from ...settings import Settings
 from ..causes import cause_of
@@ -35,8 +35,8 @@ class Follower:
         coordinator: Coordinator,
         settings: Settings,
         calibrate: Callable[[Model], Model],
-        open_pipeline: Callable[[Model], AnyPipeline],
-        serve: Callable[[Mapping[Version, AnyPipeline]], None],
+        open_pipeline: Callable[[Model], Pipeline],
+        serve: Callable[[Mapping[Version, Pipeline]], None],
     ) -> None:
         self._replica = replica
         self._coordinator = coordinator
@@ -45,8 +45,8 @@ class Follower:
         self._open_pipeline = open_pipeline
         self._serve = serve
         self._reader: Reader | None = None
-        self._serving: dict[Version, AnyPipeline] = {}
-        self._waiting: dict[Version, AnyPipeline] = {}  # loaded, and not yet in use
+        self._serving: dict[Version, Pipeline] = {}
+        self._waiting: dict[Version, Pipeline] = {}  # loaded, and not yet in use
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watch", daemon=True)
         self.plan = Plan(revision=-1)

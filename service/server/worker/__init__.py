@@ -1,7 +1,7 @@
-"""One process, the *worker*, runs the pipelines for all the replicas of a GPU.
+"""One process, the *worker*, runs the networks for all the replicas of a GPU.
 
 A replica's Python answers too few requests to keep a GPU busy, so a GPU has several. If each ran
-its own pipelines, the GPU would switch between their processes, and hold every model several times.
+the networks itself, the GPU would switch between their processes, and hold each model many times.
 
-    replica: remote.py ─> channel.py ─> worker: worker.py ─> Pipeline
+    in a replica: Pipeline -> RemoteBatcher -> Channel -> in the worker: Session -> DeviceBatcher
 """

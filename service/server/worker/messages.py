@@ -4,7 +4,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-Method = Literal["open", "submit", "draw", "describe", "cancel"]
+from ...imaging.tiling import Window
+from ...query import Query
+from ...results import Detections
+
+Method = Literal["open", "put_jpeg", "put_picture", "describe", "cancel"]
+
+
+class Call(NamedTuple):
+    number: int  # for `cancel`, that of the call to cancel
+    method: Method
+    arguments: tuple[Any, ...] = ()
+
+
+class Answer(NamedTuple):
+    number: int
+    result: Any
+    error: BaseException | None = None
 
 
 @dataclass(frozen=True)
@@ -17,13 +33,18 @@ class ModelFiles:
     files: tuple[Path, ...] = field(compare=False)  # each replica has copies of its own
 
 
-class Call(NamedTuple):
-    number: int  # for `cancel`, that of the call to cancel
-    method: Method
-    arguments: tuple[Any, ...] = ()
+class JobSoFar(NamedTuple):
+    """The first argument of a `put`."""
+
+    request: int
+    query: Query
+    submitted: float  # the processes of a machine share their clock
+    seconds: dict[str, float]
 
 
-class Answer(NamedTuple):
-    number: int
-    result: Any
-    error: Exception | None = None
+class Detected(NamedTuple):
+    """The result of a `put`. That of a JPEG is None if the GPU's decoder has refused it."""
+
+    windows: list[Window]
+    detections: dict[int, Detections]
+    seconds: dict[str, float]

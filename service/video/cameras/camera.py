@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from yoloserve.plugins.errors import Error
 
 from ...pipeline.gpu.frame import GpuFrame
-from ...pipeline.pipeline import Pipeline
+from ...pipeline.local import LocalPipeline
 from ...results import ImageResult
 from ..frames import FrameResult
 from ..pictures import Picture, as_array
@@ -30,6 +30,9 @@ EXIT_SECONDS = 2
 AHEAD_ON_GPU = 4  # a frame waits for a batch, which may take longer than the next does to come
 
 _under_way: set[Future[ImageResult]] = set()  # of all cameras, which share the process's cores
+# NumPy gives up the interpreter's lock in each of a tracker's many short steps. Cameras that tracked
+# side by side would hand it to and fro, which takes longer than the tracking does.
+_tracking = threading.Lock()
 
 
 @dataclass(slots=True)
@@ -46,7 +49,7 @@ class Camera:
     def __init__(
         self,
         config: CameraConfig,
-        find_pipeline: Callable[[str], Pipeline],
+        find_pipeline: Callable[[str], LocalPipeline],
         on_result: Callable[[FrameResult], None],
         carried_over: Status,
     ) -> None:
@@ -78,7 +81,7 @@ class Camera:
         self.stop()
         self._thread.join(EXIT_SECONDS)
 
-    def _pipeline(self) -> Pipeline:
+    def _pipeline(self) -> LocalPipeline:
         """It is looked up each time, as --watch may have replaced it."""
         return self._find_pipeline(self._config.options.model)
 
@@ -150,14 +153,17 @@ class Camera:
             picture = as_array(picture)
         number = status.frames + status.dropped + len(self._submitted) + 1
         # As one request, the camera's frames get no more turns than an HTTP client's image does.
-        future = pipeline.submit(picture, self._observer.query, request=self)
+        if isinstance(picture, GpuFrame):
+            future = pipeline.submit_frame(picture, self._observer.query, request=self)
+        else:
+            future = pipeline.submit(picture, self._observer.query, request=self)
         _under_way.add(future)
         future.add_done_callback(_under_way.discard)
         future.add_done_callback(lambda _: self._news.set())
         self._submitted.append(_Submitted(frame, number, picture, future))
         return True
 
-    def _has_room(self, pipeline: Pipeline) -> bool:
+    def _has_room(self, pipeline: LocalPipeline) -> bool:
         if pipeline.backend.gpus:
             return len(self._submitted) < AHEAD_ON_GPU
         # A further frame is worth it only for an idle core. In a queue it would just grow old.
@@ -166,7 +172,9 @@ class Camera:
 
     def _finish(self, done: _Submitted) -> None:
         was_live = self._observer.status.state == "live"
-        result = self._observer.take(done.frame, done.number, done.picture, done.future.result())
+        found = done.future.result()
+        with _tracking:
+            result = self._observer.take(done.frame, done.number, done.picture, found)
         if not was_live:
             message = "camera %s is live: %d x %d pixels, decoded on the %s"
             place = "GPU" if isinstance(done.picture, GpuFrame) else "CPU"

@@ -7,7 +7,7 @@ import av
 
 from ...pipeline.gpu.nvdec import NvDecError
 from ...pipeline.intake import SMALL
-from ...pipeline.pipeline import Pipeline
+from ...pipeline.local import LocalPipeline
 from ..pictures import PictureMaker
 from .backlog import Backlog
 from .config import CameraConfig
@@ -26,7 +26,7 @@ class Stream:
     def __init__(
         self,
         config: CameraConfig,
-        find_pipeline: Callable[[], Pipeline],
+        find_pipeline: Callable[[], LocalPipeline],
         on_news: Callable[[], None],
     ) -> None:
         self._config, self._find_pipeline = config, find_pipeline
@@ -135,5 +135,5 @@ class Stream:
             hardware.close()
 
 
-def resizes_on_gpu(pipeline: Pipeline) -> bool:
+def resizes_on_gpu(pipeline: LocalPipeline) -> bool:
     return pipeline.device.preprocess == "gpu"

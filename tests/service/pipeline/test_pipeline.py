@@ -23,11 +23,10 @@ from yoloserve.service.errors import BadOption, TooLarge
 from yoloserve.service.imaging.decode import ImageFile
 from yoloserve.service.imaging.nms import select_detections
 from yoloserve.service.imaging.resize import to_input
-from yoloserve.service.pipeline import cpu, intake
-from yoloserve.service.pipeline import pipeline as pipeline_module
+from yoloserve.service.pipeline import batcher, cpu, intake
 from yoloserve.service.pipeline.cpu import CpuDevice, CpuLane
 from yoloserve.service.pipeline.device import BatchResult
-from yoloserve.service.pipeline.pipeline import Pipeline
+from yoloserve.service.pipeline.local import LocalPipeline
 from yoloserve.service.query import Query
 
 PHOTO = encode(blob_picture((0, 1, 1)))
@@ -78,7 +77,7 @@ def placed(monkeypatch):
 @pytest.fixture
 def pipeline(blobs, gate, placed, monkeypatch):
     monkeypatch.setattr(cpu, "available_cores", lambda: 1)
-    opened = Pipeline(load_model(blobs), choose_backend("cpu"), Options())
+    opened = LocalPipeline(load_model(blobs), choose_backend("cpu"), Options())
     yield opened
     gate.open()
     opened.close()
@@ -86,7 +85,7 @@ def pipeline(blobs, gate, placed, monkeypatch):
 
 def wait_for_queued_views(pipeline, gate, count):
     """Before the lane takes its first view, `count` could be reached with an image to come."""
-    wait_until(lambda: gate.requests and len(pipeline._views._waiting) == count)
+    wait_until(lambda: gate.requests and len(pipeline.batcher._views._waiting) == count)
 
 
 def test_a_photo_is_answered_within_two_turns_of_tiled_requests(pipeline, gate):
@@ -195,14 +194,14 @@ def test_views_that_overflow_a_gpus_nms_take_the_cpus_one_to_a_job(blobs, monkey
         return select_detections(*arguments)
 
     model, go_on, order = load_model(blobs), threading.Event(), []
-    with closing(Pipeline(model, choose_backend("cpu"), Options())) as pipeline:
+    with closing(LocalPipeline(model, choose_backend("cpu"), Options())) as pipeline:
         expected = pipeline.submit(SHEET, TILED).result(60).detections
         runner = CpuRunner(model, 1)
         monkeypatch.setattr(CpuLane, "run", overflow)
-        monkeypatch.setattr(pipeline_module, "select_detections", select)
+        monkeypatch.setattr(batcher, "select_detections", select)
         tiled = [pipeline.submit(SHEET, TILED) for _ in range(3)]
         photo = pipeline.submit(PHOTO, Query())
-        wait_until(lambda: pipeline._suppressors._work_queue.qsize() == 3)
+        wait_until(lambda: pipeline.batcher._suppressors._work_queue.qsize() == 3)
         go_on.set()
         assert photo.result(60).width == 192
         for future in tiled:
@@ -230,7 +229,7 @@ def test_limits_are_met_before_any_decoding(pipeline, placed):
 
 def test_closing_finishes_the_work_and_ends_every_thread(blobs):
     before = set(threading.enumerate())
-    pipeline = Pipeline(load_model(blobs), choose_backend("cpu"), Options())
+    pipeline = LocalPipeline(load_model(blobs), choose_backend("cpu"), Options())
     futures = [pipeline.submit(SHEET, TILED), pipeline.submit(blob_picture(), Query())]
     drawn = pipeline.draw(PHOTO, [])
     pipeline.close()

@@ -9,6 +9,7 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -19,13 +20,15 @@ from tests.support.server import wait_until
 from yoloserve.engines.errors import EngineError, ModelError
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.errors import Unsupported
-from yoloserve.service.pipeline.cpu import CpuLane
+from yoloserve.service.imaging.decode import MAX_PIXELS
+from yoloserve.service.pipeline.cpu import CpuDevice, CpuLane
+from yoloserve.service.pipeline.local import LocalPipeline
 from yoloserve.service.pipeline.pipeline import Pipeline
 from yoloserve.service.query import Query
 from yoloserve.service.server.metrics import Metrics
 from yoloserve.service.server.opener import Opener
 from yoloserve.service.server.worker import channel
-from yoloserve.service.server.worker.remote import RemotePipeline
+from yoloserve.service.server.worker.remote import RemoteBatcher
 from yoloserve.service.server.worker.worker import Worker
 from yoloserve.service.settings import Settings
 
@@ -41,19 +44,20 @@ class Rig:
     def connect(self, model=None):
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(str(self.address))
-        return closing(RemotePipeline(model or self.model, connection, end_worker=lambda: None))
+        batcher = RemoteBatcher(model or self.model, connection, end_worker=lambda: None)
+        return closing(Pipeline(model or self.model, batcher, MAX_PIXELS, None))
 
 
 @pytest.fixture
 def rig(blobs, monkeypatch):
-    open_pipeline, close = Opener.open, Pipeline.close
+    open_pipeline, close = Opener.open_here, LocalPipeline.close
 
     def note_opened(opener, model):
         rig.opened.append(open_pipeline(opener, model))
         return rig.opened[-1]
 
-    monkeypatch.setattr(Opener, "open", note_opened)
-    monkeypatch.setattr(Pipeline, "close", lambda self: (close(self), rig.closed.append(self)))
+    monkeypatch.setattr(Opener, "open_here", note_opened)
+    monkeypatch.setattr(LocalPipeline, "close", lambda self: (close(self), rig.closed.append(self)))
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         rig = Rig(Path(folder, "socket"), load_model(blobs))
         with closing(rig.worker):
@@ -88,12 +92,33 @@ def test_results_are_those_of_the_pipeline_itself(rig, image, query):
     assert len(ours.detections) > 0 and ours.seconds.keys() == theirs.seconds.keys()
 
 
-def test_it_draws(rig):
+class Decoder:
+    """Stands in for a GPU's. It refuses a JPEG that is higher than wide."""
+
+    def decode(self, jpegs):
+        return [self.picture(jpeg) if jpeg.width >= jpeg.height else None for jpeg in jpegs]
+
+    def picture(self, jpeg):
+        pixels = cv2.imdecode(np.frombuffer(jpeg.data, np.uint8), cv2.IMREAD_COLOR_RGB)
+        return SimpleNamespace(width=jpeg.width, height=jpeg.height, crop=lambda w: w.crop(pixels))
+
+
+def test_the_worker_decodes_jpegs_and_the_replica_those_that_it_refuses(rig, monkeypatch):
+    start = CpuDevice.__init__
+
+    def start_with_decoder(device, model):
+        start(device, model)
+        device.jpeg_decoders = [Decoder()]
+
+    monkeypatch.setattr(CpuDevice, "__init__", start_with_decoder)
+    sizes = [(192 + 12 * index, 128) for index in range(40)] + [(192, 512)]
     with rig.connect() as remote:
-        found = remote.submit(PICTURE, Query()).result().to_result(rig.model.labels).detections
-        jpeg = remote.draw(encode(PICTURE), found).result()
-        assert jpeg == rig.opened[0].draw(encode(PICTURE), found).result()
-    assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), 1).shape == PICTURE.shape
+        jpegs = [encode(cv2.resize(PICTURE, size), ".jpg") for size in sizes]
+        results = [one.result(60) for one in [remote.submit(jpeg, Query()) for jpeg in jpegs]]
+        (fallback,) = remote.describe()["fallbacks"]
+    assert [(result.width, result.height) for result in results] == sizes
+    assert {tuple(result.detections.class_ids) for result in results} == {(0, 2)}
+    assert (fallback["kind"], fallback["count"]) == ("jpeg_on_cpu", 1)
 
 
 def test_errors_keep_their_kind_and_spare_other_images(rig, monkeypatch):

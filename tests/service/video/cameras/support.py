@@ -11,7 +11,7 @@ from tools.cameras import rtsp
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
-from yoloserve.service.pipeline.pipeline import Pipeline
+from yoloserve.service.pipeline.local import LocalPipeline
 from yoloserve.service.settings import Settings
 from yoloserve.service.video.cameras.camera import Camera
 from yoloserve.service.video.cameras.config import configured_cameras
@@ -30,7 +30,9 @@ def write_wide_model(folder, name="wide", labels=("red", "green", "blue")):
 
 
 def pipeline_of(cfg, backend="cpu"):
-    return closing(Pipeline(load_model(str(cfg)), choose_backend(backend), Options(max_batch=4)))
+    return closing(
+        LocalPipeline(load_model(str(cfg)), choose_backend(backend), Options(max_batch=4))
+    )
 
 
 def config_of(url, **options):

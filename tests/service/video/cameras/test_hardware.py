@@ -17,7 +17,7 @@ from tests.support.server import wait_until
 from tools.cameras.rtsp import Publisher
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.fallbacks import Fallbacks
-from yoloserve.service.pipeline.gpu.frame import FrameFormat, GpuFrame
+from yoloserve.service.pipeline.gpu.frame import FrameFormat
 from yoloserve.service.pipeline.gpu.nvdec import NvDecError
 from yoloserve.service.video.cameras import hardware, stream
 from yoloserve.service.video.pictures import as_array
@@ -58,11 +58,16 @@ def as_if_on_gpu(pipeline):
     """The CPU's pipeline. `places` notes where each frame that it is given lies."""
 
     def submit(picture, query, request):
-        posing.places.append("GPU" if isinstance(picture, GpuFrame) else "CPU")
-        return pipeline.submit(as_array(picture), query)
+        posing.places.append("CPU")
+        return pipeline.submit(picture, query)
+
+    def submit_frame(frame, query, request):
+        posing.places.append("GPU")
+        return pipeline.submit(as_array(frame), query)
 
     posing = SimpleNamespace(
         submit=submit,
+        submit_frame=submit_frame,
         places=[],
         model=pipeline.model,
         backend=SimpleNamespace(gpus=[None]),
