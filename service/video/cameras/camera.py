@@ -30,8 +30,8 @@ EXIT_SECONDS = 2
 AHEAD_ON_GPU = 4  # a frame waits for a batch, which may take longer than the next does to come
 
 _under_way: set[Future[ImageResult]] = set()  # of all cameras, which share the process's cores
-# NumPy gives up the interpreter's lock in each of a tracker's many short steps. Cameras that tracked
-# side by side would hand it to and fro, which takes longer than the tracking does.
+# NumPy gives up the interpreter's lock in each of a tracker's many short steps. Cameras that
+# tracked side by side would hand it to and fro, which takes as long as the tracking does.
 _tracking = threading.Lock()
 
 
