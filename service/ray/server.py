@@ -8,33 +8,29 @@ import re
 import signal
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from yoloserve.engines.backends.choice import Backend, choose_backend
+from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.build.loading import prepare_engine
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.errors import EngineError, FusedFailed
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import from_any_folder, load_models
-from yoloserve.engines.model import Model
-from yoloserve.engines.options import REPLICA_MEMORY
 
 from .. import origins
 from ..errors import BadOption
 from ..pipeline.int8 import at_precision
 from ..pipeline.local import check_preprocess
+from ..server.sizing import replicas_per_gpu
 from ..settings import Settings
-from ..video.cameras.config import check_against_models, with_cameras_read
+from ..video.cameras.config import check_against_models, configured_cameras, with_cameras_read
 from . import internals
 from .local import FAST, private_environment
 from .proxy import APPLICATION, require_places_for_rules
 
 log = logging.getLogger(__name__)
-
-LARGE_GPU = 100  # multiprocessors; an H100 has 132, an A100 108 and a T4 40
-LIGHT = 4e12  # parameters times input pixels; yolov4-tiny has 1e12, and yolov4 24e12
 
 
 class Terminated(KeyboardInterrupt):
@@ -58,21 +54,6 @@ def run_server(settings: Settings, notice: str | None, on_ready: Callable[[str],
     with suppress(KeyboardInterrupt):
         run = _join if settings.ray_address else _start
         run(settings, notice, on_ready)
-
-
-def replicas_per_gpu(models: Sequence[Model], backend: Backend) -> int:
-    """A process handles about a thousand requests a second, so a fast network needs several."""
-    light = min(model.parameters * model.width * model.height for model in models) < LIGHT
-    by_memory = min(gpu.memory for gpu in backend.gpus) // (REPLICA_MEMORY * len(models)) - 1
-    by_cores = available_cores() * 3 // (8 * len(backend.gpus))
-    is_large = min(gpu.multiprocessors for gpu in backend.gpus) >= LARGE_GPU
-    if light:
-        wanted = 6
-    elif is_large and backend.name == "fused":
-        wanted = 4
-    else:
-        wanted = 2
-    return max(1, min(wanted, by_memory, by_cores))
 
 
 def cause(report: str) -> str:
@@ -102,7 +83,10 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
         else:
             model.network()
     gpus = len(backend.gpus)
-    replicas = settings.replicas or (gpus * replicas_per_gpu(models, backend) if gpus else 1)
+    replicas = settings.replicas or 1
+    if gpus and not settings.replicas:
+        cameras = len(configured_cameras(settings))
+        replicas = gpus * replicas_per_gpu(models, backend.gpus, cameras)
     # Where `auto` chooses model by model, each replica makes the same choices again.
     decided = {"backend": "auto" if backend.alternative else backend.name}
     preload = [f"{__package__}.deployment"] if available_cores() > 4 else []

@@ -13,6 +13,7 @@ from ..pipeline.local import LocalPipeline
 from ..pipeline.pipeline import Pipeline
 from ..settings import Settings
 from .metrics import Metrics
+from .sizing import is_light
 
 OpenInWorker = Callable[[Model], Batcher]
 
@@ -37,7 +38,7 @@ class Opener:
 
     def open(self, model: Model) -> Pipeline:
         """Every model comes through here, at the start and with --watch."""
-        if self._open_in_worker is None:
+        if self._open_in_worker is None or (self._backend.gpus and is_light(model)):
             return self.open_here(model)
         return Pipeline(model, self._open_in_worker(model), self._max_pixels, self._large_images)
 
