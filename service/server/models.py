@@ -12,6 +12,7 @@ from typing import Any
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.backends.onnxruntime import release_memory
 from yoloserve.engines.errors import EngineError
+from yoloserve.engines.model import Model
 
 from ..errors import NotFound
 from ..pipeline.int8 import at_precision
@@ -51,12 +52,16 @@ class Models:
             self._folder = tempfile.TemporaryDirectory(prefix="yoloserve-")
             coordinator = Coordinator(Path(self._folder.name))
         calibrate = partial(at_precision, options=settings.options, backend=self.backend)
-        opener = Opener(settings, self.backend, metrics, gpu_share, open_in_worker)
+        self._opener = Opener(settings, self.backend, metrics, gpu_share, open_in_worker)
         self._follower = Follower(
-            replica, coordinator, settings, calibrate, opener.open, self._serve
+            replica, coordinator, settings, calibrate, self._open, self._serve
         )
         self._follower.start()
         metrics.watch_models(self._has_errors)
+
+    def _open(self, model: Model) -> Pipeline:
+        """Every model comes through here, at the start and with --watch."""
+        return self._opener.open(model)
 
     def _serve(self, served: Mapping[Version, Pipeline]) -> None:
         before, self._served = self._served, served

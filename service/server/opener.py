@@ -37,7 +37,6 @@ class Opener:
         self._large_images = LargeImages()
 
     def open(self, model: Model) -> Pipeline:
-        """Every model comes through here, at the start and with --watch."""
         if self._open_in_worker is None or (self._backend.gpus and is_light(model)):
             return self.open_here(model)
         return Pipeline(model, self._open_in_worker(model), self._max_pixels, self._large_images)
