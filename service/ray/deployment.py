@@ -1,4 +1,4 @@
-"""The Ray Serve application. One deployment does the whole job: a second hop would cost more."""
+"""The Ray Serve application. It is one deployment, as a call from one to another costs too much."""
 
 import asyncio
 import time
