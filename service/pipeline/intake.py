@@ -37,6 +37,7 @@ class DecodeQueue:
         self._most_images = most_images
         self._waiting = Turns[_Waiting]()
         self._images = self._bytes = 0  # of the jobs that were let in
+        self._letting_in: set[int] = set()  # threads
         self._lock = threading.Lock()
 
     def put(self, job: Job, size: int, start: Callable[[], None]) -> None:
@@ -54,14 +55,25 @@ class DecodeQueue:
             self._threads.submit(job.attempt, step, *arguments)
 
     def _let_in(self) -> None:
-        while entry := self._next():
-            entry.job.future.add_done_callback(partial(self._leave, entry.size))
-            start, entry.start = entry.start, None
-            try:
-                if start:
-                    start()
-            except Exception as error:
-                entry.job.fail(error)
+        # A job that ends as it starts calls this again. A full queue of them would overflow the
+        # stack, so that call leaves the work to the loop that is running.
+        if (thread := threading.get_ident()) in self._letting_in:
+            return
+        self._letting_in.add(thread)
+        try:
+            while entry := self._next():
+                self._start(entry)
+        finally:
+            self._letting_in.remove(thread)
+
+    def _start(self, entry: _Waiting) -> None:
+        entry.job.future.add_done_callback(partial(self._leave, entry.size))
+        start, entry.start = entry.start, None
+        try:
+            if start:
+                start()
+        except Exception as error:
+            entry.job.fail(error)
 
     def _next(self) -> _Waiting | None:
         with self._lock:

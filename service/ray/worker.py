@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError
+from ray.exceptions import GetTimeoutError, RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from yoloserve.engines.errors import EngineError
@@ -17,6 +17,7 @@ from yoloserve.engines.model import Model
 
 from ..logs import start_logging
 from ..server.metrics import Metrics
+from ..server.worker.client import Client
 from ..server.worker.remote import RemoteBatcher
 from ..server.worker.worker import Worker
 from ..settings import Settings
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 IDLE_SECONDS = 10  # with no replica, after which the worker ends and Ray may remove its node
 CHECK_SECONDS = 0.5
+START_SECONDS = 120  # a worker that has given no address by then is frozen
 ATTEMPTS = 3  # a replica may find a worker just as it ends
 
 
@@ -47,6 +49,7 @@ class GpuWorker:
 
     async def address(self) -> str:
         self._watching = self._watching or asyncio.create_task(self._watch())
+        self._worker.expect_replica()
         return str(self._address)
 
     async def _watch(self) -> None:
@@ -69,16 +72,21 @@ def open_in_worker(
     """In a replica."""
     for _ in range(ATTEMPTS):
         actor = _find_or_start(application, launch, settings)
-        connection = socket.socket(socket.AF_UNIX)
         try:
-            connection.connect(ray.get(actor.address.remote()))
-        except (RayActorError, OSError) as error:
-            connection.close()
+            address = ray.get(actor.address.remote(), timeout=START_SECONDS)
+            return RemoteBatcher(model, partial(_connect, address, actor))
+        except (RayActorError, GetTimeoutError, ConnectionError, FileNotFoundError) as error:
             cause = str(error).strip().splitlines()[-1]
+            if isinstance(error, GetTimeoutError):
+                ray.kill(actor)
             time.sleep(1)
-        else:
-            return RemoteBatcher(model, connection, end_worker=partial(ray.kill, actor))
     raise EngineError(f"the GPU's worker process did not start: {cause}")
+
+
+def _connect(address: str, actor: Any) -> Client:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(address)
+    return Client(connection, end_worker=partial(ray.kill, actor))
 
 
 def _find_or_start(application: str, launch: int, settings: Settings) -> Any:

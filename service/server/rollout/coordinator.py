@@ -87,10 +87,16 @@ class Coordinator:
         with self._changed:
             if (version, modified) in self._fatal:
                 raise ModelError(
-                    "a replica died while it loaded these files. Was it out of memory? To try "
+                    "a process died while it loaded these files. Was it out of memory? To try "
                     "them again, touch one of them."
                 )
             self._trial = version, modified
+
+    def condemn_trial(self) -> None:
+        """Loading it has ended the GPU's worker, which will take the reader with it."""
+        with self._changed:
+            if self._trial:
+                self._fatal.add(self._trial)
 
     def propose(self, version: Version) -> None:
         """It is served once every replica has loaded it."""

@@ -13,6 +13,7 @@ from ...pipeline.pipeline import Pipeline
 from ...query import Query
 from ...settings import Settings
 from ..causes import cause_of
+from ..worker.client import WorkerLost
 from .coordinator import Coordinator, Plan
 from .reader import Reader
 from .transfer import Reading, downloaded, upload, upload_int8
@@ -154,6 +155,9 @@ class Follower:
             self._follow()
             while self.plan.candidate == version and not self._stopped.is_set():
                 self._follow()
+        except WorkerLost:
+            self._coordinator.condemn_trial()
+            raise
         finally:
             self._coordinator.end_trial()
         if version not in self._serving:

@@ -1,5 +1,6 @@
 """What a replica and the worker send each other. A channel is for one model."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -36,7 +37,7 @@ class ModelFiles:
 class JobSoFar(NamedTuple):
     """The first argument of a `put`."""
 
-    request: int
+    request: Hashable
     query: Query
     submitted: float  # the processes of a machine share their clock
     seconds: dict[str, float]

@@ -18,7 +18,7 @@ from .shelf import Shelf
 
 log = logging.getLogger(__name__)
 
-UPLOADERS = 2  # so that the copy of one large picture to the GPU holds up no other
+UPLOADERS = 2  # threads that copy decoded pictures to the GPU, while this one reads on
 
 
 class Session:
@@ -88,11 +88,11 @@ class Session:
             self.channel.send(Answer(number, future.result()))
 
     def _send_error(self, number: int, error: BaseException) -> None:
-        """Only our own errors are sure to survive pickling, and no traceback does."""
-        if not isinstance(error, Error):
+        is_ours = isinstance(error, Error)  # no other is sure to survive pickling
+        if not is_ours:
             log.error("a call to the GPU's worker failed", exc_info=error)
-            error = RuntimeError(cause_of(error))
-        self.channel.send(Answer(number, None, error))
+        error.__traceback__ = error.__context__ = None  # these hold the job, and so its picture
+        self.channel.send(Answer(number, None, error if is_ours else RuntimeError(cause_of(error))))
 
 
 def _succeed(job: Job) -> None:

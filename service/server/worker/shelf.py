@@ -23,26 +23,37 @@ class Shelf:
         self._opener = Opener(settings, choose_backend(settings.backend), metrics)
         self._loaded: dict[ModelFiles, LocalPipeline] = {}
         self._taken: dict[Hashable, ModelFiles] = {}  # by user
-        self._lock = threading.Lock()  # replicas ask for the same model at the same time
+        self._closing: set[LocalPipeline] = set()  # one that hangs must still fail the check
+        self._lock = threading.Lock()  # for those three, and never held for long
+        self._loading = threading.Lock()  # replicas ask for the same model at the same time
 
     def take(self, user: Hashable, wanted: ModelFiles) -> DeviceBatcher:
+        """Give it back even if this raises."""
         with self._lock:
-            if wanted not in self._loaded:
-                model = open_model(wanted.name, wanted.files, self._settings.input_size)
-                model = replace(model, name=wanted.name, labels=wanted.labels)
-                self._loaded[wanted] = self._opener.open_here(model)
             self._taken[user] = wanted
-            return self._loaded[wanted].batcher
+        if wanted not in self._loaded:
+            with self._loading:
+                if wanted not in self._loaded:
+                    self._loaded[wanted] = self._load(wanted)
+        return self._loaded[wanted].batcher
+
+    def _load(self, wanted: ModelFiles) -> LocalPipeline:
+        model = open_model(wanted.name, wanted.files, self._settings.input_size)
+        return self._opener.open_here(replace(model, name=wanted.name, labels=wanted.labels))
 
     def give_back(self, user: Hashable) -> None:
         with self._lock:
             model = self._taken.pop(user, None)
-            if model is None or model in self._taken.values():
+            if model is None or model not in self._loaded or model in self._taken.values():
                 return
-            self._loaded.pop(model).close()
+            pipeline = self._loaded.pop(model)
+            self._closing.add(pipeline)
+        pipeline.close()
+        self._closing.remove(pipeline)
+        del pipeline
         gc.collect()  # a pipeline's parts refer to each other
         release_memory()
 
     def check_health(self) -> None:
-        for pipeline in self._loaded.copy().values():
+        for pipeline in (*self._loaded.copy().values(), *self._closing.copy()):
             pipeline.check_health(self._settings.hang_seconds)

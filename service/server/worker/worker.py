@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from yoloserve.engines.errors import EngineError
+
 from ...settings import Settings
 from ..metrics import Metrics
 from .channel import Channel
@@ -23,7 +25,11 @@ class Worker:
         self._listener.listen()
         self._sessions: set[Session] = set()
         self._last_used = time.monotonic()
-        threading.Thread(target=self._accept, name="accept", daemon=True).start()
+        self._acceptor = threading.Thread(target=self._accept, name="accept", daemon=True)
+        self._acceptor.start()
+
+    def expect_replica(self) -> None:
+        self._last_used = time.monotonic()
 
     @property
     def idle_seconds(self) -> float:
@@ -31,6 +37,8 @@ class Worker:
         return 0 if self._sessions else time.monotonic() - self._last_used
 
     def check_health(self) -> None:
+        if not self._acceptor.is_alive():
+            raise EngineError("it can accept no more connections; is it out of file descriptors?")
         self._shelf.check_health()
 
     def close(self) -> None:
@@ -42,7 +50,7 @@ class Worker:
             session.channel.hang_up()
 
     def _accept(self) -> None:
-        with self._listener, suppress(OSError):  # `close` has shut it down
+        with self._listener, suppress(OSError):  # `close` ends it so
             while True:
                 session = Session(Channel(self._listener.accept()[0]), self._shelf)
                 self._sessions.add(session)

@@ -29,6 +29,7 @@ from yoloserve.service.server.models import Models
 from yoloserve.service.server.replica import Replica
 from yoloserve.service.server.rollout import follower, watcher
 from yoloserve.service.server.rollout.coordinator import Coordinator
+from yoloserve.service.server.worker.client import WorkerLost
 from yoloserve.service.settings import Settings
 
 RED = blob_picture((0, 1, 1))
@@ -242,10 +243,27 @@ def test_files_that_killed_a_replica_are_not_given_to_the_next(cluster, weights)
     cluster.start(weights, Doomed, watch=True)
     survivor = cluster.start(weights, watch=True)
     weights.write_bytes(retrained(weights))
-    wait_until(lambda: "a replica died" in survivor.errors.get("blobs", ""), 60)
+    wait_until(lambda: "a process died" in survivor.errors.get("blobs", ""), 60)
     assert label(survivor) == "red"
     weights.touch()
     cluster.wait_for(lambda models: label(models) == "green")
+
+
+def test_files_that_killed_a_gpus_worker_are_not_tried_again(cluster, weights, monkeypatch):
+    monkeypatch.setattr(watcher, "FIRST_RETRY_SECONDS", 0.2)
+    opened = []
+
+    class Bereaved(Models):
+        def _open(self, model):
+            opened.append(model)
+            if len(opened) == 2:
+                raise WorkerLost("the GPU's worker process has ended")
+            return super()._open(model)
+
+    models = cluster.start(weights, Bereaved, watch=True)
+    weights.write_bytes(retrained(weights))
+    wait_until(lambda: "a process died" in models.errors.get("blobs", ""), 60)
+    assert (label(models), len(opened)) == ("red", 2)
 
 
 def test_every_replica_gets_the_readers_int8_model(cluster, weights, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import stat
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +29,7 @@ from yoloserve.service.query import Query
 from yoloserve.service.server.metrics import Metrics
 from yoloserve.service.server.opener import Opener
 from yoloserve.service.server.worker import channel
+from yoloserve.service.server.worker.client import Client
 from yoloserve.service.server.worker.remote import RemoteBatcher
 from yoloserve.service.server.worker.worker import Worker
 from yoloserve.service.settings import Settings
@@ -38,13 +40,16 @@ PICTURE = blob_picture((0, 1, 1), (2, 4, 2, 0.8), scale=2)
 class Rig:
     def __init__(self, address, model):
         self.address, self.model = address, model
-        self.worker = Worker(Settings.given(backend="cpu"), Metrics(), address)
+        self.worker = Worker(Settings.given(backend="cpu", hang_seconds=0.01), Metrics(), address)
         self.opened, self.closed = [], []  # the worker's own pipelines
 
-    def connect(self, model=None):
+    def client(self):
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(str(self.address))
-        batcher = RemoteBatcher(model or self.model, connection, end_worker=lambda: None)
+        return Client(connection, end_worker=lambda: None)
+
+    def connect(self, model=None):
+        batcher = RemoteBatcher(model or self.model, self.client)
         return closing(Pipeline(model or self.model, batcher, MAX_PIXELS, None))
 
 
@@ -103,7 +108,8 @@ class Decoder:
         return SimpleNamespace(width=jpeg.width, height=jpeg.height, crop=lambda w: w.crop(pixels))
 
 
-def test_the_worker_decodes_jpegs_and_the_replica_those_that_it_refuses(rig, monkeypatch):
+@pytest.fixture
+def decoder(monkeypatch):
     start = CpuDevice.__init__
 
     def start_with_decoder(device, model):
@@ -111,6 +117,9 @@ def test_the_worker_decodes_jpegs_and_the_replica_those_that_it_refuses(rig, mon
         device.jpeg_decoders = [Decoder()]
 
     monkeypatch.setattr(CpuDevice, "__init__", start_with_decoder)
+
+
+def test_the_worker_decodes_jpegs_and_the_replica_those_that_it_refuses(rig, decoder):
     sizes = [(192 + 12 * index, 128) for index in range(40)] + [(192, 512)]
     with rig.connect() as remote:
         jpegs = [encode(cv2.resize(PICTURE, size), ".jpg") for size in sizes]
@@ -161,7 +170,7 @@ def test_a_hang_up_cancels_the_views_that_have_not_run(rig, gate):
         tiled = remote.submit(PICTURE, Query(tile=64))
         wait_until(lambda: gate.views)
         tiled.cancel()
-        remote.describe()  # calls are handled in order
+        wait_until(gate.views[0].job.future.cancelled)
         gate.set()
         remote.submit(PICTURE, Query()).result()
     assert len(gate.views) <= len(rig.opened[0].device.lanes) + 1 < len(gate.views[0].job.windows)
@@ -178,14 +187,64 @@ def test_one_requests_images_share_a_turn_and_no_others_do(rig, gate):
     assert turns[0] == turns[1] and len(set(turns)) == 3
 
 
-def test_a_worker_that_ends_fails_the_calls_and_the_health_check(rig, gate):
+def test_a_photo_passes_pictures_that_are_slow_to_copy(rig, monkeypatch):
+    copied, place = threading.Event(), CpuDevice.place
+
+    def place_tiles_slowly(device, picture, windows):
+        assert len(windows) == 1 or copied.wait(60)
+        return place(device, picture, windows)
+
+    monkeypatch.setattr(CpuDevice, "place", place_tiles_slowly)
+    with rig.connect() as remote:
+        tiled = [remote.submit(PICTURE, Query(tile=200)) for _ in range(6)]
+        for _ in range(10):
+            assert len(remote.submit(PICTURE, Query()).result(30).detections) == 2
+        assert not any(future.done() for future in tiled)
+        copied.set()
+
+
+def test_a_loaded_model_opens_while_another_is_being_built(rig, monkeypatch):
+    building, built, open_here = threading.Event(), threading.Event(), Opener.open_here
+
+    def open_slowly(opener, model):
+        building.set()
+        assert built.wait(60)
+        return open_here(opener, model)
+
+    with rig.connect(), ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(Opener, "open_here", open_slowly)
+        other = pool.submit(rig.connect, replace(rig.model, name="other"))
+        assert building.wait(60)
+        with rig.connect():
+            assert not other.done()
+        built.set()
+        with other.result():
+            assert len(rig.opened) == 2
+
+
+def test_a_batch_that_hangs_fails_the_check_even_after_its_replica_has_left(rig, gate):
+    with rig.connect() as remote:
+        hanging = remote.submit(PICTURE, Query())
+        wait_until(lambda: gate.views)
+        hanging.cancel()
+    wait_until(lambda: rig.opened[0]._closed)
+    time.sleep(0.02)
+    with pytest.raises(EngineError, match="a batch has been running"):
+        rig.worker.check_health()
+
+
+def test_a_worker_that_ends_fails_every_image_and_the_health_check(rig, gate, decoder):
+    jpeg, told = encode(PICTURE, ".jpg"), []
     with rig.connect() as remote:
         remote.check_health(1)
-        waiting = remote.submit(PICTURE, Query())
+        waiting = [remote.submit(jpeg, Query()) for _ in range(1000)]
+        for future in waiting:
+            future.add_done_callback(told.append)
         wait_until(lambda: gate.views)
         rig.worker.close()
-        for future in (waiting, remote.submit(PICTURE, Query())):
+        for future in (*waiting, remote.submit(PICTURE, Query())):
             assert "worker process has ended" in str(future.exception(60))
+        wait_until(lambda: len(told) == 1000, 30)
         with pytest.raises(EngineError, match="has ended"):
             remote.check_health(1)
 
