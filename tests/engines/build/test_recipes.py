@@ -58,13 +58,13 @@ def test_a_choice_overrides_only_that_setting_of_a_file(stored, monkeypatch, way
 def test_a_detector_overrides_a_file_only_when_asked(stored, monkeypatch, given, expected):
     from yoloserve.service import detector
 
-    seen, pipeline = [], detector.Pipeline
+    seen, pipeline = [], detector.LocalPipeline
 
     def spy(model, backend, options):
         seen.append(settings_of(model, options))
         return pipeline(model, backend, options)
 
-    monkeypatch.setattr(detector, "Pipeline", spy)
+    monkeypatch.setattr(detector, "LocalPipeline", spy)
     Detector(stored.files[0], backend="cpu", **given).close()
     assert seen == [(expected, "none", 2)]
 
