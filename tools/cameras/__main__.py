@@ -13,18 +13,18 @@ that finds nothing in the clip, give a photo in its place, which is then slid to
 import itertools
 import json
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 from urllib.parse import urljoin
 
 import av
 import cv2
 import numpy as np
-import orjson
 import psutil
 import requests
 import typer
@@ -32,18 +32,15 @@ import typer
 from yoloserve.service.settings import parse_size
 
 from ..peers.servers import OURS, serving
+from .events import listen
 from .rtsp import Publisher, encode, rtsp_server
 
 CLIP_SECONDS, KEYFRAME_SECONDS = 10, 2
 LIVE_SECONDS = 300  # for all cameras to come up
 SETTLE_SECONDS = 5
+LATE_SECONDS = 2  # for the events of the last frames
+CLIENTS = 2  # processes that read events, apart from this one, which is busy playing the cameras
 SLIDE_PIXELS = 2  # in each frame
-
-
-class Arrival(NamedTuple):
-    time: float  # at which the frame arrived at the server
-    delay: float  # from then until its event came here
-    boxes: int
 
 
 def pictures(clip: Path, count: int, size: tuple[int, int]) -> Iterator[np.ndarray]:
@@ -55,15 +52,6 @@ def pictures(clip: Path, count: int, size: tuple[int, int]) -> Iterator[np.ndarr
     with av.open(str(clip)) as container:
         for frame in itertools.islice(container.decode(video=0), count):
             yield cv2.resize(frame.to_ndarray(format="bgr24"), size)
-
-
-def listen(url: str, arrivals: list[Arrival]) -> None:
-    with suppress(requests.RequestException), requests.get(url, stream=True, timeout=60) as reply:
-        for line in reply.iter_lines(chunk_size=None):
-            if line.startswith(b"data:"):
-                frame = orjson.loads(line[5:])
-                delay = time.time() - frame["time"]
-                arrivals.append(Arrival(frame["time"], delay, len(frame["detections"])))
 
 
 def wait_until_live(url: str) -> None:
@@ -78,26 +66,27 @@ def states(url: str) -> list[dict]:
     return requests.get(url, timeout=60).json()["cameras"]
 
 
-def measure(url: str, publishers: dict[str, Publisher], seconds: int) -> dict[str, float]:
+def measure(
+    url: str, publishers: dict[str, Publisher], seconds: int, clients: Executor
+) -> dict[str, float]:
     """A frame counts as dropped if it was sent and gave no event, wherever it was lost."""
-    arrivals: list[Arrival] = []
-    for name in publishers:
-        events = f"{url}/{name}/events"
-        threading.Thread(target=listen, args=[events, arrivals], daemon=True).start()
-    time.sleep(SETTLE_SECONDS)
 
     def totals() -> np.ndarray:
         sent, now = sum(one.sent for one in publishers.values()), time.time()
         return np.array([now, sent, sum(one["dropped"] for one in states(url))])
 
+    urls = [f"{url}/{name}/events" for name in publishers]
+    until = time.time() + SETTLE_SECONDS + seconds + LATE_SECONDS
+    listening = [clients.submit(listen, urls[index::CLIENTS], until) for index in range(CLIENTS)]
+    time.sleep(SETTLE_SECONDS)
     for publisher in publishers.values():
         publisher.most_late = 0
     psutil.cpu_percent()
     before = totals()
     time.sleep(seconds)
     after, cpu = totals(), psutil.cpu_percent()
-    time.sleep(SETTLE_SECONDS)  # for the events of the last frames
-    counted = [one for one in arrivals.copy() if before[0] <= one.time < after[0]]
+    arrivals = (one for client in listening for one in client.result())
+    counted = [one for one in arrivals if before[0] <= one.time < after[0]]
     if not counted:
         raise SystemExit(f"no event came in {seconds} s")
     ms = [1e3 * one.delay for one in counted]
@@ -130,6 +119,7 @@ def main(
         pictures(clip, CLIP_SECONDS * fps, (width, height)), fps, KEYFRAME_SECONDS * fps
     )
     with ExitStack() as stack:
+        clients = stack.enter_context(ProcessPoolExecutor(CLIENTS, get_context("spawn")))
         host = stack.enter_context(rtsp_server())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         publishers, entries = {}, {}
@@ -145,7 +135,7 @@ def main(
         server = stack.enter_context(serving(command, cfg, folder / "photo.jpg"))
         url = urljoin(server.url, "/cameras")
         wait_until_live(url)
-        figures = measure(url, publishers, seconds)
+        figures = measure(url, publishers, seconds, clients)
     bits = 8 * fps * sum(map(len, played.packets)) / len(played.packets)
     setting = {"cameras": cameras, "size": size, "fps": fps, "mbit_each": round(bits / 1e6, 2)}
     print(json.dumps(setting | figures, indent=2))
