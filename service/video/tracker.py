@@ -147,14 +147,14 @@ class Tracker:
 
 def _leaders(found: Detections) -> np.ndarray:
     """For each box, the first box of its object. A van may be both a car and a truck."""
-    leaders = list(range(len(found)))
-    other_class = found.class_ids[:, None] != found.class_ids
-    if other_class.any():
+    leaders, classes = list(range(len(found))), found.class_ids
+    if (classes != classes[:1]).any():
         boxes = np.asfortranarray(found.boxes, np.float32)  # each side's values lie together
-        same = other_class & (overlap(boxes[:, None], boxes) > SAME_OBJECT)
-        for pair in np.flatnonzero(same).tolist():
-            better, worse = divmod(pair, len(found))
-            if better < worse and leaders[better] == better and leaders[worse] == worse:
+        is_same = overlap(boxes[:, None], boxes) > SAME_OBJECT
+        first, second = np.divmod(np.flatnonzero(is_same), len(found))
+        counts = (first < second) & (classes[first] != classes[second])
+        for better, worse in zip(first[counts].tolist(), second[counts].tolist(), strict=True):
+            if leaders[better] == better and leaders[worse] == worse:
                 leaders[worse] = better
     return np.array(leaders, np.intp)
 
