@@ -26,6 +26,15 @@ class Remote:
     url: str
     checksum: str
 
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    def is_in(self, folder: Path) -> bool:
+        algorithm, _, digest = self.checksum.partition(":")
+        path = folder / self.name
+        return path.is_file() and pooch.file_hash(path, algorithm) == digest
+
 
 NAMES = Remote(
     CFGS + "coco.names", "sha256:634a1132eb33f8091d60f2c346ababe8b905ae08387037aed883953b7329af84"
@@ -64,29 +73,27 @@ KNOWN = {
 def fetch(name: str) -> Path:
     """The cfg of a known model, with its weights and labels beside it."""
     cfg, weights = KNOWN[name]
-    path = _fetch(cfg)
-    _fetch(weights)
-    _fetch(NAMES)
-    return path
-
-
-def _fetch(remote: Remote) -> Path:
-    path = cache_dir() / "models" / remote.url.rpartition("/")[2]
-    algorithm, _, digest = remote.checksum.partition(":")
-    if path.is_file() and pooch.file_hash(path, algorithm) == digest:
-        return path
-    mirror = os.environ.get("YOLOSERVE_MIRROR")
-    url = f"{mirror.rstrip('/')}/{path.name}" if mirror else remote.url
+    folder = cache_dir() / "models"
+    missing = [remote for remote in (cfg, weights, NAMES) if not remote.is_in(folder)]
     pooch.get_logger().setLevel(logging.WARNING)
-    with sole_writer(path):
-        try:
-            pooch.retrieve(url, remote.checksum, path.name, path.parent, downloader=_download)
-        except (requests.RequestException, ValueError) as error:
-            raise DownloadError(
-                f"could not download {url} ({_reason(error)}). Try again with a network, "
-                f"or put the file in {path.parent}."
-            ) from error
-    return path
+    for index, remote in enumerate(missing):
+        with sole_writer(folder / remote.name):
+            try:
+                pooch.retrieve(
+                    _url(remote), remote.checksum, remote.name, folder, downloader=_download
+                )
+            except (requests.RequestException, ValueError) as error:
+                urls = " ".join(map(_url, missing[index:]))
+                raise DownloadError(
+                    f"could not download {remote.name} ({_reason(error)}). Try again with a "
+                    f"network, or put these files in {folder}: {urls}"
+                ) from error
+    return folder / cfg.name
+
+
+def _url(remote: Remote) -> str:
+    mirror = os.environ.get("YOLOSERVE_MIRROR")
+    return f"{mirror.rstrip('/')}/{remote.name}" if mirror else remote.url
 
 
 def _reason(error: Exception) -> str:

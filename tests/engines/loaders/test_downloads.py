@@ -1,6 +1,7 @@
 """Known names, against a mirror on loopback."""
 
 import json
+import re
 import shutil
 import threading
 from functools import partial
@@ -53,6 +54,17 @@ def test_a_wrong_checksum_or_a_missing_file_leaves_nothing(mirror, tmp_path):
     with pytest.raises(DownloadError, match="checksum"):
         downloads.fetch("yolov4")
     assert {path.suffix for path in (tmp_path / "cache/models").iterdir()} <= {".lock"}
+
+
+def test_a_failure_names_every_file_that_is_still_missing(shared, mirror):
+    def named():
+        with pytest.raises(DownloadError) as caught:
+            downloads.fetch("yolov4-tiny")
+        return re.findall(r"http://\S+/(\S+)", str(caught.value))
+
+    assert named() == ["yolov4-tiny.cfg", "yolov4-tiny.weights", "coco.names"]
+    shutil.copy(shared / "data/models/yolov4-tiny.cfg", mirror[0])
+    assert named() == ["yolov4-tiny.weights", "coco.names"]
 
 
 @pytest.mark.parametrize("name", downloads.KNOWN)
