@@ -27,4 +27,8 @@ class Status:
         return replace(self, delays=self.delays.copy())
 
     def not_live(self, state: State, error: str | None) -> "Status":
-        return replace(self.copy(), state=state, error=error, fps=0)
+        """Crossings are totals, and stay. Nothing is seen in a zone any more."""
+        counts = {
+            name: {"inside": 0} if "inside" in own else own for name, own in self.counts.items()
+        }
+        return replace(self.copy(), state=state, error=error, fps=0, counts=counts)

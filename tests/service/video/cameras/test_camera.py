@@ -144,6 +144,14 @@ def test_a_camera_may_come_late_go_and_return_at_another_size(watch):
     assert (camera.results[-1].width, camera.results[-1].height) == (576, 384)
 
 
+def test_a_camera_that_is_down_has_nobody_in_its_zones(watch):
+    with mjpeg_camera(LEFT) as source:
+        camera = watch(source.url, zones={"yard": [0, 0, 192, 0, 192, 128, 0, 128]})
+        wait_until(lambda: camera.status.counts == {"yard": {"inside": 1}})
+    wait_until(lambda: camera.status.state == "down")
+    assert camera.status.counts == {"yard": {"inside": 0}}
+
+
 def stalled(pipeline, cores):
     """A model whose results are kept in `held`, until the test gives each to its future."""
 
