@@ -92,8 +92,10 @@ class Scene:
         for region in self.regions.lines + self.regions.zones:
             points = np.array(region.points)
             if (points.min(axis=0) >= (width, height)).any() or (points.max(axis=0) <= 0).any():
-                picture = f"the picture of {width} x {height} pixels"
-                self.warnings.append(f"{region.name!r} lies outside {picture}, and counts nothing")
+                self.warnings.append(
+                    f"{region.name!r} lies outside the picture of {width} x {height} pixels, or "
+                    "along its edge, and counts nothing"
+                )
                 log.warning("%s", self.warnings[-1])
 
 
