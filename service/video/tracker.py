@@ -152,8 +152,8 @@ def _leaders(found: Detections) -> np.ndarray:
         boxes = np.asfortranarray(found.boxes, np.float32)  # each side's values lie together
         is_same = overlap(boxes[:, None], boxes) > SAME_OBJECT
         first, second = np.divmod(np.flatnonzero(is_same), len(found))
-        counts = (first < second) & (classes[first] != classes[second])
-        for better, worse in zip(first[counts].tolist(), second[counts].tolist(), strict=True):
+        is_pair = (first < second) & (classes[first] != classes[second])
+        for better, worse in zip(first[is_pair].tolist(), second[is_pair].tolist(), strict=True):
             if leaders[better] == better and leaders[worse] == worse:
                 leaders[worse] = better
     return np.array(leaders, np.intp)
