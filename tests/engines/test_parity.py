@@ -1,15 +1,12 @@
 """Darknet's own answers, on the CPU."""
 
 import json
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from tests.support.models import write_random_model
+from tests.support.models import write_random_model, write_stock_model
 from tests.support.parity import rows_of, strict_misses
 from yoloserve.service import Detector
 
@@ -37,11 +34,9 @@ def test_trained_models(shared, name):
 @pytest.mark.parametrize("name", SYNTHETIC)
 def test_stock_cfgs_with_synthetic_weights(shared, tmp_path, name):
     answers = json.loads((shared / f"expected/synthetic/{name}.json").read_text())
-    cfg, weights = shutil.copy(shared / answers["cfg"], tmp_path), tmp_path / f"{name}.weights"
-    script = shared / "synthetic_weights.py"
-    subprocess.run([sys.executable, script, cfg, weights, str(answers["seed"])], check=True)
+    cfg = write_stock_model(shared, tmp_path, name, answers["seed"])
     assert misses(shared, cfg, answers) == 0
-    weights.unlink()
+    cfg.with_suffix(".weights").unlink()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.int8 import noise, quantized
-from tests.support.models import blob_picture
+from tests.support.models import blob_picture, write_stock_model
 from tests.support.parity import partnered, rows_of
 from tests.support.server import run
 from tests.support.zoo import MODELS, write_zoo_model
@@ -19,12 +19,17 @@ from yoloserve.engines.backends.fused.planner import plan_model
 from yoloserve.engines.backends.fused.runner import FusedRunner, LoadedProgram
 from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.build import fused
+from yoloserve.engines.build.comparison import Reference
 from yoloserve.engines.build.loading import load_runners
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
 from yoloserve.service import Detector
+
+STOCK_CFGS = """yolov3 yolov3-spp yolov3-tiny yolov3-tiny-prn yolov4 yolov4-csp yolov4-csp-swish
+    yolov4-csp-x-swish yolov4-p5 yolov4-p6 yolov4-sam-mish-csp-reorg-bfm yolov4-tiny yolov4-tiny-3l
+    yolov4x-mish yolov7 yolov7-tiny yolov7x""".split()  # noqa: SIM905
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +50,19 @@ def test_every_kind_of_layer_agrees_with_the_cpu_at_odd_sizes_and_batches(gpu, t
             outputs = runner.raw_outputs(images[:count]), cpu.raw_outputs(images[:count])
             for ours, theirs in zip(*outputs, strict=True):
                 np.testing.assert_allclose(ours, theirs, atol=0.004 * np.abs(theirs).max())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STOCK_CFGS)
+def test_stock_cfgs_agree_with_the_cpu(gpu, shared, tmp_path, name):
+    cfg = write_stock_model(shared, tmp_path, name)
+    model = load_model(cfg, size=(320, 192))
+    loaded = load_runners(model, Options(max_batch=2), gpu, 1, Fallbacks(name), backend="fused")
+    with loaded.runners[0] as runner:
+        error = Reference.of(model).error_of(runner, batch=2)
+    cfg.with_suffix(".weights").unlink()
+    print(f"{name} differs from the CPU by {error:.2%}")
+    assert error < 0.03
 
 
 @pytest.mark.parametrize("is_mixed", [False, True])

@@ -1,6 +1,9 @@
 """Darknet models that the tests make for themselves."""
 
+import shutil
 import struct
+import subprocess
+import sys
 import zlib
 
 import cv2
@@ -95,6 +98,15 @@ def write_random_model(folder, text, name="random", seed=0, weights=(0, 0.1)):
         stack.layers.append(BUILDERS[section.kind](section, stack))
     count = sum(claim.count for claim in stack.claims)
     write_weights(cfg.with_suffix(".weights"), np.random.default_rng(seed).uniform(*weights, count))
+    return cfg
+
+
+def write_stock_model(shared, folder, name, seed=0):
+    """One of Darknet's own cfgs, with well-scaled random weights."""
+    cfg = folder / f"{name}.cfg"
+    shutil.copyfile(shared / "data/cfg" / cfg.name, cfg)
+    script, weights = shared / "synthetic_weights.py", cfg.with_suffix(".weights")
+    subprocess.run([sys.executable, script, cfg, weights, str(seed)], check=True)
     return cfg
 
 

@@ -3,13 +3,12 @@
 import json
 import shutil
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.foreign import write_detector
-from tests.support.models import write_blob_model
+from tests.support.models import write_blob_model, write_stock_model
 from tests.support.server import COMMAND, run
 from yoloserve.engines.build.cache import load_or_build, recipe_for
 from yoloserve.engines.errors import EngineError
@@ -35,9 +34,7 @@ def build(*arguments):
 
 
 def test_yolov4_csp_holds_mish_and_yololayer(shared, tmp_path):
-    cfg = shutil.copy(shared / "data/cfg/yolov4-csp.cfg", tmp_path)
-    weights = tmp_path / "yolov4-csp.weights"
-    subprocess.run([sys.executable, shared / "synthetic_weights.py", cfg, weights], check=True)
+    cfg = write_stock_model(shared, tmp_path, "yolov4-csp")
     facts, _ = build("--model", cfg, "--plugins", "all")
     assert (facts["plugins"], facts["precision"]) == (["Mish_TRT", "YoloLayer_TRT"], "fp16")
     shutil.rmtree(tmp_path)

@@ -1,8 +1,5 @@
 """What the planner fuses, and where it puts the maps. test_kernels.py checks the answers."""
 
-import shutil
-import subprocess
-import sys
 from collections import Counter
 from itertools import combinations
 
@@ -10,6 +7,7 @@ import pytest
 
 from tests.support.foreign import write_detector
 from tests.support.int8 import quantized
+from tests.support.models import write_stock_model
 from tests.support.server import run
 from tests.support.zoo import MODELS, write_zoo_model
 from yoloserve.engines.backends.fused.planner import arena, plan_model
@@ -42,11 +40,9 @@ def test_in_int8_the_same_kernels_round_their_own_results(tmp_path):
 
 
 def test_yolov4_needs_no_copy_and_shares_its_memory(shared, tmp_path):
-    cfg = shutil.copy(shared / "data/cfg/yolov4.cfg", tmp_path)
-    weights = tmp_path / "yolov4.weights"
-    subprocess.run([sys.executable, shared / "synthetic_weights.py", cfg, weights], check=True)
+    cfg = write_stock_model(shared, tmp_path, "yolov4")
     plan = plan_model(load_model(cfg))
-    weights.unlink()
+    cfg.with_suffix(".weights").unlink()
     assert kinds(plan) == {"Chain": 89, "Slide": 3, "Combine": 2}  # SPP's pools, and upsampling
     assert sum(len(step.links) for step in plan.steps if isinstance(step, Chain)) == 110
     assert arena.place_maps(plan, 16).size < 450 << 20
