@@ -1,5 +1,7 @@
 """H.264 and H.265 in a GPU's video hardware, NVDEC, through PyNvVideoCodec."""
 
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -14,6 +16,10 @@ from .frame import FrameFormat, GpuFrame, frame_store
 
 CODECS = {"h264": "H264", "hevc": "HEVC"}  # FFmpeg's names, and NVDEC's
 CLOCK_WRAP = 2**31  # the milliseconds that go with a packet must stay below this
+# The driver frees one decoder at a time, in about 30 ms, and Python waits meanwhile. When many
+# cameras go down together, these pauses let the event loop answer health checks in between.
+CLOSING_PAUSE = 0.05  # seconds
+_closing = threading.Lock()
 
 
 class NvDecError(Error):
@@ -86,6 +92,8 @@ class NvDecoder:
 
     def close(self) -> None:
         """The frames that it has given stay valid."""
-        del self._decoder
+        with _closing:
+            del self._decoder
+            time.sleep(CLOSING_PAUSE)
         with suppress(CudaError):  # a GPU that has failed is for the lanes' health check to report
             self._stream.close()
