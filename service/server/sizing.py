@@ -10,7 +10,7 @@ from yoloserve.plugins.cuda import Gpu
 
 LARGE_GPU = 100  # multiprocessors; an H100 has 132, an A100 108 and a T4 40
 LIGHT = 4e12  # parameters times input pixels; yolov4-tiny has 1e12, and yolov4 24e12
-FOR_FAST_NETWORKS, FOR_OTHERS = 6, 2  # replicas
+FOR_LIGHT_MODELS, FOR_LARGE_GPUS, FOR_OTHERS = 8, 6, 2  # replicas
 CAMERAS_EACH = 8  # for a replica, which at 25 frames a second has 5 ms for each frame
 
 
@@ -22,7 +22,9 @@ def is_light(model: Model) -> bool:
 def replicas_per_gpu(models: Sequence[Model], gpus: Sequence[Gpu], cameras: int) -> int:
     """A process handles about a thousand requests a second, so a fast network needs several."""
     is_large = min(gpu.multiprocessors for gpu in gpus) >= LARGE_GPU
-    wanted = FOR_FAST_NETWORKS if is_large or any(map(is_light, models)) else FOR_OTHERS
+    wanted = FOR_LARGE_GPUS if is_large else FOR_OTHERS
+    if any(map(is_light, models)):
+        wanted = FOR_LIGHT_MODELS
     wanted = max(wanted, math.ceil(cameras / CAMERAS_EACH / len(gpus)))
     by_cores = available_cores() // (2 * len(gpus))  # the rest are for the proxy and Ray
     held_by_each = len(models) if cameras else sum(map(is_light, models))
