@@ -20,5 +20,5 @@ def plot(servers: Mapping[str, dict], title: str, path: Path) -> None:
     axes.set(xlabel="Images a second", ylabel="Latency, ms", yscale="log", xlim=0, title=title)
     axes.yaxis.set_major_formatter(ScalarFormatter())
     axes.grid(alpha=0.3)
-    axes.legend()
+    axes.legend(loc="upper center", ncols=2)
     figure.savefig(path, dpi=110)
