@@ -31,7 +31,7 @@ class ProxyHeaders:
             self._warned = True
             log.warning(
                 "requests do not pass through yoloserve-haproxy, so overload will slow the "
-                "server; see Overload in docs/deployment.md"
+                "server; see Overload in docs/faults.md"
             )
         if self._expects_cors and b"x-proxy-cors" not in headers:
             self._expects_cors = False
