@@ -42,7 +42,7 @@ worker:
   gpu: true
   # On a GPU: tensorrt or fused.
   backend: tensorrt
-  # On a GPU, 2 suit yolov4 (6 on an H100) and up to 6 yolov4-tiny. Each needs about 2 cores.
+  # On a GPU, 2 suit yolov4 (6 on an H100) and up to 8 yolov4-tiny. Each needs about 2 cores.
   replicasPerPod: 2
   # How long Ray keeps a pod that has no replica.
   idleSeconds: 120

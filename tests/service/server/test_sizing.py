@@ -16,6 +16,7 @@ TINY = SimpleNamespace(parameters=6e6, width=416, height=416)
     ("models", "gpus", "cores", "cameras", "replicas"),
     [
         ([FULL], [H100], 16, 0, 6),
+        ([TINY], [H100], 16, 0, 8),
         ([TINY], [H100], 64, 0, 8),
         ([TINY], [H100], 2, 0, 1),
         ([FULL], [H100] * 4, 16, 0, 2),
