@@ -6,13 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.support.models import write_random_model, write_stock_model
+from tests.support.models import ANSWERED_CFGS, write_random_model, write_stock_model
 from tests.support.parity import rows_of, strict_misses
 from yoloserve.service import Detector
-
-SYNTHETIC = """yolov3 yolov3-spp yolov3-tiny yolov3-tiny-prn yolov4 yolov4-csp yolov4-csp-swish
-    yolov4-csp-x-swish yolov4-p5 yolov4-p6 yolov4-tiny yolov4-tiny-3l yolov4x-mish yolov7
-    yolov7-tiny""".split()  # noqa: SIM905
 
 
 def misses(shared, cfg, answers):
@@ -31,7 +27,7 @@ def test_trained_models(shared, name):
     assert missed <= 0.01 * rows
 
 
-@pytest.mark.parametrize("name", SYNTHETIC)
+@pytest.mark.parametrize("name", ANSWERED_CFGS)
 def test_stock_cfgs_with_synthetic_weights(shared, tmp_path, name):
     answers = json.loads((shared / f"expected/synthetic/{name}.json").read_text())
     cfg = write_stock_model(shared, tmp_path, name, answers["seed"])

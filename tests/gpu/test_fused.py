@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.int8 import noise, quantized
-from tests.support.models import blob_picture, write_stock_model
+from tests.support.models import ANSWERED_CFGS, blob_picture, write_stock_model
 from tests.support.parity import partnered, rows_of
 from tests.support.server import run
 from tests.support.zoo import MODELS, write_zoo_model
@@ -27,9 +27,7 @@ from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
 from yoloserve.service import Detector
 
-STOCK_CFGS = """yolov3 yolov3-spp yolov3-tiny yolov3-tiny-prn yolov4 yolov4-csp yolov4-csp-swish
-    yolov4-csp-x-swish yolov4-p5 yolov4-p6 yolov4-sam-mish-csp-reorg-bfm yolov4-tiny yolov4-tiny-3l
-    yolov4x-mish yolov7 yolov7-tiny yolov7x""".split()  # noqa: SIM905
+STOCK_CFGS = [*ANSWERED_CFGS, "yolov4-sam-mish-csp-reorg-bfm", "yolov7x"]
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,11 @@ from yoloserve.engines.loaders.darknet.stack import FeatureMap, Stack
 CELL, WIDTH, HEIGHT = 32, 192, 128
 BGR = [(0, 0, 255), (0, 255, 0), (255, 0, 0)]
 
+# The stock cfgs for which the test data holds Darknet's answers, with synthetic weights.
+ANSWERED_CFGS = """yolov3 yolov3-spp yolov3-tiny yolov3-tiny-prn yolov4 yolov4-csp yolov4-csp-swish
+    yolov4-csp-x-swish yolov4-p5 yolov4-p6 yolov4-tiny yolov4-tiny-3l yolov4x-mish yolov7
+    yolov7-tiny""".split()  # noqa: SIM905
+
 BLOBS = f"""[net]
 width={WIDTH}
 height={HEIGHT}
