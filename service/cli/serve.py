@@ -1,13 +1,14 @@
 import logging
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from yoloserve.engines.loaders.sources import find_models
+from yoloserve.plugins.errors import Error
 
 from ..logs import printable, start_logging
-from ..ray.server import run_server
 from ..settings import Settings
 from . import common
 
@@ -97,6 +98,13 @@ def serve(
 ) -> None:
     """Serve models over HTTP. Each option is also a variable: --api-key is YOLOSERVE_API_KEY."""
     settings = Settings.given(**locals())
+    if sys.platform != "linux":
+        raise Error(
+            "serve needs Linux, as its proxy, HAProxy, does. Here, use `docker compose up cpu`, "
+            "or WSL 2 on Windows. detect, track, eval and Detector need neither."
+        )
+    from ..ray.server import run_server  # which imports what only Linux has
+
     start_logging(settings.json_logs)
     settings, notice = common.with_first_model(settings)
 
