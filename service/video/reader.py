@@ -36,8 +36,9 @@ class Video:
         except RequestError:
             container.close()
             raise
-        self.rate = self.stream.guessed_rate or self.stream.average_rate or USUAL_RATE
-        self.pixel_aspect = self.stream.sample_aspect_ratio or None  # width over height
+        self.rate = Fraction(self.stream.guessed_rate or self.stream.average_rate or USUAL_RATE)
+        aspect = self.stream.sample_aspect_ratio
+        self.pixel_aspect = Fraction(aspect) if aspect else None  # width over height
         seconds = (container.duration or 0) / av.time_base
         self.expected_frames = self.stream.frames or round(seconds * self.rate) or None
         self._is_cut_short = False
@@ -54,9 +55,10 @@ class Video:
             raise Unsupported(
                 f"{self.name} has a codec that cannot be decoded; convert it to H.264"
             )
-        self._check_size(stream.width, stream.height)
-        stream.codec_context.options = decoder_limit(self._max_pixels)
-        stream.thread_type = "SLICE" if self.is_live else "AUTO"  # AUTO holds frames back
+        decoder = stream.codec_context
+        self._check_size(decoder.width, decoder.height)
+        decoder.options = decoder_limit(self._max_pixels)
+        decoder.thread_type = "SLICE" if self.is_live else "AUTO"  # AUTO holds frames back
         return stream
 
     def has_more_frames_than(self, limit: int) -> bool:

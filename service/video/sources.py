@@ -13,6 +13,7 @@ from av.container import InputContainer
 from ..errors import BadOption, RequestError, TooLarge, Unsupported
 from ..imaging.decode import MAX_PIXELS
 from . import addresses
+from .containers import open_container
 from .reader import WAIT_SECONDS, Video, cause_of, decoder_limit
 
 Source = str | os.PathLike[str] | int | bytes
@@ -69,7 +70,7 @@ def _open_bytes(data: bytes, max_pixels: int) -> InputContainer:
         **decoder_limit(max_pixels),  # opening decodes a few frames
     }
     try:
-        return av.open(io.BytesIO(data), "r", options=options, metadata_errors="replace")
+        return open_container(io.BytesIO(data), options)
     except av.FFmpegError:
         raise _not_a_video("the video", data[:8], " A playlist is not taken.") from None
 
@@ -80,7 +81,7 @@ def _open_file(path: str, max_pixels: int) -> Video:
         raise BadOption(f"{path} is a folder; name a video, or its pictures as {path}/%04d.jpg")
     url, name = ("pipe:0", "the input") if path == "-" else (f"file:{path}", path)
     try:
-        container = av.open(url, metadata_errors="replace")
+        container = open_container(url, {})
     except av.FFmpegError as error:
         if error.errno in (errno.ENOENT, errno.EACCES):
             raise OSError(error.errno, error.strerror, path) from None
@@ -110,11 +111,10 @@ def _open_address(address: str, max_pixels: int) -> Video:
     options = {"rtsp_transport": "tcp", "allowed_media_types": "video"}
     started = monotonic()
     try:
-        container = av.open(
+        container = open_container(
             addresses.for_ffmpeg(address),
-            options=options if scheme.startswith("rtsp") else {},
+            options if scheme.startswith("rtsp") else {},
             timeout=WAIT_SECONDS,
-            metadata_errors="replace",
         )
     except av.FFmpegError as error:
         cause = cause_of(error, monotonic() - started)
@@ -134,7 +134,7 @@ def _open_webcam(device: str, max_pixels: int) -> Video:
     device = pattern.format(device) if device.isdecimal() else device
     options = {"framerate": "30"} if driver == "avfoundation" else {}  # its default suits few
     try:
-        container = av.open(device, format=driver, options=options, timeout=WAIT_SECONDS)
+        container = open_container(device, options, format=driver, timeout=WAIT_SECONDS)
     except av.FFmpegError as error:
         raise ConnectionError(f"cannot open the webcam {device}: {error.strerror}") from None
     return Video(container, f"the webcam {device}", max_pixels, is_live=True)

@@ -74,7 +74,8 @@ def main() -> None:
     given = parser.parse_args()
     with av.open(str(given.clip)) as container:
         stream = container.streams.video[0]
-        full_rate, size = float(stream.guessed_rate), (stream.width, stream.height)
+        decoder = stream.codec_context
+        full_rate, size = float(stream.guessed_rate), (decoder.width, decoder.height)
     regions = parse_regions({"line": given.line})
 
     runs, names = [], []

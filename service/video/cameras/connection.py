@@ -8,6 +8,7 @@ from collections.abc import Callable
 import av
 from av.container import InputContainer
 
+from ..containers import open_container
 from .backlog import Backlog
 from .config import CameraConfig
 
@@ -81,15 +82,13 @@ def _open(config: CameraConfig) -> InputContainer:
     elif config.address.startswith("http"):
         # No playlists, which would name further addresses. And no proxy, which would see the login.
         options |= {"format_whitelist": "mpjpeg,mjpeg,jpeg_pipe", "http_proxy": ""}
-    return av.open(
+    return open_container(
         config.address,
-        "r",
+        options,
         format="v4l2" if config.is_device else None,
-        options=options,
         # PyAV's limit on reading takes the interpreter's lock for each read of the socket, which
         # is about a thousand times a second for a 1080p camera.
         timeout=(SILENT_SECONDS, None),
-        metadata_errors="replace",
     )
 
 

@@ -81,7 +81,7 @@ def test_the_saved_video_keeps_the_times(track, tmp_path, suffix):
 
 def test_the_saved_video_is_upright_drawn_on_and_fit_for_a_browser(track, tmp_path):
     def sideways(stream):
-        stream.pix_fmt = "yuv444p"  # allows an odd size
+        stream.codec_context.pix_fmt = "yuv444p"  # allows an odd size
         stream.set_display_rotation(-90)
 
     stored = [np.rot90(picture[:-1, :-1]) for picture in sliding(24, scale=3)]

@@ -14,17 +14,18 @@ def write_clip(path, pictures, times=None, codec="libx264", prepare=None, **opti
     """BGR pictures, ten a second unless `times` are given. `prepare` may change the stream."""
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate=10, time_base=MILLISECOND)
-        stream.height, stream.width = pictures[0].shape[:2]
+        encoder = stream.codec_context
+        encoder.height, encoder.width = pictures[0].shape[:2]
         if codec == "libx264":
-            stream.options = {"preset": "ultrafast", "crf": "10", "threads": "1"}
+            encoder.options = {"preset": "ultrafast", "crf": "10", "threads": "1"}
         if prepare:
             prepare(stream)
         for index, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="bgr24")
             frame = frame.reformat(
-                format=stream.pix_fmt or "yuv420p",
-                dst_colorspace={1: "ITU709", 6: "ITU601"}.get(stream.colorspace),
-                dst_color_range=stream.color_range,
+                format=encoder.pix_fmt or "yuv420p",
+                dst_colorspace={1: "ITU709", 6: "ITU601"}.get(encoder.colorspace),
+                dst_color_range=encoder.color_range,
             )
             frame.pts = round(1000 * (times[index] if times else index / 10))
             frame.time_base = MILLISECOND

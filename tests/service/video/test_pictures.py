@@ -22,7 +22,7 @@ def test_each_colour_matrix_and_range_gives_the_same_colours(tmp_path):
     for matrix, levels in ((1, 1), (1, 2), (6, 1), (6, 2)):
 
         def tag(stream, matrix=matrix, levels=levels):
-            stream.colorspace, stream.color_range = matrix, levels
+            stream.codec_context.colorspace, stream.codec_context.color_range = matrix, levels
 
         path = write_clip(tmp_path / "clip.mp4", [PICTURE], prepare=tag)
         assert_shows(path, PICTURE, make)

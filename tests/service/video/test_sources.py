@@ -30,7 +30,8 @@ def times_of(source):
 
 
 def with_b_frames(stream):
-    stream.options = {"preset": "veryfast", "x264-params": "b-adapt=0:scenecut=0", "threads": "1"}
+    options = {"preset": "veryfast", "x264-params": "b-adapt=0:scenecut=0", "threads": "1"}
+    stream.codec_context.options = options
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
@@ -84,6 +85,16 @@ def test_any_name_is_a_file(tmp_path, monkeypatch, name):
     write_clip(tmp_path / "a.mp4", noisy(2)).rename(tmp_path / name)
     monkeypatch.chdir(tmp_path)
     assert len(times_of(name)) == 2
+
+
+def test_tags_need_not_be_utf_8(tmp_path):
+    def name(stream):
+        stream.metadata["title"] = stream.container.metadata["title"] = "Tuer"
+
+    path = write_clip(tmp_path / "a.mkv", noisy(2), prepare=name)
+    assert path.read_bytes().count(b"Tuer") == 2
+    path.write_bytes(path.read_bytes().replace(b"Tuer", "Türe".encode("latin-1")))
+    assert len(times_of(path)) == len(times_of(path.read_bytes())) == 2
 
 
 def test_what_is_no_video_is_named(tmp_path):
