@@ -17,10 +17,8 @@ from .errors import Crash, EngineError, Refusal, Shortage, TimedOut
 BUILD_SECONDS = 3600
 REFUSED = 3  # the exit code of a child that has explained why it cannot do the job
 # Signals that come from outside or from a limit, unlike those of a fault in the child's own code.
-KILLED = {
-    *(signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT),
-    *(signal.SIGXCPU, signal.SIGXFSZ),
-}
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGXFSZ")
+KILLED = {number for number in signal.Signals if number.name in _FROM_OUTSIDE}
 
 # How Python, C++, CUDA and TensorRT word each lack. TensorRT tells only its log.
 NO_DISK = re.compile(r"No space left on device|Disk quota exceeded|File too large")

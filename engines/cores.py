@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,8 @@ QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may use. A container's quota can be fewer than it sees."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
     cores = len(os.sched_getaffinity(0))
     for files in QUOTA_FILES:
         with suppress(OSError, ValueError):  # no such cgroup version, or a quota of "max"

@@ -7,6 +7,8 @@ twice, once as the bytes that it was made from, and an arena as large as its bus
 import ctypes
 import os
 import platform
+import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -22,6 +24,7 @@ from ..errors import EngineError
 from ..graph.integer import with_integer_operators
 from ..graph.lowering import expand, rational_mish, with_predictions
 from ..graph.network import Network
+from ..graph.runtime import runtime
 from ..graph.winograd import shareable_weights, winograd
 from ..model import Model
 from .runner import Runner
@@ -64,7 +67,16 @@ class Session:
         self._input = graph.input
         self._batch = graph.batch
         self._shared = graph.shared
-        self._session = _open_session(graph.serialized, threads)
+        # A session that is given bytes keeps them for good, so it gets a file.
+        try:
+            with tempfile.TemporaryDirectory(prefix="yoloserve-") as folder:
+                (file := Path(folder, "graph.onnx")).write_bytes(graph.serialized)
+                self._session = _open_session(file, threads)
+        except OSError as error:
+            raise EngineError(
+                f"cannot write the model to the temporary folder: {error.strerror or error}. "
+                "Free some space there, or set TMPDIR to another folder."
+            ) from error
 
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> list[np.ndarray]:
         """One at a time, to stay in the cache. A fixed batch is filled with copies."""
@@ -109,30 +121,32 @@ def graph_of(model: Model) -> CpuGraph:
 
 
 def lacks_vnni() -> bool:
-    """Whether this is an x86 CPU without the instructions that make INT8 much faster than FP32."""
-    return platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
+    """Whether this is an x86 CPU without the instructions that make INT8 much faster than FP32.
+
+    Only Linux says. Elsewhere they count as missing, which is slower and right on any CPU.
+    """
+    if platform.machine() not in ("x86_64", "AMD64"):
+        return False
+    return sys.platform != "linux" or "vnni" not in Path("/proc/cpuinfo").read_text()
 
 
 def release_memory() -> None:
     """Give the system what the shared arena and malloc have kept of freed memory."""
-    import onnxruntime
-
     # The arena can be shrunk only at the end of a run, so this runs a graph of one node.
     graph = Writer()
     output = graph.op("Neg", "x")
     network = Network(graph.nodes, constants={}, input="x", shape=(1,), outputs=[output])
-    shrink = onnxruntime.RunOptions()
+    shrink = runtime().RunOptions()
     shrink.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
     session = _open_session(network.to_onnx().SerializeToString(), threads=1)
     session.run(None, {"x": np.zeros(1, np.float32)}, shrink)
-    ctypes.CDLL(None).malloc_trim(0)
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
-def _open_session(serialized: bytes, threads: int) -> Any:
-    import onnxruntime
-
+def _open_session(graph: Path | bytes, threads: int) -> Any:
     _register_shared_arena(os.getpid())
-    options = onnxruntime.SessionOptions()
+    options = runtime().SessionOptions()
     options.intra_op_num_threads = threads  # once this is set, no thread is pinned to a core
     options.log_severity_level = 4  # errors arrive as exceptions
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -143,12 +157,7 @@ def _open_session(serialized: bytes, threads: int) -> Any:
     options.add_session_config_entry("session.x64quantprecision", "1" if lacks_vnni() else "0")
     # Weights stay out of the arena, where they would pin the space round them.
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-    # A session that is given bytes keeps them for good. This file is in memory, and goes at once.
-    with open(os.memfd_create("graph"), "wb") as file:
-        file.write(serialized)
-        file.flush()
-        path = f"/proc/self/fd/{file.fileno()}"
-        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return runtime().InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 @cache
@@ -157,8 +166,7 @@ def _register_shared_arena(process: int) -> None:
 
     A forked process registers its own, as another thread may have held the parent's locked.
     """
-    import onnxruntime
-
+    onnxruntime = runtime()
     kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT)
     growth = {

@@ -7,12 +7,12 @@ import numpy as np
 from ..cores import available_cores
 from .lowering import expand
 from .network import Network
+from .runtime import runtime
 
 
 def output_shapes(network: Network, batch: int) -> dict[str, tuple[int, ...]]:
     """Exporters often declare no shapes, or wrong ones, and inference gives up on many graphs."""
-    import onnxruntime
-
+    onnxruntime = runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = available_cores()
     options.log_severity_level = 4  # errors arrive as exceptions
