@@ -1,14 +1,18 @@
 import json
+import os
 import shutil
 import subprocess
+import tomllib
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 import yaml
+from packaging.specifiers import SpecifierSet
 
 ROOT = Path(__file__).parents[2]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 CHART = ROOT / "deploy/helm/yoloserve"
 CPU = CHART / "values-cpu.yaml"
 EVERYTHING = {
@@ -34,10 +38,20 @@ EVERYTHING = {
 }
 
 
+def cannot_run(reason):
+    """Skips the test. CI has all that a test needs, so there a skip would hide a fault."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def tool(name):
     if not (path := shutil.which(name)):
-        pytest.skip(f"{name} is not on PATH; .ci/tools installs it")
+        cannot_run(f"{name} is not on PATH; see .ci/run for how to install it")
     return path
+
+
+def newest_python():
+    allowed = SpecifierSet(PYPROJECT["project"]["requires-python"])
+    return list(allowed.filter(f"3.{minor}" for minor in range(100)))[-1]
 
 
 def helm_template(values, *files):

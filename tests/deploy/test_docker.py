@@ -3,13 +3,12 @@ import os
 import re
 import shutil
 import subprocess
-import tomllib
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from .support import ROOT, render, tool
+from .support import PYPROJECT, ROOT, render, tool
 
 
 @pytest.fixture
@@ -86,7 +85,7 @@ def test_an_env_file_gives_the_cameras(compose, tmp_path):
 
 
 def test_every_dependency_of_an_image_is_pinned_within_its_range(pins):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    project = PYPROJECT["project"]
     extras = project["optional-dependencies"]
     for wanted in map(
         Requirement, project["dependencies"] + extras["fused"] + extras["tensorrt"] + extras["rtx"]

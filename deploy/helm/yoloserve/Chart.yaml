@@ -2,5 +2,5 @@ apiVersion: v2
 name: yoloserve
 description: Darknet YOLO models over HTTP, as an autoscaling KubeRay RayService
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
