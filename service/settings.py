@@ -30,6 +30,16 @@ def parse_size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
+def parse_keys(given: list[str] | None) -> list[str] | None:
+    """Each text has one key on each line, as a key may hold commas and spaces."""
+    if given is None:
+        return None
+    texts = [text.removeprefix("\ufeff").strip() for text in given]
+    if not (texts and all(texts)):  # as from `--api-key "$KEY"`, with KEY not set
+        raise ValueError("a key is blank. Give one, or leave this out for a server that needs none")
+    return [line.strip() for text in texts for line in text.split("\n") if line.strip()]
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="YOLOSERVE_", env_ignore_empty=True, frozen=True)
 
@@ -47,7 +57,9 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65535)
-    api_key: str | None = Field(None, repr=False)
+    api_key: Annotated[list[str] | None, NoDecode, AfterValidator(parse_keys)] = Field(
+        None, repr=False
+    )
     cors_origin: Annotated[list[str], NoDecode, AfterValidator(parse_origins)] = []
     replicas: PositiveInt | None = None
     ray_address: str | None = None
@@ -72,6 +84,11 @@ class Settings(BaseSettings):
             return [item.strip() for item in value.split(",") if item.strip()]
         return value
 
+    @field_validator("api_key", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
     @classmethod
     def given(cls, **options: Any) -> "Settings":
         """Options that are None are left to the environment and the defaults."""
@@ -79,6 +96,7 @@ class Settings(BaseSettings):
             return cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as error:
             name, problem = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+            problem = problem.removeprefix("Value error, ")
             option = f"--{name.replace('_', '-')} (YOLOSERVE_{name.upper()})"
             raise BadOption(f"{option}: {problem}") from None
 

@@ -42,7 +42,7 @@ def bench(
         raise BadOption("give --model or --url, not both; a URL may end in /detect?model=NAME")
     settings = Settings.given(
         model=model and [model],
-        api_key=api_key,
+        api_key=api_key or None,
         cfg=cfg,
         names=names,
         size=size,
@@ -55,7 +55,8 @@ def bench(
     )
     data = image.read_bytes()
     if url:
-        call, subject, enough = over_http(url, data, settings.api_key), {"url": url}, 32
+        key = settings.api_key[0] if settings.api_key else None
+        call, subject, enough = over_http(url, data, key), {"url": url}, 32
     else:
         pipeline, query = common.pipeline_of(settings), Query()
         call = lambda: pipeline.submit(data, query).result().seconds  # noqa: E731

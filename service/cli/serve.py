@@ -43,7 +43,8 @@ def serve(
     ] = None,
     port: Annotated[int | None, Option(help="The port to listen on.", show_default="8000")] = None,
     api_key: Annotated[
-        str | None, Option(help="Require this key to detect or list models.")
+        list[str] | None,
+        Option(help="Require this key of clients. Repeat it to accept any of several."),
     ] = None,
     cors_origin: Annotated[
         list[str] | None,
@@ -119,7 +120,9 @@ def serve(
                 "ready", extra={"fields": {"model": served, "backend": running_on, "url": url}}
             )
             return
-        key = ' -H "Authorization: Bearer $YOLOSERVE_API_KEY"' if settings.api_key else ""
+        keys = settings.api_key or []
+        shown = "$YOLOSERVE_API_KEY" if len(keys) == 1 else "KEY"
+        key = f' -H "Authorization: Bearer {shown}"' if keys else ""
         print(
             f"yoloserve is ready\n  model    {served}\n  backend  {running_on}\n  address  {url}\n"
             f"  try      curl{key} --data-binary @photo.jpg {url}/detect",

@@ -1,6 +1,6 @@
 """The HTTP layer: the only code that imports FastAPI.
 
-`app` looks a request up in `routes`, and calls its handler in `native`, `deepstack`, `track` or
-`cameras`. That checks the key (`keys`), reads the body (`uploads`, `forms`) and the options
-(`options`), has the replica detect, and makes the reply (`replies`).
+`app` looks a request up in `routes`, and its `Route` checks the key (`protocol`, `keys`). The
+handler, in `native`, `deepstack`, `track` or `cameras`, reads the body (`uploads`, `forms`) and the
+options (`options`), has the replica detect, and makes the reply (`replies`).
 """

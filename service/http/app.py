@@ -11,6 +11,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
+from ..errors import RequestError
 from ..server.replica import Replica
 from . import schema
 from .page import PageFiles
@@ -65,7 +66,7 @@ class App:
 
     async def _handle(self, route: Route, request: Request) -> Response:
         try:
-            response = await route.handler(self._replica, request)
+            response = await route.call(self._replica, request)
             response.raw_headers += self._proxy_headers.for_reply(error=None)
         except Exception as error:
             response = await _error_reply(request, error)
@@ -113,7 +114,7 @@ def _create_fastapi(replica: Replica) -> FastAPI:
 
     def endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
         async def call(request: Request) -> Response:
-            return await route.handler(replica, request)
+            return await route.call(replica, request)
 
         return call
 
@@ -129,7 +130,7 @@ def _create_fastapi(replica: Replica) -> FastAPI:
             **route.docs,
         )
     app.mount("/static", PageFiles())
-    for kind in (HTTPException, Exception):
+    for kind in (HTTPException, RequestError, Exception):
         app.add_exception_handler(kind, _error_reply)
     schema.complete(app.openapi())
     return app

@@ -9,14 +9,13 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from ..errors import BadOption, Unauthorized
+from ..errors import BadOption
 from ..server.cameras.listeners import Listeners
 from ..server.replica import Replica
 from ..video.cameras.config import CameraConfig
 from ..video.cameras.status import Status
 from ..video.regions import Line, Zone
 from .cameras_schema import EVENTS_DOCS, LIST_DOCS, PREVIEW_DOCS, PreviewOptions
-from .keys import WRONG_KEY, has_key
 from .native import error_reply
 from .protocol import Protocol, Route
 from .replies import json_reply
@@ -30,7 +29,6 @@ EVENTS_HEADERS = {
 
 async def cameras(replica: Replica, request: Request) -> Response:
     """Each camera's state and counts."""
-    _require_key(replica, request)
     statuses = await replica.cameras.statuses()
     configs = replica.cameras.configs.values()
     return json_reply({"cameras": [_describe(replica, one, statuses[one.name]) for one in configs]})
@@ -62,7 +60,6 @@ def _describe(replica: Replica, config: CameraConfig, status: Status) -> dict[st
 
 async def camera_events(replica: Replica, request: Request) -> Response:
     """The camera's frames from now on, as server-sent events. Connect again when they end."""
-    _require_key(replica, request)
     name, listeners = request.path_params["name"], replica.cameras.listeners
     replica.cameras.require(name)
     listeners.require_room()
@@ -87,7 +84,6 @@ class _EventStream(StreamingResponse):
 
 async def camera_preview(replica: Replica, request: Request) -> Response:
     """The camera's latest picture, as a JPEG."""
-    _require_key(replica, request)
     given = {name: value for name, value in request.query_params.items() if value.strip()}
     try:
         options = PreviewOptions.model_validate(given)
@@ -98,11 +94,6 @@ async def camera_preview(replica: Replica, request: Request) -> Response:
     preview = await replica.cameras.preview(name, options.boxes, options.width)
     headers = {"Cache-Control": "no-store", "X-Frame": str(preview.frame)}
     return Response(preview.jpeg, headers=headers, media_type="image/jpeg")
-
-
-def _require_key(replica: Replica, request: Request) -> None:
-    if not has_key(replica.settings, request):
-        raise Unauthorized(WRONG_KEY)
 
 
 PROTOCOL = Protocol(

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -16,7 +16,6 @@ from ..query import Query
 from ..results import Detections, ImageResult
 from ..server.replica import Replica
 from .forms import Form
-from .keys import has_key, is_key
 from .numbers import plain_decimal
 from .options import warn_of_unknown
 from .protocol import Protocol, Route
@@ -40,7 +39,7 @@ async def custom(replica: Replica, request: Request) -> Response:
 
 async def _predict(replica: Replica, request: Request, model_name: str | None) -> Response:
     started = time.perf_counter()
-    with _upload(replica, request) as upload:
+    with Upload(replica, request) as upload:
         form = await upload.read()
         query = _query(_min_confidence(request, form), replica.settings.deepstack_max_detections)
         warnings = _warnings(request, form)
@@ -62,14 +61,6 @@ async def _predict(replica: Replica, request: Request, model_name: str | None) -
     if result.truncated:
         warnings.append(f"--deepstack-max-detections {query.max_detections} has left some out")
     return json_reply(reply | {"warnings": warnings} if warnings else reply)
-
-
-def _upload(replica: Replica, request: Request) -> Upload:
-    """The key may be in the header, in the query, or in a field that follows the image."""
-    settings = replica.settings
-    if has_key(settings, request) or is_key(settings, _in_query(request, "api_key").encode()):
-        return Upload(replica, request)
-    return Upload(replica, request, key_field="api_key")
 
 
 def _in_query(request: Request, name: str) -> str:
@@ -125,7 +116,7 @@ def _predictions(detections: Detections, labels: Sequence[str]) -> list[dict[str
 
 async def list_models(replica: Replica, request: Request) -> Response:
     """The names of the models."""
-    with _upload(replica, request) as upload:
+    with Upload(replica, request) as upload:
         await upload.read()
     return json_reply({"success": True, "models": list(replica.models.pipelines)})
 
@@ -199,14 +190,16 @@ _DETECTION_DOCS = _docs(Predictions, *_ERRORS, requestBody=_FORM, **KEYED)
 _CUSTOM_DOCS = _docs(Predictions, 404, *_ERRORS, requestBody=_FORM, parameters=[_NAME], **KEYED)
 _LIST_DOCS = _docs(ModelNames, *_ERRORS, requestBody=_form("DeepStackListForm"), **KEYED)
 
+_post = partial(Route, "POST", key_field="api_key")
+
 PROTOCOL = Protocol(
     prefix="/v1",
     routes=(
-        Route("POST", "/v1/vision/detection", detection, detects=True, docs=_DETECTION_DOCS),
-        Route("POST", "/v1/vision/custom/list", list_models, docs=_LIST_DOCS),
-        Route("POST", "/v1/vision/custom/{name}", custom, detects=True, docs=_CUSTOM_DOCS),
-        Route("GET", "/v1/status/ping", ping, docs=_docs(Success)),
-        Route("GET", "/v1/server/status/ping", ping, docs=_docs(Success)),
+        _post("/v1/vision/detection", detection, detects=True, docs=_DETECTION_DOCS),
+        _post("/v1/vision/custom/list", list_models, docs=_LIST_DOCS),
+        _post("/v1/vision/custom/{name}", custom, detects=True, docs=_CUSTOM_DOCS),
+        Route("GET", "/v1/status/ping", ping, docs=_docs(Success), is_public=True),
+        Route("GET", "/v1/server/status/ping", ping, docs=_docs(Success), is_public=True),
     ),
     error_reply=error_reply,
 )

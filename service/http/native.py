@@ -7,17 +7,16 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..errors import BadOption, RequestError, Unauthorized
+from ..errors import BadOption, RequestError
 from ..query import Query
 from ..results import ImageResult
 from ..server.replica import Replica
-from .keys import WRONG_KEY, has_key
 from .options import MOST_DETECTIONS, DetectOptions, read_options, read_query
 from .page import page
 from .protocol import Protocol, Route
 from .replies import Problem, json_reply
 from .schema import DETECT_DOCS, HEALTH_DOCS, METRICS_DOCS, MODELS_DOCS
-from .uploads import Upload, delay_refusal
+from .uploads import Upload
 
 NO_IMAGE = (
     "the body holds no image; with curl, use -F image=@photo.jpg, and in JSON send "
@@ -30,9 +29,6 @@ async def detect(replica: Replica, request: Request) -> Response:
 
     Options may stand in the query, in the form's fields or in the JSON. The query wins.
     """
-    if not has_key(replica.settings, request):
-        await delay_refusal(replica, request)
-        raise Unauthorized(WRONG_KEY)
     query_string = request.scope["query_string"]
     options = read_query(DetectOptions, query_string)  # a bad one is refused before the upload
     with Upload(replica, request) as upload:
@@ -91,8 +87,6 @@ def _server_timing(result: ImageResult) -> str:
 
 async def models(replica: Replica, request: Request) -> Response:
     """The models. The first is the default."""
-    if not has_key(replica.settings, request):
-        raise Unauthorized(WRONG_KEY)
     described = await asyncio.to_thread(replica.models.describe)
     reply = {"default": described[0]["name"], "models": described, "notice": replica.notice}
     return json_reply(reply | {"errors": replica.models.errors})
@@ -124,10 +118,10 @@ PROTOCOL = Protocol(
     routes=(
         Route("POST", "/detect", detect, detects=True, docs=DETECT_DOCS),
         Route("GET", "/models", models, docs=MODELS_DOCS),
-        Route("GET", "/healthz", alive, docs=HEALTH_DOCS),
-        Route("GET", "/readyz", ready, docs=HEALTH_DOCS),
-        Route("GET", "/metrics", metrics, docs=METRICS_DOCS),
-        Route("GET", "/", page, docs={"include_in_schema": False}),
+        Route("GET", "/healthz", alive, docs=HEALTH_DOCS, is_public=True),
+        Route("GET", "/readyz", ready, docs=HEALTH_DOCS, is_public=True),
+        Route("GET", "/metrics", metrics, docs=METRICS_DOCS, is_public=True),
+        Route("GET", "/", page, docs={"include_in_schema": False}, is_public=True),
     ),
     error_reply=error_reply,
 )

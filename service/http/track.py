@@ -10,20 +10,19 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ..errors import RequestError, Unauthorized
+from ..errors import RequestError
 from ..server.replica import Replica
 from ..server.videos import VideoJob
 from ..video.frames import Event, TrackedDetection
 from ..video.regions import FORMS, parse_regions
 from ..video.scene import Scene
 from ..video.sources import UPLOAD_FRAMES, UPLOAD_PIXELS
-from .keys import WRONG_KEY, has_key
 from .native import error_reply
 from .options import DetectionOptions, read_options, read_query
 from .protocol import Protocol, Route
 from .replies import problem_for
 from .schema import FILE, KEYED, errors, form_schema, query_parameters, schema_of
-from .uploads import Upload, delay_refusal
+from .uploads import Upload
 
 NDJSON = "application/x-ndjson"
 STALLED_SECONDS = 60  # a client that reads nothing for this long loses its place
@@ -40,9 +39,6 @@ async def track(replica: Replica, request: Request) -> Response:
     The reply is streamed, with a frame on each line. If the video turns out to be cut short, or
     the server fails, the last line is `{"error": "..."}`.
     """
-    if not has_key(replica.settings, request):
-        await delay_refusal(replica, request)
-        raise Unauthorized(WRONG_KEY)
     query_string = request.scope["query_string"]
     options = read_query(TrackOptions, query_string)  # a bad one is refused before the upload
     with ExitStack() as held:

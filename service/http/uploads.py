@@ -10,8 +10,8 @@ from starlette.requests import ClientDisconnect, Request
 from ..errors import Full, RequestError, TooLarge, TooSlow, Unauthorized
 from ..server.admission import Body, Displaced
 from ..server.replica import Replica
-from .forms import Form, MultipartReader, PlainReader
-from .keys import WRONG_KEY, is_key
+from .forms import SHORT_BYTES, Form, MultipartReader, PlainReader
+from .keys import AWAITED_FIELD, WRONG_KEY, is_key
 
 UPLOAD_SECONDS = 120
 
@@ -19,16 +19,14 @@ UPLOAD_SECONDS = 120
 class Upload:
     """Its bytes count against the replica's memory until its `with` block ends."""
 
-    def __init__(self, replica: Replica, request: Request, key_field: str | None = None) -> None:
-        """`key_field` is for a client that has yet to show the key, in the field of that name."""
+    def __init__(self, replica: Replica, request: Request) -> None:
         self._replica = replica
         self._settings = replica.settings
         self._bodies = replica.bodies
         self._request = request
-        self._key_field = key_field
         self._form = Form()
         self._deadline = asyncio.timeout(UPLOAD_SECONDS)
-        self._body = Body(has_key=key_field is None)
+        self._body = Body(has_key=AWAITED_FIELD not in request.scope)
         self._parsing_seconds = 0.0
 
     def __enter__(self) -> Self:
@@ -51,6 +49,7 @@ class Upload:
                 self._release()
                 await delay_refusal(self._replica, self._request, size, self._parsing_seconds)
             raise
+        self._request.scope.pop(AWAITED_FIELD, None)
         return self._form
 
     async def _receive_in_time(self) -> None:
@@ -103,9 +102,9 @@ class Upload:
             raise TooLarge(f"the request is over the limit of {limit:g} MiB")
 
     def _form_has_key(self) -> bool:
-        offered = self._form.last(self._key_field or "")
-        # This runs for each piece, so a field of a megabyte must not be compared in full.
-        return is_key(self._settings, offered[: len(self._settings.api_key or "") + 1].encode())
+        offered = self._form.last(self._request.scope[AWAITED_FIELD])
+        # This runs for each piece, so a field of a megabyte must not be encoded each time.
+        return len(offered) < SHORT_BYTES and is_key(self._settings, offered.encode())
 
     def _interrupt(self) -> None:
         if not self._deadline.expired():

@@ -1,6 +1,8 @@
 """The Ray Serve application. It is one deployment, as a call from one to another costs too much."""
 
 import asyncio
+import logging
+import os
 import time
 from functools import partial
 from typing import Any
@@ -21,6 +23,8 @@ from .hub import HubClient
 from .proxy import require_places_for_rules
 from .tuning import return_freed_memory, tune_process
 from .worker import open_in_worker
+
+log = logging.getLogger(__name__)
 
 
 @serve.deployment(
@@ -55,6 +59,8 @@ class Deployment:
         self, settings: Settings, metrics: Metrics, notice: str | None, launch: int
     ) -> None:
         start_logging(settings.json_logs)
+        if not settings.api_key and "YOLOSERVE_API_KEY" in os.environ:  # as from an empty Secret
+            log.warning("YOLOSERVE_API_KEY is empty, so the server answers without a key")
         tune_process()
         hub, application = self._hub, serve.get_replica_context().app_name
         gpu_share = ray.get_runtime_context().get_assigned_resources().get("GPU", 1)

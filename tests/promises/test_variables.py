@@ -20,7 +20,7 @@ VARIABLES = {
     "YOLOSERVE_MAX_BATCH": (None, {"1": 1, "256": 256}),
     "YOLOSERVE_HOST": ("127.0.0.1", {"::1": "::1"}),
     "YOLOSERVE_PORT": (8000, {"1": 1, "65535": 65535}),
-    "YOLOSERVE_API_KEY": (None, {"s3cret key": "s3cret key"}),
+    "YOLOSERVE_API_KEY": (None, {"s3cret key": ["s3cret key"], "a,b": ["a,b"]}),
     "YOLOSERVE_REPLICAS": (None, {"1": 1, "6": 6}),
     "YOLOSERVE_RAY_ADDRESS": (None, {"auto": "auto"}),
     "YOLOSERVE_JSON_LOGS": (False, {"1": True, "true": True, "0": False, "false": False}),

@@ -29,3 +29,18 @@ def app(tmp_path_factory):
 def client(app):
     with TestClient(app) as opened:
         yield opened
+
+
+@pytest.fixture
+def app_with(blobs):
+    """Makes an app with settings of its own."""
+    replicas = []
+
+    def make(**options):
+        settings = Settings.given(model=[str(blobs)], backend="cpu", **options)
+        replicas.append(Replica(settings, Metrics(), None, scrape))
+        return App(replicas[-1])
+
+    yield make
+    for replica in replicas:
+        replica.models.pipeline(None).close()

@@ -60,7 +60,7 @@ def test_a_replicas_replies_and_errors(app, monkeypatch):
     assert_readable(client.get("/nowhere"), 404)
     assert ALLOW not in client.get("/models", headers={"Origin": STRANGER}).headers
 
-    keyed = app._replica.settings.model_copy(update={"api_key": "k"})
+    keyed = app._replica.settings.model_copy(update={"api_key": ["k"]})
     monkeypatch.setattr(app._replica, "settings", keyed)
     assert_preflight_passes(client)
     assert_readable(client.post("/detect"), 401)
