@@ -11,6 +11,10 @@ class Unauthorized(RequestError):
     status = 401
 
 
+class Forbidden(RequestError):
+    status = 403
+
+
 class NotFound(RequestError):
     status = 404
 

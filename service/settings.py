@@ -18,6 +18,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from yoloserve.engines.options import BackendName, Options, Plugins, Precision
 
 from .errors import BadOption
+from .hosts import is_loopback, parse_hosts
 from .imaging.decode import MAX_PIXELS
 from .origins import parse_origins
 
@@ -60,6 +61,7 @@ class Settings(BaseSettings):
     api_key: Annotated[list[str] | None, NoDecode, AfterValidator(parse_keys)] = Field(
         None, repr=False
     )
+    allowed_host: Annotated[list[str] | None, NoDecode, AfterValidator(parse_hosts)] = None
     cors_origin: Annotated[list[str], NoDecode, AfterValidator(parse_origins)] = []
     replicas: PositiveInt | None = None
     ray_address: str | None = None
@@ -84,7 +86,7 @@ class Settings(BaseSettings):
             return [item.strip() for item in value.split(",") if item.strip()]
         return value
 
-    @field_validator("api_key", mode="before")
+    @field_validator("api_key", "allowed_host", mode="before")
     @classmethod
     def _listed(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value
@@ -115,6 +117,13 @@ class Settings(BaseSettings):
             calibration=self.calibration and self.calibration.absolute(),
             min_agreement=self.min_agreement,
         )
+
+    def with_own_host_allowed(self) -> "Settings":
+        """On loopback this turns the check of `Host` on. A replica cannot decide that for itself,
+        as under a Serve config it is not `host` that says where the proxy listens."""
+        if not (self.allowed_host or is_loopback(self.host)):
+            return self
+        return self.model_copy(update={"allowed_host": [*(self.allowed_host or ()), self.host]})
 
     def for_replicas(self) -> dict[str, Any]:
         """What `given` takes to make these settings again, with the same `options`."""

@@ -46,6 +46,13 @@ def serve(
         list[str] | None,
         Option(help="Require this key of clients. Repeat it to accept any of several."),
     ] = None,
+    allowed_host: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="With no key, answer requests for this name too, or * for any. Repeat it.",
+        ),
+    ] = None,
     cors_origin: Annotated[
         list[str] | None,
         Option(help="Let pages of this origin call the server, or * for any. Repeat it for more."),
@@ -107,7 +114,7 @@ def serve(
     from ..ray.server import run_server  # which imports what only Linux has
 
     start_logging(settings.json_logs)
-    settings, notice = common.with_first_model(settings)
+    settings, notice = common.with_first_model(settings.with_own_host_allowed())
 
     def announce(running_on: str) -> None:
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)

@@ -4,6 +4,7 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -11,7 +12,8 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
-from ..errors import RequestError
+from ..errors import Forbidden, RequestError
+from ..hosts import is_allowed
 from ..server.replica import Replica
 from . import schema
 from .page import PageFiles
@@ -33,6 +35,7 @@ class App:
         self._replica = replica
         self._proxy_headers = ProxyHeaders(replica)
         self._fastapi = _create_fastapi(replica)
+        self._is_foreign = lru_cache(64)(self._is_foreign_host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -49,7 +52,11 @@ class App:
         if method == "POST":  # a model that --watch replaces stays open until these have ended
             requests.add(token)
         try:
-            if route:
+            if self._is_foreign(host := headers.get(b"host", b"")):
+                response = await _error_reply(Request(scope), _foreign_host(host))
+                status = response.status_code
+                await response(scope, receive, send)
+            elif route:
                 response = await self._handle(route, Request(scope, receive))
                 status = response.status_code
                 await response(scope, receive, send)
@@ -63,6 +70,13 @@ class App:
             self._replica.metrics.count_request(pattern, status, seconds)
             if self._replica.settings.json_logs:
                 _log_request(method, pattern, headers, status, seconds)
+
+    def _is_foreign_host(self, host: bytes) -> bool:
+        """A key needs no such check, as a stranger's page does not have it."""
+        settings = self._replica.settings
+        if settings.api_key or not settings.allowed_host:
+            return False
+        return not is_allowed(host.decode("latin-1"), settings.allowed_host)
 
     async def _handle(self, route: Route, request: Request) -> Response:
         try:
@@ -93,6 +107,13 @@ def _path(scope: Scope) -> str:
 
 async def _error_reply(request: Request, error: Exception) -> Response:
     return find_protocol(_path(request.scope)).error_reply(problem_for(error))
+
+
+def _foreign_host(host: bytes) -> Forbidden:
+    return Forbidden(
+        f"this server has no API key, and does not know the name {host[:100].decode('latin-1')!r}. "
+        "If that is its name, start it with --allowed-host NAME (YOLOSERVE_ALLOWED_HOST)"
+    )
 
 
 def _log_request(
