@@ -28,7 +28,23 @@ EVERYTHING = {
     "env": {"YOLOSERVE_MIRROR": "http://mirror.example", "YOLOSERVE_MAX_IMAGES": 1000000},
     "apiKey": {"secretName": "key"},
     "imagePullSecrets": [{"name": "registry"}],
-    "worker": {"replicasPerPod": 6, "runtimeClassName": "nvidia", "nodeSelector": {"gpu": "l4"}},
+    "serviceAccount": {"create": True, "annotations": {"example.com/role": "reader"}},
+    "head": {"podAnnotations": {"example.com/evict": False}},
+    "worker": {
+        "replicasPerPod": 6,
+        "runtimeClassName": "nvidia",
+        "nodeSelector": {"gpu": "a100"},
+        "resources": {"limits": {"nvidia.com/mig-3g.40gb": 1}},
+        "podAnnotations": {"example.com/bytes": 1000000},
+        "initContainers": [
+            {
+                "name": "fetch",
+                "image": "fetcher",
+                "volumeMounts": [{"name": "models", "mountPath": "/models"}],
+            }
+        ],
+    },
+    "podDisruptionBudget": {"enabled": True, "minAvailable": 2},
     "volumes": {
         name: {"persistentVolumeClaim": {"claimName": name}} for name in ("models", "cache")
     },
@@ -62,11 +78,19 @@ def helm_template(values, *files):
     )
 
 
-def render(values, *files):
-    """The chart's objects, by kind."""
+def render_all(values, *files):
     result = helm_template(values, *files)
     assert result.returncode == 0, result.stderr
-    return {item["kind"]: item for item in yaml.safe_load_all(result.stdout)}
+    return list(yaml.safe_load_all(result.stdout))
+
+
+def render(values, *files):
+    """The chart's objects, by kind."""
+    return {item["kind"]: item for item in render_all(values, *files)}
+
+
+def budgets(values):
+    return [item for item in render_all(values) if item["kind"] == "PodDisruptionBudget"]
 
 
 def serve_config(objects):

@@ -13,11 +13,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.support.server import answers, wait_until
 from yoloserve.service.ray.local import reserve_ports
 
-from .support import CPU, EVERYTHING, container, groups, render, running, tool
+from .support import CPU, EVERYTHING, budgets, container, groups, render, running, tool
 
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 RAY_SERVICES = "/apis/ray.io/v1/namespaces/ray/rayservices"
 INGRESSES = "/apis/networking.k8s.io/v1/namespaces/ray/ingresses"
+ACCOUNTS = "/api/v1/namespaces/ray/serviceaccounts"
+BUDGETS = "/apis/policy/v1/namespaces/ray/poddisruptionbudgets"
 PODS = "/api/v1/namespaces/ray/pods"
 
 
@@ -99,6 +101,17 @@ def test_the_service_and_its_pods_are_accepted(api, values):
 def test_the_ingress_is_accepted(api, values):
     reply = submit(api, INGRESSES, render(values)["Ingress"])
     assert reply.status_code == 201, reply.text
+
+
+def test_the_service_account_is_accepted(api):
+    reply = submit(api, ACCOUNTS, render(EVERYTHING)["ServiceAccount"])
+    assert reply.status_code == 201, reply.text
+    assert reply.json()["metadata"]["annotations"] == {"example.com/role": "reader"}
+
+
+def test_the_disruption_budgets_are_accepted(api):
+    replies = [submit(api, BUDGETS, budget) for budget in budgets(EVERYTHING)]
+    assert [reply.status_code for reply in replies] == [201, 201], [one.text for one in replies]
 
 
 def test_a_misspelt_field_is_refused(api):

@@ -8,6 +8,7 @@ from yoloserve.service.video.regions import Line
 from .support import (
     CPU,
     EVERYTHING,
+    budgets,
     container,
     environment,
     groups,
@@ -30,7 +31,7 @@ def test_the_default_is_yolov4_on_gpus_and_needs_only_kuberay():
     objects = render({})
     assert list(objects) == ["RayService"]
     args = serve_config(objects)["applications"][0]["args"]
-    assert args == {"model": ["yolov4"], "backend": "tensorrt"}
+    assert args == {"model": ["yolov4"], "backend": "auto"}
 
 
 def test_serve_and_the_replica_accept_the_config(objects):
@@ -137,9 +138,86 @@ def test_the_pod_monitor_scrapes_the_head_alone():
     assert selector == labels | {"ray.io/node-type": "head"}
 
 
+@pytest.mark.parametrize(("entry", "sent"), [("", "api-key"), ("scraper", "scraper")])
+def test_the_pod_monitor_sends_the_key(entry, sent):
+    values = {"apiKey": {"secretName": "key"}, "podMonitor": {"enabled": True, "secretKey": entry}}
+    (endpoint,) = render(values)["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    credentials = {"name": "key", "key": sent}
+    assert endpoint["authorization"] == {"type": "Bearer", "credentials": credentials}
+
+
+def test_the_pod_monitor_needs_no_key():
+    monitor = render({"podMonitor": {"enabled": True}})["PodMonitor"]
+    assert "authorization" not in monitor["spec"]["podMetricsEndpoints"][0]
+
+
+@pytest.mark.parametrize("part", [None, "nvidia.com/mig-1g.10gb", "nvidia.com/gpu.shared"])
+def test_a_worker_takes_a_whole_gpu_or_else_the_part_that_it_names(part):
+    _, worker = groups(render({"worker": {"resources": {"limits": {part: 1} if part else {}}}}))
+    limits = container(worker)["resources"]["limits"]
+    assert limits == {"memory": "12Gi", part or "nvidia.com/gpu": 1}
+
+
+def test_each_pod_has_its_own_annotations_as_strings():
+    head, worker = (
+        {k: v for k, v in group["template"]["metadata"]["annotations"].items() if "example" in k}
+        for group in groups(render(EVERYTHING))
+    )
+    assert (head, worker) == ({"example.com/evict": "false"}, {"example.com/bytes": "1000000"})
+
+
+@pytest.mark.parametrize(
+    ("account", "made", "used"),
+    [
+        ({}, None, None),
+        ({"name": "theirs"}, None, "theirs"),
+        ({"create": True}, "yoloserve", "yoloserve"),
+        ({"create": True, "name": "ours"}, "ours", "ours"),
+    ],
+)
+def test_the_pods_use_the_service_account(account, made, used):
+    objects = render({"serviceAccount": account})
+    assert objects.get("ServiceAccount", {"metadata": {}})["metadata"].get("name") == made
+    head, worker = (group["template"]["spec"] for group in groups(objects))
+    assert head.get("serviceAccountName") == worker.get("serviceAccountName") == used
+    # KubeRay lets the head's account change the cluster, so no worker may hold its token.
+    assert worker["automountServiceAccountToken"] is False
+
+
+def test_an_init_container_keeps_what_it_says_of_itself():
+    own = {"name": "a", "args": ["x: y"], "securityContext": {"allowPrivilegeEscalation": True}}
+    head, worker = groups(render({"worker": {"initContainers": [own, {"name": "b"}]}}))
+    first, second = worker["template"]["spec"]["initContainers"]
+    assert (first["args"], first["securityContext"]["allowPrivilegeEscalation"]) == (["x: y"], True)
+    assert second == {"name": "b", "securityContext": container(worker)["securityContext"]}
+    assert "initContainers" not in head["template"]["spec"]
+
+
+@pytest.mark.parametrize(
+    ("budget", "kept"),
+    [({"minAvailable": 3}, {"head": 1, "worker": 3}), ({"keepHead": False}, {"worker": 1})],
+)
+def test_a_disruption_budget_keeps_the_head_and_some_workers(budget, kept):
+    labels = groups(render({}))[0]["template"]["metadata"]["labels"]
+    specs = [item["spec"] for item in budgets({"podDisruptionBudget": budget | {"enabled": True}})]
+    assert specs == [
+        {"minAvailable": count, "selector": {"matchLabels": labels | {"ray.io/node-type": kind}}}
+        for kind, count in kept.items()
+    ]
+
+
+def test_values_that_helm_reuses_from_an_earlier_release_lack_the_newer_keys():
+    newer = dict.fromkeys(("podAnnotations", "initContainers"))  # to Helm, null removes a key
+    values = {"serviceAccount": None, "podDisruptionBudget": None, "head": newer, "worker": newer}
+    assert render(values) == render({})
+
+
 @pytest.mark.parametrize(
     ("values", "message"),
     [
+        ({"worker": {"resources": {"limits": {"nvidia.com/mig-1g.5gb": 2}}}}, "one GPU slice"),
+        ({"podDisruptionBudget": {"enabled": True, "minAvailable": "50%"}}, "a whole number"),
+        ({"podDisruptionBudget": {"enabled": True, "maxUnavailable": 1}}, "only minAvailable"),
         ({"models": []}, "at least one model"),
         ({"settings": {"api_key": "open"}}, "use apiKey.secretName"),
         ({"settings": {"camera": ["a=rtsp://me:pw@127.0.0.1"]}}, "use cameraAddresses.secretName"),

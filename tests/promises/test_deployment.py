@@ -122,7 +122,7 @@ def test_a_released_values_file_still_takes_effect(files):
     deployment = {"name": "Detector", "autoscaling_config": values["autoscaling"]}
     application = {
         "import_path": "yoloserve.service.ray.deployment:application",
-        "args": {"backend": "tensorrt", **values["settings"]},
+        "args": {"backend": "auto", **values["settings"]},
         "deployments": [deployment],
     }
     assert_holds(serve_config(objects), {"applications": [application]})

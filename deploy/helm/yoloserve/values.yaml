@@ -10,6 +10,7 @@ models: [yolov4]
 #   precision: fp32
 #   watch: true
 #   cors_origin: [https://app.example]
+#   allowed_host: [yolo.example.com]
 #   cameras:
 #     door: {classes: person, lines: {entrance: [960, 0, 960, 1080]}}
 settings: {}
@@ -17,7 +18,8 @@ settings: {}
 # More variables for every Ray container, such as YOLOSERVE_MIRROR.
 env: {}
 
-# A Secret that holds the API key. Without one, the service is open to whoever can reach it.
+# A Secret that holds the API key, or several with one on each line. Without one, the service is
+# open to whoever can reach it.
 apiKey:
   secretName: ""
   secretKey: api-key
@@ -37,11 +39,19 @@ autoscaling:
   upscale_delay_s: 15
   downscale_delay_s: 300
 
+# The account of the head's and the workers' pods, as for a cloud's workload identity. With `create`,
+# `name` defaults to the release's. Without it, `name` is an account that exists.
+serviceAccount:
+  create: false
+  name: ""
+  annotations: {}
+
 worker:
-  # Each pod takes one GPU, or none.
+  # Each pod takes one GPU, or none. For a MIG slice in place of a whole GPU, name it in
+  # `resources.limits`, such as `nvidia.com/mig-1g.10gb: 1`.
   gpu: true
-  # On a GPU: tensorrt or fused.
-  backend: tensorrt
+  # On a GPU: auto, tensorrt or fused.
+  backend: auto
   # On a GPU, 2 suit yolov4 (6 on an H100) and up to 8 yolov4-tiny. Each needs about 2 cores.
   replicasPerPod: 2
   # How long Ray keeps a pod that has no replica.
@@ -54,6 +64,9 @@ worker:
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
   runtimeClassName: ""
+  podAnnotations: {}
+  # These run before Ray starts, and may mount the volumes `models` and `cache` to fill them.
+  initContainers: []
 
 # The head runs Ray's control plane and a proxy, and no replica.
 head:
@@ -63,6 +76,16 @@ head:
   nodeSelector: {}
   affinity: {}
   tolerations: []
+  podAnnotations: {}
+  initContainers: []
+
+# What a node's drain must leave running. The drain waits for as long as it would break this.
+podDisruptionBudget:
+  enabled: false
+  # A number of worker pods. Keep it under the number that `autoscaling.min_replicas` needs.
+  minAvailable: 1
+  # The service is down while its one head is replaced.
+  keepHead: true
 
 # Any volume source, such as `persistentVolumeClaim: {claimName: models}`. Empty means an emptyDir.
 # All workers mount them, so a claim must be ReadOnlyMany (models) or ReadWriteMany (cache).
@@ -87,3 +110,6 @@ podMonitor:
   enabled: false
   interval: 15s
   labels: {}
+  # It sends the API key, without which the cameras' series are left out. If apiKey.secretKey holds
+  # several keys, name an entry of the same Secret that holds only one of them.
+  secretKey: ""

@@ -19,3 +19,15 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- define "yoloserve.pods" -}}
 {{ divf (last .) (first .).Values.worker.replicasPerPod | ceil | int }}
 {{- end }}
+
+{{/* Empty if the pods are left with the accounts that KubeRay and Kubernetes give them. */}}
+{{- define "yoloserve.serviceAccount" -}}
+{{- with .Values.serviceAccount }}
+{{- .name | default (ternary (include "yoloserve.name" $) "" .create) }}
+{{- end }}
+{{- end }}
+
+{{/* A value, quoted, for a field that takes only strings. `quote` alone writes 1000000 as 1e+06. */}}
+{{- define "yoloserve.string" -}}
+{{ kindIs "string" . | ternary . (toJson .) | quote }}
+{{- end }}

@@ -1,19 +1,24 @@
 {{/* What the head's and the workers' pods share. */}}
 
+{{/* Takes (list $ group), where group is .Values.head or .Values.worker. */}}
 {{- define "yoloserve.podMetadata" -}}
+{{- $root := first . -}}
 labels:
-  {{- include "yoloserve.selector" . | nindent 2 }}
+  {{- include "yoloserve.selector" $root | nindent 2 }}
 annotations:
+  {{- range $name, $value := (last .).podAnnotations }}
+  {{ quote $name }}: {{ include "yoloserve.string" $value }}
+  {{- end }}
   {{- /*
   A changed pod makes KubeRay start a new cluster beside the old. Without this it would restart
   the replicas in place for a new model, and ignore new limits on the number of workers.
   */}}
-  checksum/serve-config: {{ include "yoloserve.serveConfig" . | sha256sum }}
+  checksum/serve-config: {{ include "yoloserve.serveConfig" $root | sha256sum }}
   {{- /* KubeRay leaves tolerations out when it compares pods. */}}
-  checksum/tolerations: {{ list .Values.head.tolerations .Values.worker.tolerations | toJson | sha256sum }}
+  checksum/tolerations: {{ list $root.Values.head.tolerations $root.Values.worker.tolerations | toJson | sha256sum }}
 {{- end }}
 
-{{/* Takes (list $ group), where group is .Values.head or .Values.worker. */}}
+{{/* Takes (list $ group) too. */}}
 {{- define "yoloserve.podSpec" -}}
 {{- /* A Service named yoloserve would otherwise set YOLOSERVE_PORT=tcp://... */ -}}
 enableServiceLinks: false
@@ -27,6 +32,16 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- with (first .).Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- with include "yoloserve.serviceAccount" (first .) }}
+serviceAccountName: {{ quote . }}
+{{- end }}
+{{- with (last .).initContainers }}
+initContainers:
+  {{- range . }}
+  {{- /* Each is as restricted as Ray's container, unless it says otherwise. */}}
+  - {{ mergeOverwrite (include "yoloserve.securityContext" $ | fromYaml) . | toJson }}
+  {{- end }}
 {{- end }}
 {{- range $field, $value := pick (last .) "affinity" "nodeSelector" "runtimeClassName" "tolerations" }}
 {{- if $value }}
@@ -83,7 +98,7 @@ livenessProbe:
 env:
   {{- range $name, $value := mergeOverwrite (include "yoloserve.fixedEnv" . | fromYaml) .Values.env }}
   - name: {{ $name }}
-    value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+    value: {{ include "yoloserve.string" $value }}
   {{- end }}
   {{- range $name, $source := dict "YOLOSERVE_API_KEY" .Values.apiKey "YOLOSERVE_CAMERA" .Values.cameraAddresses }}
   {{- if $source.secretName }}
@@ -94,4 +109,22 @@ env:
         key: {{ quote $source.secretKey }}
   {{- end }}
   {{- end }}
+{{- end }}
+
+{{/* The worker's resources, with one whole GPU unless they name a part of one. */}}
+{{- define "yoloserve.workerResources" -}}
+{{- $resources := deepCopy .resources }}
+{{- $parts := list }}
+{{- range $name, $count := $resources.limits }}
+  {{- if regexMatch `^nvidia\.com/(mig-.*|gpu\.shared)$` $name }}
+    {{- $parts = append $parts (toString $count) }}
+  {{- end }}
+{{- end }}
+{{- if and $parts (ne (join "+" $parts) "1") }}
+  {{- fail "worker.resources.limits must name one GPU slice, with a count of 1, as a pod uses only one" }}
+{{- end }}
+{{- if and .gpu (not $parts) }}
+  {{- $resources = merge (dict "limits" (dict "nvidia.com/gpu" 1)) $resources }}
+{{- end }}
+{{- toYaml $resources }}
 {{- end }}

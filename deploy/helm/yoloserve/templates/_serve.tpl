@@ -11,7 +11,7 @@
 {{- if and .Values.cameraAddresses.secretName (hasKey .Values.settings "camera") }}
   {{- fail "settings.camera would hide the cameras of cameraAddresses.secretName: put them all in the Secret" }}
 {{- end }}
-{{- $backend := ternary (.Values.worker.backend | default "tensorrt") "cpu" .Values.worker.gpu }}
+{{- $backend := ternary (.Values.worker.backend | default "auto") "cpu" .Values.worker.gpu }}
 {{- merge (dict "model" .Values.models "backend" $backend) .Values.settings | toYaml }}
 {{- end }}
 

@@ -15,4 +15,11 @@ spec:
     - port: serve
       path: /metrics
       interval: {{ .Values.podMonitor.interval }}
+      {{- with .Values.apiKey.secretName }}
+      authorization:
+        type: Bearer
+        credentials:
+          name: {{ quote . }}
+          key: {{ $.Values.podMonitor.secretKey | default $.Values.apiKey.secretKey | quote }}
+      {{- end }}
 {{- end }}

@@ -39,7 +39,7 @@ spec:
         object-store-memory: "134217728"
       template:
         metadata:
-          {{- include "yoloserve.podMetadata" . | nindent 10 }}
+          {{- include "yoloserve.podMetadata" (list . .Values.head) | nindent 10 }}
         spec:
           {{- include "yoloserve.podSpec" (list . .Values.head) | nindent 10 }}
           containers:
@@ -65,10 +65,14 @@ spec:
         rayStartParams:
           # To Ray a CPU is only a slot, and each replica takes one.
           num-cpus: {{ quote $worker.replicasPerPod }}
+          {{- if $worker.gpu }}
+          # Ray's autoscaler would not count a MIG slice as a GPU, and so never add a pod.
+          num-gpus: "1"
+          {{- end }}
           object-store-memory: "134217728"
         template:
           metadata:
-            {{- include "yoloserve.podMetadata" . | nindent 12 }}
+            {{- include "yoloserve.podMetadata" (list . $worker) | nindent 12 }}
           spec:
             {{- include "yoloserve.podSpec" (list . $worker) | nindent 12 }}
             automountServiceAccountToken: false
@@ -90,12 +94,8 @@ spec:
                   periodSeconds: 5
                   timeoutSeconds: 10
                   failureThreshold: 2
-                {{- $resources := deepCopy $worker.resources }}
-                {{- if $worker.gpu }}
-                {{- $resources = merge (dict "limits" (dict "nvidia.com/gpu" 1)) $resources }}
-                {{- end }}
                 resources:
-                  {{- toYaml $resources | nindent 18 }}
+                  {{- include "yoloserve.workerResources" $worker | nindent 18 }}
                 volumeMounts:
                   - {name: models, mountPath: /models, readOnly: true}
                   - {name: cache, mountPath: /cache}
