@@ -11,7 +11,8 @@ x-server: &server
     - path: .env
       required: false
   ports:
-    - ${YOLOSERVE_PUBLISH:-8000}:8000
+    # For this host only. To serve the network, set YOLOSERVE_PUBLISH=0.0.0.0:8000 and a key.
+    - ${YOLOSERVE_PUBLISH:-127.0.0.1:8000}:8000
   volumes:
     - ./models:/models:ro
     - cache:/cache
@@ -21,8 +22,6 @@ x-server: &server
   stop_grace_period: 75s
   # Ray's object store does not fit in Docker's default of 64 MB.
   shm_size: 1gb
-  ulimits:
-    nofile: 65536
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   # For a camera that is plugged into this host. The number is that of the host's group `video`.
@@ -31,6 +30,9 @@ x-server: &server
 
 x-environment: &environment
   YOLOSERVE_API_KEY: ${YOLOSERVE_API_KEY:-}
+  # With no key, the server answers only to these names, to IP addresses and to names with no dot.
+  # That keeps out a web page that points its own name at this host.
+  YOLOSERVE_ALLOWED_HOST: ${YOLOSERVE_ALLOWED_HOST:-localhost}
   # NAME=URL for each camera, and a file of their lines and zones, such as /models/cameras.yaml.
   YOLOSERVE_CAMERA: ${YOLOSERVE_CAMERA:-}
   YOLOSERVE_CAMERAS: ${YOLOSERVE_CAMERAS:-}
@@ -50,7 +52,7 @@ services:
         GPU_EXTRA: ${GPU_EXTRA:-tensorrt}
     environment:
       <<: *environment
-      YOLOSERVE_BACKEND: ${GPU_BACKEND:-tensorrt}
+      YOLOSERVE_BACKEND: ${GPU_BACKEND:-auto}
       YOLOSERVE_MODEL: ${YOLOSERVE_MODEL:-yolov4}
     deploy:
       resources:

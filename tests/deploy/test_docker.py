@@ -35,7 +35,7 @@ def pins():
 
 @pytest.mark.parametrize(
     ("arguments", "target", "backend", "model"),
-    [([], "gpu", "tensorrt", "yolov4"), (["cpu"], "cpu", "cpu", "yolov4-tiny")],
+    [([], "gpu", "auto", "yolov4"), (["cpu"], "cpu", "cpu", "yolov4-tiny")],
 )
 def test_each_command_starts_one_server(compose, arguments, target, backend, model):
     service = compose(*arguments)
@@ -45,7 +45,9 @@ def test_each_command_starts_one_server(compose, arguments, target, backend, mod
     assert re.search(rf"^FROM \S+ AS {target}$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
     assert ("deploy" in service) == (target == "gpu")
     assert env["YOLOSERVE_HOST"] == "0.0.0.0"
-    assert [(port["published"], port["target"]) for port in service["ports"]] == [("8000", 8000)]
+    (port,) = service["ports"]
+    assert (port["host_ip"], port["published"], port["target"]) == ("127.0.0.1", "8000", 8000)
+    assert "ulimits" not in service  # one above the host's would keep the container from starting
     mounts = {volume["target"]: volume["type"] for volume in service["volumes"]}
     assert mounts == {"/models": "bind", env["YOLOSERVE_CACHE_DIR"]: "volume"}
     assert int(service["shm_size"]) >= 256 << 20
@@ -65,12 +67,13 @@ def test_the_gpu_image_searches_where_gke_mounts_the_driver():
 def test_an_env_file_sets_options_but_cannot_move_the_port(compose, tmp_path):
     (tmp_path / ".env").write_text(
         "YOLOSERVE_MODEL=/models/own.cfg\nYOLOSERVE_JSON_LOGS=1\nYOLOSERVE_PORT=1\n"
-        "YOLOSERVE_PUBLISH=127.0.0.1:9000\nGPU_EXTRA=rtx\n"
+        "YOLOSERVE_PUBLISH=0.0.0.0:9000\nYOLOSERVE_ALLOWED_HOST=nas.example\nGPU_EXTRA=rtx\n"
     )
     service = compose()
     env, (port,) = service["environment"], service["ports"]
     assert (env["YOLOSERVE_MODEL"], env["YOLOSERVE_JSON_LOGS"]) == ("/models/own.cfg", "1")
-    assert (port["host_ip"], port["published"]) == ("127.0.0.1", "9000")
+    assert (port["host_ip"], port["published"]) == ("0.0.0.0", "9000")
+    assert env["YOLOSERVE_ALLOWED_HOST"] == "nas.example"
     assert int(env["YOLOSERVE_PORT"]) == port["target"]
     assert service["build"]["args"] == {"GPU_EXTRA": "rtx"}
 

@@ -150,7 +150,7 @@ def compose():
 
 @pytest.mark.parametrize(
     ("name", "backend", "model"),
-    [("gpu", "${GPU_BACKEND:-tensorrt}", "yolov4"), ("cpu", "cpu", "yolov4-tiny")],
+    [("gpu", "${GPU_BACKEND:-auto}", "yolov4"), ("cpu", "cpu", "yolov4-tiny")],
 )
 def test_a_compose_service_keeps_its_variables(compose, name, backend, model):
     service = compose["services"][name]
@@ -163,7 +163,7 @@ def test_a_compose_service_keeps_its_variables(compose, name, backend, model):
         "YOLOSERVE_PORT": "8000",
     }
     assert_holds(service, {"environment": environment, "build": {"target": name}})
-    assert "${YOLOSERVE_PUBLISH:-8000}:8000" in service["ports"]
+    assert "${YOLOSERVE_PUBLISH:-127.0.0.1:8000}:8000" in service["ports"]
     assert {"path": ".env", "required": False} in service["env_file"]
     assert set(service["volumes"]) >= {"./models:/models:ro", "cache:/cache"}
 
