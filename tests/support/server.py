@@ -52,10 +52,10 @@ def post_head(size, path="/detect", version=1.1):
 class Server:
     """A real `yoloserve serve`, for the length of a `with` block."""
 
-    def __init__(self, *arguments, key=None, env=None, own_group=False):
+    def __init__(self, *arguments, key=None, env=None, own_group=False, command=COMMAND):
         self.port = int(reserve_ports(1)[0])
         self.url, self.key = f"http://127.0.0.1:{self.port}", key
-        self._command = [*COMMAND, "serve", "--port", str(self.port), *map(str, arguments)]
+        self._command = [*command, "serve", "--port", str(self.port), *map(str, arguments)]
         self._env = {**os.environ, **(env or {}), **({"YOLOSERVE_API_KEY": key} if key else {})}
         self._group = 0 if own_group else None
 
