@@ -1,5 +1,6 @@
 """The options of `serve`. Each is also a variable: `--api-key` is `YOLOSERVE_API_KEY`."""
 
+import os
 import re
 from dataclasses import asdict
 from pathlib import Path
@@ -23,6 +24,17 @@ from .imaging.decode import MAX_PIXELS
 from .origins import parse_origins
 
 Preprocess = Literal["auto", "opencv", "gpu"]
+
+
+def split_paths(text: str) -> list[str]:
+    """At its commas, but for those in the name of a file or folder that is there."""
+    pieces, paths = text.split(","), []
+    while pieces:
+        ends = range(len(pieces), 1, -1)
+        end = next((end for end in ends if os.path.exists(",".join(pieces[:end]).strip())), 1)
+        paths.append(",".join(pieces[:end]).strip())
+        del pieces[:end]
+    return [path for path in paths if path]
 
 
 def parse_size(text: str) -> tuple[int, int]:
@@ -78,7 +90,12 @@ class Settings(BaseSettings):
     deepstack_max_detections: PositiveInt = 300
     hang_seconds: PositiveFloat = 120
 
-    @field_validator("model", "cors_origin", mode="before")
+    @field_validator("model", mode="before")
+    @classmethod
+    def _split_models(cls, value: object) -> object:
+        return split_paths(value) if isinstance(value, str) else value
+
+    @field_validator("cors_origin", mode="before")
     @classmethod
     def _split(cls, value: object) -> object:
         """A variable lists several with commas between."""

@@ -4,7 +4,6 @@ No message here repeats an address, or what could be a piece of one: it may hold
 """
 
 import difflib
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,12 +25,9 @@ from ...settings import Settings, parse_size
 from .. import addresses
 from ..regions import Regions, parse_regions
 from .file import read_cameras_file
+from .listing import NAME, given_addresses
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
-NAME = re.compile(r"\w[\w.-]{0,63}")  # it stands in paths and in the metrics' labels
-# A variable lists several cameras. A password may hold a comma or a space, so these divide the list
-# only where another camera begins.
-NEXT_CAMERA = re.compile(r"[,;\s]+(?=[\w.-]+\s*=\s*(?:\w+://|/dev/|\d{1,2}(?:[,;\s]|$)))")
 
 
 class CameraOptions(BaseModel):
@@ -94,7 +90,7 @@ def with_cameras_read(settings: Settings) -> Settings:
 
 def configured_cameras(settings: Settings) -> dict[str, CameraConfig]:
     """By name. `--camera` adds a camera, or gives the address of one that the file describes."""
-    in_file, given = _entries(settings), _given_addresses(settings.camera)
+    in_file, given = _entries(settings), given_addresses(settings.camera)
     cameras = {}
     for number, name in enumerate(dict.fromkeys([*in_file, *given]), 1):
         if not NAME.fullmatch(str(name)):
@@ -124,26 +120,6 @@ def check_against_models(settings: Settings, labels: Mapping[str, Sequence[str]]
 def _entries(settings: Settings) -> dict[Any, Any]:
     cameras = settings.cameras
     return read_cameras_file(cameras) if isinstance(cameras, Path) else cameras or {}
-
-
-def _given_addresses(texts: Sequence[str] | str) -> dict[str, str]:
-    given: dict[str, str] = {}
-    texts = [texts] if isinstance(texts, str) else texts
-    # A Secret's text is a file's, which may have a BOM and comments.
-    lines = [line for text in texts for line in text.lstrip("\ufeff").split("\n")]
-    lines = [line for line in lines if not line.lstrip().startswith("#")]
-    pairs = [pair for line in lines for pair in NEXT_CAMERA.split(line) if pair.strip()]
-    for number, pair in enumerate(pairs, 1):
-        name, equals, address = (part.strip() for part in pair.partition("="))
-        if not equals or not NAME.fullmatch(name):
-            raise BadOption(
-                f"--camera number {number} does not start with a name of letters, digits, '_', '-' "
-                "and '.'; write NAME=URL, such as door=rtsp://192.168.1.20/stream"
-            )
-        if name in given:
-            raise BadOption(f"two cameras are called {name}; give each its own name")
-        given[name] = address
-    return given
 
 
 def _camera(name: str, entry: object, given_address: str | None) -> CameraConfig:

@@ -64,7 +64,7 @@ def test_the_file_may_be_saved_in_other_ways(read, text, encoding):
         assert (one.regions, one.query(LABELS)) == (clean.regions, clean.query(LABELS))
 
 
-@pytest.mark.parametrize("between", [",", ", ", " ", "\n", "\r\n"])
+@pytest.mark.parametrize("between", [", ", " ", "\n", "\r\n"])
 def test_the_variable_lists_cameras_whose_passwords_hold_commas(monkeypatch, between):
     pairs = ["a=rtsp://me:x,y=z w@127.0.0.1/?c=1,d=2e", "b=1", "c=http://127.0.0.1/v"]
     monkeypatch.setenv("YOLOSERVE_CAMERA", between.join(pairs) + "\n")
@@ -73,6 +73,41 @@ def test_the_variable_lists_cameras_whose_passwords_hold_commas(monkeypatch, bet
         "b": "/dev/video1",
         "c": "http://127.0.0.1/v",
     }
+
+
+@pytest.mark.parametrize(
+    "query", ["user=a;channel=2", "user=a,channel=2", "a=1,src=rtsp://127.0.0.1/b", "a=1 b=2"]
+)
+def test_an_option_is_one_camera_whatever_its_address_holds(query):
+    address = f"http://127.0.0.1/v?{query}"
+    settings = Settings.given(**Settings.given(camera=[f"a={address}"]).for_replicas())
+    assert {name: one.address for name, one in configured_cameras(settings).items()} == {
+        "a": address
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a=http://h/v?user=a;channel=2", ["http://h/v?user=a;channel=2"]),
+        ("a=http://h/v?user=a,channel=2,hd", ["http://h/v?user=a,channel=2,hd"]),
+        ("a=http://me:p,x=1,@h/v", ["http://me:p%2Cx%3D1%2C@h/v"]),
+        ("a=rtsp://h/v?c=1,b=rtsp://h/v?c=2", ["rtsp://h/v?c=1", "rtsp://h/v?c=2"]),
+        ("a=rtsp://h/v,b=0,c=1", ["rtsp://h/v", "/dev/video0", "/dev/video1"]),
+        ("a=rtsp://h/v?c=1, b=0", ["rtsp://h/v?c=1", "/dev/video0"]),
+    ],
+)
+def test_the_variable_is_divided_only_between_cameras(monkeypatch, text, expected):
+    monkeypatch.setenv("YOLOSERVE_CAMERA", text)
+    assert [one.address for one in configured_cameras(Settings()).values()] == expected
+
+
+@pytest.mark.parametrize("text", [f"a={URL}?user=a,channel=2", f"a={URL};b={URL}"])
+def test_the_variable_is_refused_where_it_could_be_read_both_ways(monkeypatch, text):
+    monkeypatch.setenv("YOLOSERVE_CAMERA", text)
+    with pytest.raises(BadOption, match="one camera or two") as caught:
+        configured_cameras(Settings())
+    assert "hunter2" not in str(caught.value)
 
 
 def test_replicas_get_the_same_cameras_without_the_file(tmp_path):
