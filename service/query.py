@@ -47,8 +47,11 @@ def class_numbers(
     """Labels in any letter case, or class numbers. A string lists them with commas between."""
     items = wanted.split(",") if isinstance(wanted, str) else wanted or ()
     distinct = dict.fromkeys(item for item in items if str(item).strip())
-    numbers = {number for item in distinct for number in _find_class("classes", item, labels)}
-    return tuple(sorted(numbers)) or None
+    if not distinct:
+        return None
+    index = _ClassIndex("classes", labels)
+    numbers = {number for item in distinct for number in index.find(item)}
+    return tuple(sorted(numbers))
 
 
 def class_confidences(
@@ -61,10 +64,12 @@ def class_confidences(
     if not isinstance(wanted, str | Mapping | None):
         raise BadOption(f"class_confidence is a {type(wanted).__name__}, not a mapping or a string")
     given = _split_pairs(wanted) if isinstance(wanted, str) else wanted or {}
+    if not given:
+        return ()
     thresholds: dict[int, float] = {}
+    index = _ClassIndex("class_confidence", labels)
     for item, value in given.items():
-        numbers = _find_class("class_confidence", item, labels)
-        thresholds.update(dict.fromkeys(numbers, _threshold(item, value)))
+        thresholds.update(dict.fromkeys(index.find(item), _threshold(item, value)))
     return tuple(sorted(thresholds.items()))
 
 
@@ -93,15 +98,21 @@ def _threshold(item: str | int, value: str | float) -> float:
     )
 
 
-def _find_class(option: str, item: str | int, labels: Sequence[str]) -> list[int]:
-    """Several classes may have the same label."""
-    text = str(item).strip().casefold()
-    named = [i for i, label in enumerate(labels) if label.casefold() == text]
-    numbered = [i for i in range(len(labels)) if str(i) == text]
-    found = named if named and isinstance(item, str) else numbered
-    if not found:
+class _ClassIndex:
+    """A request can name thousands of classes, so each must not take a pass over the labels."""
+
+    def __init__(self, option: str, labels: Sequence[str]) -> None:
+        self._option = option
+        self._numbered = {str(number): [number] for number in range(len(labels))}
+        self._named: dict[str, list[int]] = {}  # several classes may have the same label
+        for number, label in enumerate(labels):
+            self._named.setdefault(label.casefold(), []).append(number)
+
+    def find(self, item: str | int) -> list[int]:
+        text = str(item).strip().casefold()
+        if found := (isinstance(item, str) and self._named.get(text)) or self._numbered.get(text):
+            return found
         raise BadOption(
-            f"{option}: {str(item)[:60]!r} is neither one of this model's labels nor a number "
-            f"from 0 to {len(labels) - 1}"
+            f"{self._option}: {str(item)[:60]!r} is neither one of this model's labels nor a "
+            f"number from 0 to {len(self._numbered) - 1}"
         )
-    return found

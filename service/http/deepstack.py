@@ -75,7 +75,8 @@ def _warnings(request: Request, form: Form) -> list[str]:
 
 def _min_confidence(request: Request, form: Form) -> float:
     """Here the body wins over the query, unlike on /detect, as released clients expect."""
-    text = form.last("min_confidence") or str(form.json.get("min_confidence", ""))
+    in_json = form.member("min_confidence") if form.json else None
+    text = form.last("min_confidence") or ("" if in_json is None else str(in_json))
     text = (text or _in_query(request, "min_confidence")).strip()
     try:
         confidence = float(plain_decimal(text)) if text else MIN_CONFIDENCE

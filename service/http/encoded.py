@@ -8,18 +8,18 @@ import binascii
 import json
 import re
 from typing import Any
-from urllib.parse import unquote
 
 from ..errors import RequestError, TooLarge
+from .numbers import LONGEST
 
 MOST_JSON_VALUES = 10_000  # each becomes an object of Python's, far larger than its text
-URLENCODED_MIB = 16  # Python undoes its escapes one by one
+URLENCODED_MIB = 16
 
 _BOM = rb"(?:\xef\xbb\xbf)?"
 _DATA_URL = rb"(?i:data:[^,]{0,200};base64,)"
 # No image's file starts with 24 letters of base64.
 _BASE64 = re.compile(rb"%s\s{0,16}(?:%s|(?=[\w+/-]{24}))" % (_BOM, _DATA_URL))
-_JSON = re.compile(rb"%s\s{0,256}\{|\xff\xfe\{\0" % _BOM)  # or UTF-16, as PowerShell saves it
+_JSON = re.compile(rb"%s\s{0,256}\{" % _BOM)
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 is_json = _JSON.match
@@ -38,11 +38,12 @@ def from_base64(text: bytes) -> bytes | None:
 
 def read_json(body: bytes, most_images: int) -> tuple[dict[str, bytes], dict[str, Any]]:
     """The images by name, and the other members."""
-    if body.count(b",") > MOST_JSON_VALUES + 2 * most_images:  # a `data:` URL has one too
+    # Each value inside the object follows one of these, and a `data:` URL has a comma too.
+    if sum(map(body.count, b",[{")) > MOST_JSON_VALUES + 2 * most_images:
         raise TooLarge(f"the JSON is over the limit of {MOST_JSON_VALUES:,} values")
     try:
         # Not strict, to allow the line breaks that the `base64` command writes.
-        members = json.loads(body, strict=False)
+        members = json.loads(body.decode("utf-8-sig"), strict=False, parse_int=_integer)
     except (ValueError, RecursionError) as error:
         raise RequestError(f"the body starts as JSON, but cannot be read: {error}") from None
     texts: dict[str, object] = {}
@@ -63,7 +64,10 @@ def read_urlencoded_image(value: bytes) -> bytes:
             f"an image in a URL-encoded form is over the limit of {URLENCODED_MIB} MiB; send it "
             "as the body, or as a multipart file"
         )
-    return _require_base64("image", unquote(value))
+    # `unquote` takes a microsecond and 100 bytes for each escape. Quoted-printable has the same
+    # escapes, with = for %, and its decoder is in C.
+    unescaped = binascii.a2b_qp(value.replace(b"=", b"=3D").replace(b"%", b"="))
+    return _require_base64("image", unescaped.decode("latin-1"))
 
 
 def check_image_count(count: int, most: int) -> None:
@@ -71,8 +75,13 @@ def check_image_count(count: int, most: int) -> None:
         raise TooLarge(f"the request is over the limit of {most} images")
 
 
+def _integer(digits: str) -> int | float:
+    """The time that `int` takes grows with the square of the length."""
+    return int(digits) if len(digits) <= LONGEST else float(digits)
+
+
 def _require_base64(name: str, text: object) -> bytes:
-    image = from_base64(text.encode(errors="replace")) if isinstance(text, str) else None
+    image = from_base64(text.encode()) if isinstance(text, str) and text.isascii() else None
     if image is None:
         raise RequestError(
             f"{name} is not an image in base64, nor a data: URL of one. The server fetches no "

@@ -1,5 +1,6 @@
 """Turns a body into images and fields, piece by piece as it arrives."""
 
+import codecs
 import io
 import re
 from dataclasses import dataclass, field
@@ -10,12 +11,12 @@ from urllib.parse import unquote_plus
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from ..errors import RequestError, TooLarge
+from ..errors import BadOption, RequestError, TooLarge
 from ..imaging import jpeg
-from ..imaging.headers import read_header
 from . import encoded
 
 MOST_FIELDS, FIELD_BYTES = 64, 1 << 20
+MOST_ESCAPES = 100_000  # in a URL-encoded form, but for its images; Python undoes them one by one
 SHORT_BYTES = 4096
 CAPTION_BYTES = 1024
 # A BMP or GIF file may start with letters and an equals sign too, but has a zero byte soon after.
@@ -42,6 +43,18 @@ class Form:
         """A field's value, which is empty if there is no such field."""
         return self.fields[name][-1] if name in self.fields else ""
 
+    def member(self, name: str) -> Any:
+        """An option in the JSON, held to a field's size. None if it is missing or empty."""
+        value = self.json.get(name)
+        items = value if isinstance(value, list) else [value]
+        if isinstance(value, dict):
+            items = [*value, *value.values()]
+        if any(isinstance(item, list | dict) for item in items):
+            raise BadOption(f"{name} has a list or an object inside it, which no option takes")
+        if sum(len(item) for item in items if isinstance(item, str)) > FIELD_BYTES:
+            raise TooLarge(f"{name} is over the limit of 1 MiB")
+        return None if value == "" else value
+
 
 class PlainReader:
     """Any body but a multipart one. As a rule it is one image.
@@ -66,6 +79,8 @@ class PlainReader:
             self._form.add_image("image", body)
         elif _MULTIPART.match(body):
             raise _unreadable(f"its Content-Type is not multipart/form-data. {_LEAVE_HEADER}")
+        elif body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise RequestError("the body is text in UTF-16; send it in UTF-8")
         elif encoded.is_json(body):
             images, self._form.json = encoded.read_json(body, self._most_images)
             for name, image in images.items():
@@ -83,6 +98,7 @@ class PlainReader:
     def _read_urlencoded(self, body: bytes) -> None:
         if body.count(b"&") >= MOST_FIELDS + self._most_images:
             raise TooLarge(f"the form is over the limit of {MOST_FIELDS} fields")
+        escapes = 0
         for pair in filter(None, body.split(b"&")):
             name, _, value = pair.partition(b"=")
             if name == b"image":
@@ -90,6 +106,10 @@ class PlainReader:
                 self._form.add_image("image", encoded.read_urlencoded_image(value))
             elif len(pair) > FIELD_BYTES:
                 raise TooLarge("a field other than `image` is over the limit of 1 MiB")
+            elif (escapes := escapes + pair.count(b"%")) > MOST_ESCAPES:
+                raise TooLarge(
+                    f"the fields other than `image` are over the limit of {MOST_ESCAPES:,} escapes"
+                )
             else:
                 self._form.add_field(unquote_plus(_text(name)), unquote_plus(_text(value)))
 
@@ -111,7 +131,7 @@ class MultipartReader:
         self._is_file = False  # it has a file name or an image's type
         self._content = io.BytesIO()
 
-        _, options = parse_options_header(content_type)
+        options = _parameters("its Content-Type", content_type.encode("latin-1"))
         if b"boundary" not in options:
             raise _unreadable(f"its Content-Type has no boundary. {_LEAVE_HEADER}")
         try:
@@ -176,7 +196,7 @@ class MultipartReader:
         content, self._content = self._content.getvalue(), io.BytesIO()
         if self._is_file or (self._name == "image" and not _is_caption(content)):
             encoded.check_image_count(len(self._form.images) + 1, self._most_images)
-            self._form.add_image(self._name, encoded.from_base64(content) or content)
+            self._form.add_image(self._name, content)
             return
         self._field_count += 1
         if self._field_count > MOST_FIELDS:
@@ -190,30 +210,25 @@ class MultipartReader:
 @lru_cache(256)  # a client sends the same few again and again, and they are slow to parse
 def _parse_disposition(header: bytes) -> tuple[str, bool]:
     """A part's name, which for a file is the file's own if it has one, and whether it is a file."""
-    if header.count(b";") > 255:  # more than a file's name can hold, and each takes a microsecond
-        raise _unreadable("a part's Content-Disposition has too many parameters")
-    _, options = parse_options_header(header)
+    options = _parameters("a part's Content-Disposition", header)
     if b"name" not in options:
         raise _unreadable("a part has no name in its Content-Disposition")
     return _text(options.get(b"filename") or options[b"name"]), b"filename" in options
 
 
+def _parameters(name: str, header: bytes) -> dict[bytes, bytes]:
+    if header.count(b";") > 255:  # more than a file's name can hold, and each takes a microsecond
+        raise _unreadable(f"{name} has too many parameters")
+    return parse_options_header(header)[1]
+
+
 def _is_caption(content: bytes) -> bool:
     """Whether it is a few words, an id or a path, which a client may send beside its file."""
-    if len(content) > CAPTION_BYTES or not _text(content).isprintable():
-        return False
-    try:
-        read_header(encoded.from_base64(content) or b"")
-    except RequestError:
-        return True
-    return False  # a tiny image in base64
+    return len(content) <= CAPTION_BYTES and _text(content).isprintable()
 
 
 def _text(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    return data.decode(errors="replace")
 
 
 def _unreadable(cause: str) -> RequestError:

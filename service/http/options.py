@@ -90,7 +90,7 @@ def read_options(kind: type[Values], query_string: bytes, form: Form) -> Options
         for name, value in as_written.items()
         if name not in in_query
     }
-    in_json = {name: form.json[name] for name in known if form.json.get(name) not in (None, "")}
+    in_json = {name: value for name in known if (value := form.member(name)) is not None}
     try:
         values = kind.model_validate(in_json | in_fields | in_query)
     except ValidationError as error:

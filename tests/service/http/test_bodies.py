@@ -2,12 +2,16 @@
 
 import base64
 import json
+import tracemalloc
+from contextlib import suppress
 from urllib.parse import quote
 
 import numpy as np
 import pytest
 
 from tests.support.models import blob_picture, encode
+from yoloserve.service.errors import RequestError
+from yoloserve.service.http.forms import Form, PlainReader
 
 PICTURE = encode(blob_picture((1, 2, 1), scale=2), ".jpg")
 BASE64 = base64.b64encode(PICTURE).decode()
@@ -37,8 +41,8 @@ BODIES = {
     "JSON, URL-safe": json.dumps({"image": URL_SAFE}),
     "JSON from a shell": f'{{"image": "{IN_LINES}"}}',
     "JSON with a BOM": f"\r\n {JSON}\r\n".encode("utf-8-sig"),
-    "JSON in UTF-16": JSON.encode("utf-16"),
     "form": f"image={quote(DATA_URL, safe='')}",
+    "form, all escaped": "image=" + "".join(f"%{byte:02x}" for byte in IN_LINES.encode()),
     "form from curl -d": f"image={BASE64}&",
 }
 
@@ -66,10 +70,8 @@ def test_an_image_that_starts_like_text_is_an_image(client, suffix, width):
         ("image", PICTURE, None),
         ("image", PICTURE + bytes(2 << 20), "application/octet-stream"),
         ("photo", PICTURE, "Image/JPEG"),
-        ("image", DATA_URL, None),
-        ("image", base64.b64encode(encode(blob_picture((1, 2, 1)))), None),
     ],
-    ids=["by name", "large", "by type", "data URL", "short base64"],
+    ids=["by name", "large", "by type"],
 )
 def test_a_part_needs_no_file_name(client, route, name, content, kind):
     assert found(client.post(route, files={name: (None, content, kind)})) == [["green"]]
@@ -94,7 +96,16 @@ def test_images_in_json_keep_their_order_and_a_damaged_one_fails_alone(client):
     ("body", "status", "cause"),
     [
         (JSON[:-9], 400, "starts as JSON, but cannot be read"),
-        ('{"a":' + "[" * 100_000, 400, "cannot be read"),
+        ('{"a":' + "[" * 100_000, 413, "10,000 values"),
+        ('{"a":[' + ",".join(['{"":' * 500 + "0" + "}" * 500] * 21) + "]}", 413, "10,000 values"),
+        ('{"a":[' + ",".join(["[" * 500 + "]" * 500] * 21) + "]}", 413, "10,000 values"),
+        ('{"a":' + "[" * 9000, 400, "cannot be read"),
+        ('{"classes":' + "[" * 500 + "]" * 500 + "}", 422, "classes has a list or an object"),
+        (json.dumps({"classes": [" " * 600_000] * 2}), 413, "classes is over the limit of 1 MiB"),
+        (json.dumps({"class_confidence": {"a" * (2 << 20): 1}}), 413, "1 MiB"),
+        ('{"max_detections":' + "9" * 4000 + "}", 422, "max_detections: "),
+        (JSON.encode("utf-16"), 400, "send it in UTF-8"),
+        (JSON.encode("utf-16-le"), 400, "cannot be read"),
         (b'{"\xff": 1}', 400, "cannot be read"),
         (json.dumps({"img": BASE64}), 400, '{"image": BASE64}'),
         ('{"images": []}', 400, "holds no image"),
@@ -108,12 +119,45 @@ def test_images_in_json_keep_their_order_and_a_damaged_one_fails_alone(client):
         ("a=1&" * 99, 413, "64 fields"),
         ("image=" + "A" * (17 << 20), 413, "16 MiB"),
         ("a=" + "A" * (2 << 20), 413, "1 MiB"),
+        (("a=" + "%" * 60_000 + "&") * 2, 413, "100,000 escapes"),
+        (f"image={BASE64[:99]}%zz{BASE64[99:]}", 400, "not an image in base64"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
 def test_a_bad_body_gets_its_cause(client, body, status, cause):
     reply = client.post("/detect", content=body)
     assert (reply.status_code, cause in reply.json()["detail"]) == (status, True), reply.text
+
+
+@pytest.mark.parametrize("escape", ["%41", "%"])
+def test_a_form_of_escapes_takes_a_few_times_its_size_in_memory(escape):
+    body = b"image=" + b"A" * 24 + escape.encode() * 1_000_000
+    reader = PlainReader(Form(), most_images=1, has_key=True)
+    reader.write(body)
+    tracemalloc.start()
+    try:
+        with suppress(RequestError):
+            reader.finish()
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(body)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("value", "status"), [(None, 200), (0, 200), ([[0.5]], 422)])
+def test_deepstacks_option_in_json(client, value, status):
+    reply = client.post(ROUTES[1], json={"image": BASE64, "min_confidence": value})
+    assert reply.status_code == status
+
+
+def test_a_part_is_not_taken_for_base64(client):
+    assert client.post("/detect", files={"image": (None, DATA_URL)}).status_code == 415
+
+
+def test_a_name_that_is_not_utf8_is_not_guessed_at(client):
+    body = b'--b\r\nContent-Disposition: form-data; name=a; filename="caf\xe9"\r\n\r\n%s\r\n--b--'
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    reply = client.post("/detect", content=body % PICTURE, headers=headers)
+    assert reply.json()["images"][0]["name"] == "caf\ufffd"
 
 
 def test_parts_with_no_file_name_count_as_images(client):

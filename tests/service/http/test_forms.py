@@ -15,12 +15,12 @@ DISPOSITIONS = [
     b'Content-Disposition: form-data; name="image"; filename="a.jpg"',
     b"content-disposition:form-data; name=image; filename=a.jpg; filename*=utf-8''b.jpg",  # .NET
     b'Content-Type: image/png\r\nCONTENT-DISPOSITION: form-data; filename=""; name="blob"',
-    b'Content-Disposition: form-data; name="a"; filename="C:\\photos\\caf\xe9;.jpg"',
+    b'Content-Disposition: form-data; name="a"; filename="C:\\photos\\caf\xc3\xa9;.jpg"',
     b'Content-Disposition: attachment; name="\xc3\xa9"; filename="\\"\xc3\xa9\\""\r\nX-Y: z',
     b'Content-Disposition: form-data; name="api_key"',
     b"Content-Disposition: form-data; name=min_confidence\r\nContent-Type: text/plain",
 ]
-CONTENT = st.lists(st.sampled_from([b"\r\n", b"--", b"\r\n--b", b"\xff", b"x"])).map(b"".join)
+CONTENT = st.lists(st.sampled_from([b"\r\n", b"--", b"\r\n--b", b"\xc3\xa9", b"x"])).map(b"".join)
 
 
 def read(content_type, pieces):
@@ -70,6 +70,8 @@ def test_a_form_is_read_as_starlette_reads_it(parts, preamble, epilogue, paramet
         (b"name=a; filename=a", b"", 65, "64 images"),
         (b"filename=a", b"", 1, "no name"),
         (b"name=a" + b";" * 300, b"", 1, "too many parameters"),
+        (b"name=" + b"a" * 100_000, b"", 1, "header size"),
+        (b"name=a" + b"\r\nX: y" * 1000, b"", 1, "header count"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -77,3 +79,8 @@ def test_a_forms_limits_are_named(disposition, content, count, cause):
     part = b"--b\r\nContent-Disposition: form-data; %s\r\n\r\n%s\r\n" % (disposition, content)
     with pytest.raises(RequestError, match=cause):
         read("multipart/form-data; boundary=b", [part * count + b"--b--"])
+
+
+def test_a_content_type_with_too_many_parameters_is_refused():
+    with pytest.raises(RequestError, match="its Content-Type has too many parameters"):
+        read("multipart/form-data; boundary=b" + ";" * 300, [b"--b--"])
