@@ -5,15 +5,33 @@ import logging
 import os
 import threading
 from dataclasses import dataclass, replace
+from typing import Literal, get_args
 
 log = logging.getLogger(__name__)
 
 LOGGED = "_YOLOSERVE_LOGGED"  # a variable with the lines that a parent process has logged
 
+# `report` takes no other kind, and /metrics starts a series at 0 for each of these.
+FallbackKind = Literal[
+    "no_plugins",
+    "plugin_probe_failed",
+    "fused_failed",
+    "tensorrt_failed",
+    "safer_engine",
+    "smaller_batch",
+    "no_gpu_decoder",
+    "no_vnni",
+    "jpeg_on_cpu",
+    "video_on_cpu",
+    "resize_on_cpu",
+    "nms_on_cpu",
+]
+FALLBACK_KINDS: tuple[FallbackKind, ...] = get_args(FallbackKind)
+
 
 @dataclass(frozen=True)
 class Fallback:
-    kind: str  # from a fixed few, as it becomes a label in /metrics
+    kind: FallbackKind
     reason: str  # the first one given
     count: int = 1
 
@@ -23,10 +41,10 @@ class Fallbacks:
 
     def __init__(self, model_name: str) -> None:
         self._model_name = model_name
-        self._by_kind: dict[str, Fallback] = {}
+        self._by_kind: dict[FallbackKind, Fallback] = {}
         self._lock = threading.Lock()
 
-    def report(self, kind: str, reason: str) -> None:
+    def report(self, kind: FallbackKind, reason: str) -> None:
         with self._lock:
             if first := self._by_kind.get(kind):
                 self._by_kind[kind] = replace(first, count=first.count + 1)

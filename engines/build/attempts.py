@@ -24,6 +24,7 @@ from ..backends.tensorrt.probe import ProbeFailed, takes_plugins
 from ..child import BUILD_SECONDS, run_child
 from ..cores import available_cores
 from ..errors import Crash, Disagreement, EngineError, Refusal, Shortage, TimedOut
+from ..fallbacks import FallbackKind
 from ..loaders.engine_file import Bundle, Manifest, Recipe, Setback
 from ..model import Model, Outputs
 from ..options import REPLICA_MEMORY, Precision
@@ -133,7 +134,7 @@ class _Build:
         self._note("no_plugins", reason, may_pass=False)
         return False
 
-    def _note(self, kind: str, reason: str, *, may_pass: bool) -> None:
+    def _note(self, kind: FallbackKind, reason: str, *, may_pass: bool) -> None:
         self._setbacks.append(Setback(kind=kind, reason=reason, may_pass=may_pass))
 
     def _try(self, attempt: Attempt) -> Bundle:

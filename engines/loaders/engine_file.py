@@ -14,6 +14,7 @@ import onnx
 from pydantic import BaseModel, ConfigDict
 
 from ..errors import ModelError
+from ..fallbacks import FallbackKind
 from ..model import Model, Outputs
 from ..options import GpuBackend, Plugins, Precision
 from ..storage import replacing
@@ -51,7 +52,7 @@ class Recipe(BaseModel):
 class Setback(BaseModel):
     """Why an engine is less than its recipe asks for. Each start reports it as a fallback."""
 
-    kind: str
+    kind: FallbackKind
     reason: str
     may_pass: bool
 

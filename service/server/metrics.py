@@ -9,12 +9,9 @@ from types import SimpleNamespace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Sample
 
-from yoloserve.engines.fallbacks import Fallbacks
+from yoloserve.engines.fallbacks import FALLBACK_KINDS, Fallbacks
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
-# The kinds that can first happen after the start. Their series begin at 0, as Prometheus sees no
-# increase in a series' first value, and a query would otherwise have nothing to read.
-FALLBACKS_WHILE_SERVING = ("jpeg_on_cpu", "resize_on_cpu", "nms_on_cpu")
 
 
 class Metrics:
@@ -89,7 +86,8 @@ class Metrics:
             "yoloserve_fallbacks", "Times that work took a slower way.", labels=["model", "kind"]
         )
         for model, fallbacks in self._fallbacks:
-            counts = dict.fromkeys(FALLBACKS_WHILE_SERVING, 0)
+            # They start at 0, as Prometheus sees no increase in a series' first value.
+            counts = dict.fromkeys(FALLBACK_KINDS, 0)
             counts.update((fallback.kind, fallback.count) for fallback in fallbacks.so_far())
             for kind, count in counts.items():
                 family.add_metric([model, kind], count)
