@@ -41,3 +41,9 @@ class Busy(RequestError):
 
 class Full(Busy):
     """The cause is the load, and not this request's size, so the proxy is to hold others back."""
+
+
+class Unavailable(RequestError):
+    """It cannot be had just now."""
+
+    status = 503

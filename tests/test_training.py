@@ -128,9 +128,10 @@ def test_a_half_written_file_is_reported_and_restarts_do_not_load_it(darknet, wa
         except httpx.TransportError:
             return ""
 
-    wait_until(lambda: re.search(f"no replica can start: .*{before}", detail()), 300)
+    wait_until(lambda: "no replica can start" in detail(), 300)
+    wait_until(lambda: re.search(f"a replica cannot start: .*{before}", watching.log))
     reply = watching.detect(PHOTO)
-    assert (reply.status_code, before in reply.json()["detail"]) == (503, True)
+    assert (reply.status_code, "/" in reply.json()["detail"]) == (503, False)
     (darknet / "hidden").rename(copy)
     wait_until(lambda: watching.client.get("/readyz").is_success, 300)
     assert (label(watching), served(watching)["sha256"]) == ("green", before)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4 as PROMETHEUS
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -11,6 +11,7 @@ from ..errors import BadOption, RequestError
 from ..query import Query
 from ..results import ImageResult
 from ..server.replica import Replica
+from .keys import has_key
 from .options import MOST_DETECTIONS, DetectOptions, read_options, read_query
 from .page import page
 from .protocol import Protocol, Route
@@ -22,6 +23,7 @@ NO_IMAGE = (
     "the body holds no image; with curl, use -F image=@photo.jpg, and in JSON send "
     '{"image": BASE64} or {"images": [BASE64, ...]}'
 )
+CAMERAS_LEFT_OUT = b"# The cameras' series are left out, as they need the API key.\n"
 
 
 async def detect(replica: Replica, request: Request) -> Response:
@@ -104,9 +106,11 @@ async def ready(replica: Replica, request: Request) -> Response:
 
 
 async def metrics(replica: Replica, request: Request) -> Response:
-    """Prometheus series for the whole server."""
+    """Prometheus series for the whole server. The cameras' series need the key."""
+    if replica.cameras.configs and not has_key(replica.settings, request):
+        return Response(await replica.scrape() + CAMERAS_LEFT_OUT, media_type=PROMETHEUS)
     series = await asyncio.gather(replica.scrape(), replica.cameras.scrape())
-    return Response(b"".join(series), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(b"".join(series), media_type=PROMETHEUS)
 
 
 def error_reply(problem: Problem) -> Response:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import orjson
 from starlette.exceptions import HTTPException
@@ -47,11 +48,17 @@ def problem_for(error: Exception) -> Problem:
         return Problem(error.status, str(error), _HEADERS[error.status] | _CLOSE)
     if isinstance(error, RequestError):
         return Problem(error.status, str(error), _HEADERS.get(error.status))
-    if isinstance(error, Error):  # the engine has failed
-        return Problem(503, str(error), _HEADERS[503])
+    if isinstance(error, Error):  # its text may name the server's files, so no client gets it
+        _log_once(str(error))
+        return Problem(503, "the engine has failed; the server's log has the cause", _HEADERS[503])
     if isinstance(error, HTTPException):
         return Problem(error.status_code, error.detail, error.headers)
     if isinstance(error, ClientDisconnect):
         return Problem(HUNG_UP, "the client hung up")
     log.error("a request failed", exc_info=error)
     return Problem(500, "an internal error; the server's log has the details")
+
+
+@lru_cache(64)  # every request fails alike until Ray has replaced the replica
+def _log_once(cause: str) -> None:
+    log.error("requests get a 503: %s", cause)

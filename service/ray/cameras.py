@@ -8,7 +8,8 @@ from typing import Any, cast
 import ray
 from ray.exceptions import RayError
 
-from ..server.cameras.cameras import Cameras, Unavailable
+from ..errors import Unavailable
+from ..server.cameras.cameras import Cameras
 from ..server.cameras.switchboard import Switchboard
 from .internals import drain_check, head_node_resources
 

@@ -50,10 +50,11 @@ class Deployment:
         try:
             await self._start(Settings.given(**options), metrics, notice, launch)
         except Exception as error:
-            await self._hub.note_start(failure=cause_of(error))
+            log.error("a replica cannot start: %s", cause_of(error))
+            await self._hub.note_start(failed=True)
             await self._hub.close()
             raise
-        await self._hub.note_start(failure=None)
+        await self._hub.note_start(failed=False)
 
     async def _start(
         self, settings: Settings, metrics: Metrics, notice: str | None, launch: int

@@ -79,14 +79,14 @@ class Hub:
                 snapshots.append(families)
         return exposition(merged([*snapshots, self._gone]))
 
-    async def note_start(self, failure: str | None) -> None:
-        note_start(failure)
+    async def note_start(self, failed: bool) -> None:
+        note_start(failed)
 
     async def coordinate(self, launch: int, method: str, *arguments: object) -> object:
         """Call a method of the launch's `Coordinator`."""
         if launch not in self._coordinators:
             self._coordinators[launch] = Coordinator(self._folder / str(launch), self._is_alive)
-            note_start(None)
+            note_start(failed=False)
         for earlier in [one for one in self._coordinators if one < launch]:
             if self._coordinators[earlier].is_deserted():
                 shutil.rmtree(self._coordinators.pop(earlier).scratch, ignore_errors=True)
@@ -149,11 +149,11 @@ class HubClient:
         self._hub.report.remote(self.replica, self._snapshot())  # or it would be taken for dead
         return cast(Coordinator, _RemoteCoordinator(self._hub, launch))
 
-    async def note_start(self, failure: str | None) -> None:
-        """Tell this node's proxy and the head's why the replica could not start, or that it did."""
-        note_start(failure)
+    async def note_start(self, failed: bool) -> None:
+        """Tell this node's proxy and the head's whether the replica has failed to start."""
+        note_start(failed)
         with suppress(RayError, TimeoutError):
-            await asyncio.wait_for(self._hub.note_start.remote(failure), 2)
+            await asyncio.wait_for(self._hub.note_start.remote(failed), 2)
 
     async def close(self) -> None:
         self._task.cancel()

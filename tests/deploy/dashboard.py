@@ -15,6 +15,8 @@ def check_queries(server, folder, of_cameras):
     """Prometheus scrapes the server, and finds a number for the cameras' queries, or the others."""
     program, address = tool("prometheus"), f"127.0.0.1:{reserve_ports(1)[0]}"
     job = {"job_name": "yoloserve", "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}
+    if server.key:
+        job["authorization"] = {"credentials": server.key}
     config = {"global": {"scrape_interval": "2s"}, "scrape_configs": [job]}
     (folder / "config.yaml").write_text(json.dumps(config))
     options = [f"--config.file={folder}/config.yaml", f"--storage.tsdb.path={folder}/data"]

@@ -95,6 +95,8 @@ def _template_values(config: str) -> dict[str, object]:
         "alive": shlex.quote('{"status":"alive"}'),
         "busy": shlex.quote(problem("the server is busy; try again shortly")),
         "absent": shlex.quote(problem("no replica answered; try again shortly")),
+        # The cause may name files, and the proxy answers anyone, as it knows no key.
+        "cannot_start": shlex.quote(problem("no replica can start: the log has the cause")),
         "too_slow": shlex.quote(problem("the upload took too long")),
         "failure_file": shlex.quote(str(failure_file())),
         "absent_reply": "content-type application/json lf-string %[lua.absence] hdr retry-after 5",

@@ -1,4 +1,4 @@
-"""Why no replica can start. With none to ask, the proxy reads that from a file on its node."""
+"""Whether the latest replica failed to start. With none to ask, the proxy looks for a file."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 def failure_file() -> Path:
     """In the folder that Ray gives to this node's proxy."""
     folder = os.environ.get("RAY_SERVE_HAPROXY_SERVER_STATE_BASE", "/tmp/haproxy-serve")
-    return Path(folder, "yoloserve-failure.json")
+    return Path(folder, "yoloserve-start-failed")
 
 
 def problem(text: str) -> str:
@@ -17,14 +17,12 @@ def problem(text: str) -> str:
     return json.dumps({"detail": text, "success": False, "error": text})
 
 
-def note_start(failure: str | None) -> None:
+def note_start(failed: bool) -> None:
     """Record how the latest start of a replica went. Being unable to must not hide its cause."""
     file = failure_file()
     with suppress(OSError):
-        if failure is None:
+        if failed:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.touch()
+        else:
             file.unlink()
-            return
-        file.parent.mkdir(parents=True, exist_ok=True)
-        scratch = file.with_suffix(f".{os.getpid()}")
-        scratch.write_text(problem(f"no replica can start: {failure}"))
-        scratch.replace(file)

@@ -1,19 +1,17 @@
 -- Replies after which HAProxy reads and drops the rest of the body. After one of its own it would
 -- close the connection, and many clients hear no reply in mid-upload.
 
-local busy, absent, failure_file = ...
+local busy, absent, cannot_start, failure_file = ...
 local PIECE, MOST_PIECES = 64 * 1024, 2048 -- 128 MiB
 
--- Why the last replica could not start, if it could not. See failure.py.
-local function failure()
+-- See failure.py.
+local function start_failed()
   local file = io.open(failure_file)
-  if not file then return nil end
-  local body = file:read("a")
-  file:close()
-  return body
+  if file then file:close() end
+  return file ~= nil
 end
 
-local function absence() return failure() or absent end
+local function absence() return start_failed() and cannot_start or absent end
 
 local function service(status, retry_after, make_body)
   return function(applet)
@@ -37,4 +35,4 @@ end
 core.register_service("busy", "http", service(429, 1, function() return busy end))
 core.register_service("absent", "http", service(503, 5, absence))
 core.register_fetches("absence", absence)
-core.register_fetches("start_failed", function() return failure() and 1 or 0 end)
+core.register_fetches("start_failed", function() return start_failed() and 1 or 0 end)

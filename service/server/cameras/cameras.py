@@ -12,9 +12,7 @@ from functools import partial
 
 import orjson
 
-from yoloserve.plugins.errors import Error
-
-from ...errors import NotFound
+from ...errors import NotFound, Unavailable
 from ...pipeline.local import LocalPipeline
 from ...video.cameras.camera import Camera
 from ...video.cameras.config import CameraConfig
@@ -29,10 +27,6 @@ from .switchboard import MOST_EVENTS, Event, PreviewOrder, Report, Switchboard
 REPORT_SECONDS = 1.0  # it reports this often with nothing new, which renews its leases
 GATHER_SECONDS = 0.02  # and at most this often, so that one call carries many cameras' frames
 LEAVE_SECONDS = 2.0
-
-
-class Unavailable(Error):
-    """It cannot be had just now."""
 
 
 class Cameras:

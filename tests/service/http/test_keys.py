@@ -6,9 +6,11 @@ from starlette.testclient import TestClient
 
 from tests.support.models import blob_picture, encode
 from tests.support.server import run
+from yoloserve.engines.errors import EngineError
 from yoloserve.service.errors import BadOption
 from yoloserve.service.http import routes
 from yoloserve.service.http.protocol import Route
+from yoloserve.service.server.models import Models
 from yoloserve.service.settings import Settings
 
 OLD, NEW = "old, and long", "new"
@@ -60,6 +62,16 @@ def test_only_deepstacks_routes_take_any_key_as_a_field(keyed, place, key, statu
     for path in ("detection", "custom/blobs", "custom/list"):
         assert keyed.post(f"/v1/vision/{path}", **request).status_code == status
     assert keyed.post("/detect", **request).status_code == 401
+
+
+def test_a_503_leaves_its_cause_to_the_log(keyed, monkeypatch, caplog, tmp_path):
+    def fail(self):
+        raise EngineError(f"there is no file {tmp_path}/a.cfg")
+
+    monkeypatch.setattr(Models, "check_health", fail)
+    for reply in (keyed.get("/readyz"), keyed.get("/readyz")):
+        assert (reply.status_code, "/" in reply.text, "log" in reply.text) == (503, False, True)
+    assert caplog.text.count(f"{tmp_path}/a.cfg") == 1
 
 
 @pytest.mark.parametrize("text", [f"{OLD}\n{NEW}", f"\ufeff {OLD} \r\n\r\n{NEW}\r\n"])

@@ -55,7 +55,8 @@ def test_a_frozen_worker_is_replaced(cluster, joined):
     (worker,) = cluster.titled("GpuWorker")
     worker.suspend()
     reply = joined.detect(BLUE)
-    assert (reply.status_code, "worker process" in reply.json()["detail"]) == (503, True)
+    assert reply.status_code == 503
+    wait_until(lambda: re.search("get a 503: .*worker process", joined.log))
     wait_until(lambda: not worker.is_running())
     wait_until(lambda: answers(joined.client, "/readyz"))
     assert labels(wait_until(lambda: (r := joined.detect(BLUE)).is_success and r)) == ["blue"]

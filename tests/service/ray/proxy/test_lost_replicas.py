@@ -28,17 +28,16 @@ def test_only_a_few_small_bodies_wait_in_rays_fallback(replica):
 
 
 @pytest.mark.parametrize("state", ["not deployed", "no replica", "die", "text"])
-def test_the_reply_says_why_no_replica_can_start(replica, state, tmp_path, monkeypatch):
+def test_the_reply_says_that_no_replica_can_start(replica, state, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_SERVE_HAPROXY_SERVER_STATE_BASE", str(tmp_path))
-    cause = 'caf\u00e9.weights is "100%[a]" bad'
     ports = [replica.server_port] if state in ("die", "text") else []
     application = None if state == "not deployed" else APPLICATION
     with proxy_before(*ports, application=application, fallback_port=replica.server_port) as proxy:
-        note_start(cause)
+        note_start(failed=True)
         for reply in (proxy.post(f"/detect?{state}"), proxy.get(f"/readyz?{state}")):
             assert_absent(reply)
-            assert reply.json()["detail"] == f"no replica can start: {cause}"
-        note_start(None)
+            assert reply.json()["detail"] == "no replica can start: the log has the cause"
+        note_start(failed=False)
         assert "try again" in proxy.get(f"/readyz?{state}").json()["detail"]
 
 

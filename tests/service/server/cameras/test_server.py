@@ -183,6 +183,18 @@ def test_a_crossing_shows_in_the_events_the_list_and_the_metrics(site):
     assert series["yoloserve_camera_delay_seconds_count", "gate"] == frames > 0
 
 
+@pytest.mark.parametrize("header", ["", "Bearer wrong"])
+def test_a_scrape_without_the_key_has_all_but_the_cameras(site, header):
+    def scrape(**headers):
+        text = site.client.get("/metrics", headers=headers).raise_for_status().text
+        return text, {family.name for family in text_string_to_metric_families(text)}
+
+    (text, families), (_, all_families) = scrape(Authorization=header), scrape()
+    assert "yoloserve_camera_inside" in all_families and "need the API key" in text
+    assert families == {name for name in all_families if "camera" not in name}
+    assert not [name for name in ("gate", "hall", "yard", "lawn", "door") if name in text]
+
+
 def test_prometheus_finds_a_number_for_every_query_on_cameras(site, tmp_path):
     check_queries(site.server, tmp_path, of_cameras=True)
 
