@@ -19,6 +19,7 @@ from .video.frames import FrameResult
 from .video.regions import Given, parse_regions
 from .video.scene import Scene
 from .video.sources import Source, open_source
+from .video.tls import TlsVerify
 from .video.tracking import Tracking
 
 log = logging.getLogger(__name__)
@@ -130,12 +131,16 @@ class Detector:
         overlap: float = OVERLAP,
         agnostic: bool = False,
         class_confidence: str | Mapping[Any, float] | None = None,
+        tls_verify: TlsVerify = True,
     ) -> Generator[FrameResult, None, None]:
         """Yield a result for each frame of a file, a file's bytes, an address or a webcam's number.
 
         `lines` and `zones` are in pixels, as `{"door": (x1, y1, x2, y2)}`. Raises ValueError for
         a bad video or option, and OSError for a source that cannot be reached. A file that is cut
         short yields its good frames first.
+
+        An address's certificate must be one that the system trusts. `tls_verify` may name a file
+        of others, such as a camera's self-signed one, or be False to check none.
         """
         query = Query(
             confidence=confidence,
@@ -148,7 +153,7 @@ class Detector:
             class_confidence=class_confidences(class_confidence, self.labels),
         )
         scene = Scene(self.labels, query, parse_regions(lines, zones))
-        video = open_source(source)
+        video = open_source(source, tls_verify=tls_verify)
 
         def results() -> Generator[
             FrameResult, None, None

@@ -82,6 +82,7 @@ class Settings(BaseSettings):
     # video/cameras/config.py reads these. In a Serve config, `cameras` may be the file's entries.
     camera: Annotated[list[str] | str, NoDecode] = Field([], repr=False)
     cameras: Annotated[Path | dict[Any, Any] | None, NoDecode] = Field(None, repr=False)
+    camera_tls_verify: bool | str = Field(True, repr=False)
 
     max_request_mib: PositiveFloat = 128
     max_images: PositiveInt = 64

@@ -74,6 +74,14 @@ def serve(
         Path | None,
         Option(metavar="FILE.yaml", help="Cameras, each with its model, options, lines and zones."),
     ] = None,
+    camera_tls_verify: Annotated[
+        str | None,
+        Option(
+            metavar="FILE|false",
+            help="Trust these certificates for cameras, such as self-signed ones. Or check none.",
+            show_default="the system's",
+        ),
+    ] = None,
     max_request_mib: Annotated[
         float | None, Option(help="A request's size.", show_default="128", rich_help_panel=LIMITS)
     ] = None,
@@ -81,7 +89,8 @@ def serve(
         int | None, Option(help="Images in a request.", show_default="64", rich_help_panel=LIMITS)
     ] = None,
     max_megapixels: Annotated[
-        float | None, Option(help="An image's size.", show_default="250", rich_help_panel=LIMITS)
+        float | None,
+        Option(help="An image's or frame's size.", show_default="250", rich_help_panel=LIMITS),
     ] = None,
     max_queue: Annotated[
         int | None,

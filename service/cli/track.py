@@ -47,6 +47,14 @@ def track(
         list[str] | None,
         Option(metavar="NAME=x1,y1,x2,y2,x3,y3", help="Count what is in this polygon. Repeatable."),
     ] = None,
+    tls_verify: Annotated[
+        str,
+        Option(
+            metavar="FILE|false",
+            help="Trust this certificate at an address, such as a self-signed one. Or check none.",
+            show_default="the system's",
+        ),
+    ] = "true",
     model: common.ModelOption = None,
     cfg: common.CfgOption = None,
     names: common.NamesOption = None,
@@ -102,7 +110,7 @@ def track(
     )
     scene = Scene(labels, query, regions)
     # A camera is opened after the model, or its frames would pile up while an engine is built.
-    video = open_source(source, round(settings.max_megapixels * 1e6))
+    video = open_source(source, round(settings.max_megapixels * 1e6), tls_verify)
     overlay, summary = Overlay(scene), Summary(regions)
 
     with ExitStack() as stack:

@@ -1,15 +1,19 @@
 """Decodes an opened video into frames, each with its number and its time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
+from threading import Event
 from time import monotonic
 
 import av
 from av.container import InputContainer
 
-from ..errors import RequestError, TooLarge, Unsupported
+from ..errors import RequestError, Unsupported
+from .limits import check_size, decode_within
 from .timing import Clock, Extent
 
 WAIT_SECONDS = 10  # for a connection, and then for each packet
@@ -24,12 +28,25 @@ class Frame:
 
 
 class Video:
-    """The main video stream of a container. `name` is for messages, and holds no password."""
+    """The main video stream of a container. `name` is for messages, and holds no password.
+
+    Once any thread has set `cancelled`, reading raises CancelledError at the next packet.
+    `why_incomplete` tells of parts that could not be fetched, which FFmpeg skips without a word.
+    """
 
     def __init__(
-        self, container: InputContainer, name: str, max_pixels: int, is_live: bool = False
+        self,
+        container: InputContainer,
+        name: str,
+        max_pixels: int,
+        is_live: bool = False,
+        cancelled: Event | None = None,
+        why_incomplete: Callable[[], str | None] = lambda: None,
     ) -> None:
         self.name, self.is_live = name, is_live
+        self.cancelled = cancelled or Event()
+        self.resources = ExitStack()  # what the container needs for as long as it is open
+        self._why_incomplete = why_incomplete
         self._container, self._max_pixels = container, max_pixels
         try:
             self.stream = self._choose_stream()
@@ -56,8 +73,7 @@ class Video:
                 f"{self.name} has a codec that cannot be decoded; convert it to H.264"
             )
         decoder = stream.codec_context
-        self._check_size(decoder.width, decoder.height)
-        decoder.options = decoder_limit(self._max_pixels)
+        check_size(self.name, decoder.width, decoder.height, self._max_pixels)
         decoder.thread_type = "SLICE" if self.is_live else "AUTO"  # AUTO holds frames back
         return stream
 
@@ -70,9 +86,10 @@ class Video:
         clock = Clock(self.rate, by_dts=self._container.format.name == "avi")
         number, time = 0, 0.0
         for decoded in self._decode():
-            self._check_size(decoded.width, decoded.height)
             number, time = number + 1, clock.time_of(decoded)
             yield Frame(number, time, decoded)
+        if cause := self._why_incomplete():
+            raise RequestError(f"a part of {self.name} is missing: {cause}")
         if not number:
             raise RequestError(f"{self.name} has no frame that can be decoded")
         if self._is_cut_short:
@@ -85,13 +102,14 @@ class Video:
 
     def close(self) -> None:
         self._container.close()
+        self.resources.close()
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         """Faults before the first frame do not count: a recording may start between keyframes."""
-        has_begun = False
+        decoder, has_begun = self.stream.codec_context, False
         for packet in self._live_packets() if self.is_live else self._file_packets():
             try:
-                frames = self.stream.decode(packet)
+                frames = decode_within(self._max_pixels, self.name, decoder, packet)
             except av.FFmpegError:
                 self._damaged += has_begun
                 continue
@@ -102,11 +120,17 @@ class Video:
                     has_begun = True
                     yield frame
 
+    def _demux(self, *streams: av.VideoStream) -> Iterator[av.Packet]:
+        for packet in self._container.demux(*streams):
+            if self.cancelled.is_set():
+                raise CancelledError
+            yield packet
+
     def _live_packets(self) -> Iterator[av.Packet]:
         has_keyframe = False  # before one, H.265 gives grey pictures
         asked = monotonic()
         try:
-            for packet in self._container.demux(self.stream):
+            for packet in self._demux(self.stream):
                 has_keyframe = has_keyframe or packet.is_keyframe
                 if has_keyframe:
                     yield packet
@@ -122,7 +146,7 @@ class Video:
         held: av.Packet | None = None
         extent = Extent()
         try:
-            for packet in self._container.demux():
+            for packet in self._demux():
                 extent.note(packet, is_video=packet.stream is self.stream)
                 if packet.stream is self.stream and packet.size:
                     if held is not None:
@@ -138,18 +162,6 @@ class Video:
         last = av.Packet()
         last.time_base = self.stream.time_base or 1 / self.rate  # for the frames it brings out
         yield last
-
-    def _check_size(self, width: int, height: int) -> None:
-        if width * height > self._max_pixels:
-            raise TooLarge(
-                f"{self.name} is {width} x {height} pixels; the limit is "
-                f"{self._max_pixels / 1e6:g} megapixels"
-            )
-
-
-def decoder_limit(max_pixels: int) -> dict[str, str]:
-    """Stops a frame far larger than its header says. It has slack, as FFmpeg counts its padding."""
-    return {"max_pixels": str(min(2 * max_pixels + 65536, 2**31 - 1))}
 
 
 def cause_of(error: av.FFmpegError, waited: float) -> str:

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from pathlib import Path
-from time import monotonic
+from threading import Event
 
 import av
 from av.container import InputContainer
@@ -14,11 +14,12 @@ from ..errors import BadOption, RequestError, TooLarge, Unsupported
 from ..imaging.decode import MAX_PIXELS
 from . import addresses
 from .containers import open_container
-from .reader import WAIT_SECONDS, Video, cause_of, decoder_limit
+from .network import open_address
+from .reader import WAIT_SECONDS, Video
+from .tls import TlsVerify
 
 Source = str | os.PathLike[str] | int | bytes
 
-LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp")
 WEBCAMS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}:none")}
 
 UPLOAD_PIXELS, UPLOAD_FRAMES = 16_000_000, 108_000  # an hour at 30 frames a second
@@ -29,7 +30,9 @@ UPLOAD_FORMATS = (
 )
 
 
-def open_source(source: Source, max_pixels: int = MAX_PIXELS) -> Video:
+def open_source(
+    source: Source, max_pixels: int = MAX_PIXELS, tls_verify: TlsVerify = True
+) -> Video:
     """Raises OSError if it cannot be reached, and a RequestError if it is no video."""
     if isinstance(source, bytes):
         return Video(_open_bytes(source, max_pixels), "the video", max_pixels)
@@ -45,32 +48,28 @@ def open_source(source: Source, max_pixels: int = MAX_PIXELS) -> Video:
         if text.isdecimal():
             return _open_webcam(text, max_pixels)
         if addresses.is_address(text):
-            return _open_address(text, max_pixels)
+            return open_address(text, max_pixels, tls_verify)
     return _open_file(text, max_pixels)
 
 
-def open_upload(data: bytes, max_pixels: int) -> Video:
+def open_upload(data: bytes, max_pixels: int, cancelled: Event | None = None) -> Video:
     """As media only: whatever it refers to stays unopened. Its length is checked beforehand."""
     max_pixels = min(max_pixels, UPLOAD_PIXELS)
-    trial = Video(_open_bytes(data, max_pixels), "the video", max_pixels)
+    trial = Video(_open_bytes(data, max_pixels), "the video", max_pixels, cancelled=cancelled)
     try:
         if trial.has_more_frames_than(UPLOAD_FRAMES):
             raise TooLarge(f"the video has over {UPLOAD_FRAMES:,} frames, the limit; split it")
     finally:
         trial.close()
-    return open_source(data, max_pixels)
+    return Video(_open_bytes(data, max_pixels), "the video", max_pixels, cancelled=cancelled)
 
 
 def _open_bytes(data: bytes, max_pixels: int) -> InputContainer:
     if not data:
         raise RequestError("the video is empty")
-    options = {
-        "format_whitelist": UPLOAD_FORMATS,
-        "protocol_whitelist": "none",
-        **decoder_limit(max_pixels),  # opening decodes a few frames
-    }
+    options = {"format_whitelist": UPLOAD_FORMATS, "protocol_whitelist": "none"}
     try:
-        return open_container(io.BytesIO(data), options)
+        return open_container(io.BytesIO(data), options, max_pixels)
     except av.FFmpegError:
         raise _not_a_video("the video", data[:8], " A playlist is not taken.") from None
 
@@ -81,7 +80,7 @@ def _open_file(path: str, max_pixels: int) -> Video:
         raise BadOption(f"{path} is a folder; name a video, or its pictures as {path}/%04d.jpg")
     url, name = ("pipe:0", "the input") if path == "-" else (f"file:{path}", path)
     try:
-        container = open_container(url, {})
+        container = open_container(url, {}, max_pixels)
     except av.FFmpegError as error:
         if error.errno in (errno.ENOENT, errno.EACCES):
             raise OSError(error.errno, error.strerror, path) from None
@@ -104,29 +103,6 @@ def _not_a_video(name: str, head: bytes, hint: str = "") -> RequestError:
     )
 
 
-def _open_address(address: str, max_pixels: int) -> Video:
-    name, scheme = addresses.shown(address), addresses.scheme_of(address)
-    if not scheme:
-        raise BadOption("the source is no file, nor an address such as rtsp://HOST/PATH")
-    options = {"rtsp_transport": "tcp", "allowed_media_types": "video"}
-    started = monotonic()
-    try:
-        container = open_container(
-            addresses.for_ffmpeg(address),
-            options if scheme.startswith("rtsp") else {},
-            timeout=WAIT_SECONDS,
-        )
-    except av.FFmpegError as error:
-        cause = cause_of(error, monotonic() - started)
-        if isinstance(error, av.error.ProtocolNotFoundError):
-            cause += ". An address starts with rtsp://, http:// or the like"
-        elif "@" in address and not isinstance(error, ConnectionRefusedError):
-            cause += ". In a password, write % as %25, @ as %40, # as %23 and / as %2F"
-        raise ConnectionError(f"cannot open {name}: {cause}") from None
-    has_no_end = not container.duration and not container.size
-    return Video(container, name, max_pixels, is_live=scheme in LIVE_SCHEMES or has_no_end)
-
-
 def _open_webcam(device: str, max_pixels: int) -> Video:
     if sys.platform not in WEBCAMS:
         raise BadOption("webcams are read on Linux and macOS only")
@@ -134,7 +110,7 @@ def _open_webcam(device: str, max_pixels: int) -> Video:
     device = pattern.format(device) if device.isdecimal() else device
     options = {"framerate": "30"} if driver == "avfoundation" else {}  # its default suits few
     try:
-        container = open_container(device, options, format=driver, timeout=WAIT_SECONDS)
+        container = open_container(device, options, max_pixels, driver, WAIT_SECONDS)
     except av.FFmpegError as error:
         raise ConnectionError(f"cannot open the webcam {device}: {error.strerror}") from None
     return Video(container, f"the webcam {device}", max_pixels, is_live=True)

@@ -41,7 +41,6 @@ class Tracking:
         self._pipeline, self._video, self._scene = pipeline, video, scene
         self._ahead = 1 if video.is_live else pipeline.images_ahead
         self._submitted: deque[_Submitted] = deque()
-        self._is_cancelled = False
 
     def run(self) -> Generator[tuple[np.ndarray, FrameResult], None, None]:
         """Each frame's BGR picture and its result. The video is closed when this ends."""
@@ -58,7 +57,7 @@ class Tracking:
 
     def cancel(self) -> None:
         """Drop the work under way. From another thread, it makes `run` raise CancelledError."""
-        self._is_cancelled = True
+        self._video.cancelled.set()
         for submitted in self._submitted.copy():
             submitted.future.cancel()
 
@@ -71,7 +70,7 @@ class Tracking:
                 # All frames are one request, which takes turns with the others.
                 future = self._pipeline.submit(picture, self._scene.query, request=self)
                 self._submitted.append(_Submitted(frame.number, frame.time, picture, future))
-                if self._is_cancelled:
+                if self._video.cancelled.is_set():
                     raise CancelledError
                 ahead = min(self._ahead, max(2, AHEAD_BYTES // picture.nbytes))
                 while len(self._submitted) >= ahead:
@@ -92,15 +91,13 @@ def _all_frames(video: Video) -> Generator[Frame, None, None]:
 def _newest_frames(video: Video) -> Generator[Frame, None, None]:
     """A thread decodes every frame, and each replaces the last unless that has been taken."""
     newest: deque[Frame] = deque(maxlen=1)
-    changed, unwanted = threading.Condition(), threading.Event()
+    changed = threading.Condition()
     ending: Future[None] = Future()
 
     def read() -> None:
         try:
             with closing(video):
                 for frame in video.frames():
-                    if unwanted.is_set():
-                        break
                     with changed:
                         newest.append(frame)
                         changed.notify()
@@ -122,7 +119,7 @@ def _newest_frames(video: Video) -> Generator[Frame, None, None]:
             taken, last_number = taken + 1, frame.number
             yield frame
     finally:
-        unwanted.set()
+        video.cancelled.set()
         if dropped := last_number - taken:
             log.info(
                 "dropped %d of %d frames, to keep up with %s", dropped, last_number, video.name

@@ -63,8 +63,11 @@ def encode(
 
 
 @contextmanager
-def rtsp_server(password: str | None = None) -> Iterator[str]:
-    """Yields its host and port. With a `password`, the paths under locked/ need it from USER."""
+def rtsp_server(password: str | None = None, tls: tuple[int, Path] | None = None) -> Iterator[str]:
+    """Yields its host and port. With a `password`, the paths under locked/ need it from USER.
+
+    `tls` is a further port, for rtsps://, and its certificate. The key lies beside that, as .key.
+    """
     port = int(reserve_ports(1)[0])
     anyone = [{"action": "publish"}, {"action": "read", "path": "~^[^/]*$"}]
     users = [{"user": "any", "permissions": anyone}]
@@ -82,11 +85,18 @@ def rtsp_server(password: str | None = None) -> Iterator[str]:
         "authInternalUsers": users,
         "paths": {"all_others": {}},
     }
+    if tls:
+        config |= {
+            "rtspEncryption": "optional",
+            "rtspsAddress": f"127.0.0.1:{tls[0]}",
+            "rtspServerCert": str(tls[1]),
+            "rtspServerKey": str(tls[1].with_suffix(".key")),
+        }
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "mediamtx.yml").write_text(json.dumps(config))
         with subprocess.Popen(["mediamtx", "mediamtx.yml"], cwd=folder) as process:
             try:
-                _wait_for_port(port, process)
+                _wait_for_port(tls[0] if tls else port, process)  # which it opens last
                 yield f"127.0.0.1:{port}"
             finally:
                 process.kill()

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from yoloserve.plugins.errors import Error
 
+from ...errors import TooLarge
 from ...pipeline.gpu.frame import GpuFrame
 from ...pipeline.local import LocalPipeline
 from ...results import ImageResult
@@ -109,6 +110,8 @@ class Camera:
         stream = Stream(self._config, self._pipeline, self._news.set)
         try:
             return self._follow(stream)
+        except TooLarge as error:
+            return f"{error}. Use a smaller stream, or raise --max-megapixels"
         except Error as error:  # the model is gone, lacks a class, or has failed
             return f"cannot detect: {error}"
         except Exception:

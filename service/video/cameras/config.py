@@ -24,6 +24,7 @@ from ...query import (
 from ...settings import Settings, parse_size
 from .. import addresses
 from ..regions import Regions, parse_regions
+from ..tls import Trust, read_trust
 from .file import read_cameras_file
 from .listing import NAME, given_addresses
 
@@ -48,6 +49,7 @@ class CameraOptions(BaseModel):
     zones: Any = None
     size: str = ""
     transport: Literal["tcp", "udp"] = "tcp"
+    tls_verify: bool | str = ""
 
     def query_for_all_classes(self) -> Query:
         return Query(
@@ -67,6 +69,8 @@ class CameraConfig:
     options: CameraOptions
     regions: Regions
     size: tuple[int, int] | None  # of the picture that the regions were drawn on
+    trust: Trust
+    max_pixels: int
 
     @property
     def is_device(self) -> bool:
@@ -82,10 +86,13 @@ class CameraConfig:
 
 
 def with_cameras_read(settings: Settings) -> Settings:
-    """Checked, and with the file's entries in place of its path, which other nodes may not have."""
-    settings = settings.model_copy(update={"cameras": _entries(settings)})
-    configured_cameras(settings)
-    return settings
+    """Checked, and with what the files hold in place of their paths, which other nodes may lack."""
+    cameras, entries = configured_cameras(settings), dict(_entries(settings))
+    for name, entry in entries.items():
+        if isinstance(entry, Mapping) and "tls_verify" in (values := _known_values(entry.items())):
+            entries[name] = values | {"tls_verify": cameras[str(name)].trust.setting}
+    trust = _default_trust(settings).setting
+    return settings.model_copy(update={"cameras": entries, "camera_tls_verify": trust})
 
 
 def configured_cameras(settings: Settings) -> dict[str, CameraConfig]:
@@ -99,7 +106,7 @@ def configured_cameras(settings: Settings) -> dict[str, CameraConfig]:
                 "'.', such as front-door"
             )
         try:
-            cameras[str(name)] = _camera(str(name), in_file.get(name), given.get(name))
+            cameras[str(name)] = _camera(str(name), in_file.get(name), given.get(name), settings)
         except BadOption as error:
             raise BadOption(f"camera {name}: {error}") from None
     return cameras
@@ -117,12 +124,18 @@ def check_against_models(settings: Settings, labels: Mapping[str, Sequence[str]]
             raise BadOption(f"camera {camera.name}: {error}") from None
 
 
+def _default_trust(settings: Settings) -> Trust:
+    return read_trust(settings.camera_tls_verify, "--camera-tls-verify")
+
+
 def _entries(settings: Settings) -> dict[Any, Any]:
     cameras = settings.cameras
     return read_cameras_file(cameras) if isinstance(cameras, Path) else cameras or {}
 
 
-def _camera(name: str, entry: object, given_address: str | None) -> CameraConfig:
+def _camera(
+    name: str, entry: object, given_address: str | None, settings: Settings
+) -> CameraConfig:
     if not isinstance(entry, Mapping | str | int | None):
         raise BadOption("it should be an address, or settings such as `url: rtsp://...`")
     pairs = entry.items() if isinstance(entry, Mapping) else [("url", entry)]
@@ -139,7 +152,13 @@ def _camera(name: str, entry: object, given_address: str | None) -> CameraConfig
         raise BadOption("write size as WIDTHxHEIGHT, such as 1920x1080")
     options.query_for_all_classes()  # checks the numbers; the classes need a model
     regions = parse_regions(options.lines, options.zones)
-    return CameraConfig(name, _checked(address), options, regions, size)
+    if options.tls_verify == "":
+        trust = _default_trust(settings)
+    else:
+        folder = settings.cameras.parent if isinstance(settings.cameras, Path) else Path()
+        trust = read_trust(options.tls_verify, "tls_verify", folder)
+    max_pixels = round(settings.max_megapixels * 1e6)
+    return CameraConfig(name, _checked(address), options, regions, size, trust, max_pixels)
 
 
 def _known_values(pairs: Iterable[tuple[object, Any]]) -> dict[str, Any]:

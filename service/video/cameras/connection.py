@@ -9,12 +9,14 @@ import av
 from av.container import InputContainer
 
 from ..containers import open_container
+from ..tls import untrusted
 from .backlog import Backlog
 from .config import CameraConfig
 
 SILENT_SECONDS = 10  # for a camera to answer, and then to send each frame
 SILENT = f"the camera has sent no video for {SILENT_SECONDS} s"
 ENDED = "the camera has closed the connection"
+TLS_SETTING = "the camera's tls_verify, or --camera-tls-verify,"
 LOGIN = (
     "the camera refuses the user or the password. In a password, write % as %25, @ as %40, "
     "# as %23, / as %2F and ? as %3F"
@@ -44,10 +46,15 @@ class Connection:
 
     def _run(self) -> None:
         try:
-            with _open(self._config) as container:
+            with (
+                self._config.trust.ffmpeg_options(self._config.address) as tls_options,
+                _open(self._config, tls_options) as container,
+            ):
                 self._failure = self._receive(container)
         except av.FFmpegError as error:
-            self._failure = _cause(error, self._config)
+            self._failure = _certificate_fault(error, self._config) or _cause(error, self._config)
+        except OSError as error:
+            self._failure = f"cannot write the trusted certificates for FFmpeg: {error.strerror}"
         self._on_news()
 
     def _receive(self, container: InputContainer) -> str:
@@ -69,8 +76,8 @@ class Connection:
         return ENDED
 
 
-def _open(config: CameraConfig) -> InputContainer:
-    options = {
+def _open(config: CameraConfig, tls_options: dict[str, str]) -> InputContainer:
+    options = tls_options | {
         "timeout": str(SILENT_SECONDS * 10**6),
         # Left alone, FFmpeg studies a stream for 5 s before it gives its first packet.
         "analyzeduration": "500000",
@@ -85,6 +92,7 @@ def _open(config: CameraConfig) -> InputContainer:
     return open_container(
         config.address,
         options,
+        config.max_pixels,
         format="v4l2" if config.is_device else None,
         # PyAV's limit on reading takes the interpreter's lock for each read of the socket, which
         # is about a thousand times a second for a 1080p camera.
@@ -98,6 +106,11 @@ def _copy(packet: av.Packet) -> av.Packet:
     copy.update(bytes(packet))
     copy.is_keyframe, copy.pts, copy.time_base = packet.is_keyframe, packet.pts, packet.time_base
     return copy
+
+
+def _certificate_fault(error: av.FFmpegError, config: CameraConfig) -> str | None:
+    fault = error.errno == errno.EIO and config.trust.fault_at(config.address)
+    return untrusted(fault, TLS_SETTING) if fault else None
 
 
 def _cause(error: av.FFmpegError, config: CameraConfig) -> str:
@@ -115,7 +128,10 @@ def _cause(error: av.FFmpegError, config: CameraConfig) -> str:
     if isinstance(error, av.error.InvalidDataError) or error.errno == errno.EINVAL:
         return f"the address gives no {'MJPEG' if config.address.startswith('http') else 'RTSP'}"
     if error.errno == errno.EIO:  # which is all that FFmpeg says of a name that is not found
-        return "the camera's host is not found, or has hung up without sending video"
+        return (
+            "the camera's host is not found, has hung up without sending video, or redirects to "
+            "one whose certificate is not trusted by tls_verify"
+        )
     if error.errno == errno.EPROTONOSUPPORT:
         return f"the camera does not offer the transport {config.options.transport}"
     return f"cannot reach the camera: {error.strerror}"

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from ..pictures import Picture
 
+ITS_PICTURE = "the camera's picture"  # in messages
+
 
 @dataclass(slots=True)
 class Frame:

@@ -2,7 +2,7 @@
 
 PyNvVideoCodec tells neither a stream's colours nor that its size has changed. So the CPU also
 decodes the first keyframe, and each one that brings new parameters. That frame gives the format,
-and NVDEC's own must equal it.
+and NVDEC's own must equal it. So NVDEC never sees a size that is over the limit.
 """
 
 import re
@@ -16,13 +16,14 @@ from yoloserve.plugins.cuda import Gpu
 
 from ...pipeline.gpu.frame import MATRICES, FrameFormat, GpuFrame
 from ...pipeline.gpu.nvdec import CLOCK_WRAP, CODECS, NvDecError, NvDecoder
+from ..limits import decode_within
 from .config import CameraConfig
-from .frame import Frame
+from .frame import ITS_PICTURE, Frame
 
 # A sequence parameter set: from its start code and header up to the next start code.
 PARAMETERS = {
-    "h264": re.compile(rb"\0\0\x01([\x27\x47\x67].+?)\0\0[\0\x01]", re.DOTALL),
-    "hevc": re.compile(rb"\0\0\x01(\x42\x01.+?)\0\0[\0\x01]", re.DOTALL),
+    "h264": re.compile(rb"\0\0\x01([\x27\x47\x67].+?)(?=\0\0[\0\x01]|\Z)", re.DOTALL),
+    "hevc": re.compile(rb"\0\0\x01(\x42\x01.+?)(?=\0\0[\0\x01]|\Z)", re.DOTALL),
 }
 PATIENCE = 40  # packets that may give no frame; a codec holds back up to 16 frames, or 32 fields
 
@@ -35,7 +36,7 @@ class HardwareDecoder:
             raise NvDecError("NVDEC is used only for H.264 and H.265 over RTSP")
         if config.options.transport == "udp":
             raise NvDecError("UDP loses packets, and NVDEC would pass broken frames as whole ones")
-        self._gpu, self._codec = gpu, stream.name
+        self._gpu, self._codec, self._max_pixels = gpu, stream.name, config.max_pixels
         self._announced = stream.extradata or b""  # some cameras send parameters only in the SDP
         self._decoder: NvDecoder | None = None
         self._parameters = PARAMETERS[self._codec].findall(self._announced)
@@ -47,7 +48,7 @@ class HardwareDecoder:
     def decode(self, packet: av.Packet, arrived: float) -> list[Frame]:
         """The frames that are now due."""
         data = bytes(packet)
-        parameters = PARAMETERS[self._codec].findall(data) if packet.is_keyframe else []
+        parameters = PARAMETERS[self._codec].findall(data)
         if self._decoder is None or (parameters and parameters != self._parameters):
             self.close()
             data, self._parameters = self._announced + data, parameters or self._parameters
@@ -80,7 +81,11 @@ class HardwareDecoder:
         assert isinstance(guide, av.VideoCodecContext)
         guide.thread_count = 1
         try:
-            frames = guide.decode(av.Packet(keyframe)) + guide.decode(None)
+            frames = [
+                frame
+                for packet in (av.Packet(keyframe), None)
+                for frame in decode_within(self._max_pixels, ITS_PICTURE, guide, packet)
+            ]
         except av.FFmpegError:
             frames = []
         if not frames or frames[0].is_corrupt:

@@ -8,11 +8,12 @@ import av
 from ...pipeline.gpu.nvdec import NvDecError
 from ...pipeline.intake import SMALL
 from ...pipeline.local import LocalPipeline
+from ..limits import decode_within
 from ..pictures import PictureMaker
 from .backlog import Backlog
 from .config import CameraConfig
 from .connection import Connection
-from .frame import Frame
+from .frame import ITS_PICTURE, Frame
 from .hardware import HardwareDecoder
 
 LARGE_PICTURE_THREADS = 4  # each thread past the first holds a frame back
@@ -52,7 +53,7 @@ class Stream:
         return self._connection.failure
 
     def read(self) -> list[Frame]:
-        """Decode the next packet, if one is waiting."""
+        """Decode the next packet, if one is waiting. Raises TooLarge for a frame over the limit."""
         waiting, decoder = self._backlog.take(), self._connection.decoder
         if waiting is None or decoder is None:
             return []
@@ -107,7 +108,7 @@ class Stream:
             decoder.thread_type = "AUTO"
             decoder.thread_count = LARGE_PICTURE_THREADS if is_large else 1
         try:
-            decoded = decoder.decode(packet)
+            decoded = decode_within(self._config.max_pixels, ITS_PICTURE, decoder, packet)
         except av.FFmpegError:
             self._broken += 1
             return []

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from yoloserve.service.errors import RequestError, TooLarge, Unsupported
-from yoloserve.service.video import reader, sources
+from yoloserve.service.video import network, reader, sources
 from yoloserve.service.video.sources import open_source, open_upload
 
 from .clips import noisy, write_clip
@@ -167,7 +167,7 @@ def test_a_failure_to_connect_shows_no_password(
     listener, monkeypatch, capfd, caplog, start, is_closed, cause
 ):
     if not is_closed:
-        for module in (sources, reader):
+        for module in (network, reader):
             monkeypatch.setattr(module, "WAIT_SECONDS", 0.2)
     address = f"{start}me:se#cret@127.0.0.1:{listener.getsockname()[1]}/live"
     if is_closed:
@@ -176,3 +176,19 @@ def test_a_failure_to_connect_shows_no_password(
         open_source(address)
     said = [*traceback.format_exception(raised.value), *capfd.readouterr(), caplog.text]
     assert "cret" not in "".join(said)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.h264", "libx264"), ("a.mjpeg", "mjpeg")])
+def test_a_frame_that_grows_past_the_limit_is_not_taken_for_damage(tmp_path, name, codec):
+    def as_jpeg(stream):
+        stream.codec_context.pix_fmt = "yuvj420p"
+
+    small, large = (
+        write_clip(tmp_path / name, pictures, codec=codec, prepare=as_jpeg).read_bytes()
+        for pictures in (noisy(9), [np.zeros((720, 1280, 3), np.uint8)] * 9)
+    )
+    with (
+        closing(open_source(small + large, 192 * 128)) as video,
+        pytest.raises(TooLarge, match="1280 x 720"),
+    ):
+        list(video.frames())

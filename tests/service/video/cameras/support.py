@@ -35,8 +35,9 @@ def pipeline_of(cfg, backend="cpu"):
     )
 
 
-def config_of(url, **options):
-    return configured_cameras(Settings(cameras={"cam": {"url": url, **options}}))["cam"]
+def config_of(url, max_megapixels=250, **options):
+    settings = Settings(cameras={"cam": {"url": url, **options}}, max_megapixels=max_megapixels)
+    return configured_cameras(settings)["cam"]
 
 
 @contextmanager

@@ -128,6 +128,29 @@ def test_lines_keep_their_place_when_the_size_changes_in_mid_stream(watch, host)
         wait_until(lambda: camera.status.counts == {"door": {"in": 0, "out": 1}})
 
 
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+@pytest.mark.parametrize("scale", [2, 6])  # within the room that FFmpeg needs for padding, and past
+def test_a_camera_is_down_while_its_picture_is_over_the_limit(watch, host, codec, scale):
+    small, large = clip(2, codec=codec), clip(2, scale=scale, codec=codec)
+    with Publisher(f"rtsp://{host}/over-{codec}-{scale}", small) as publisher:
+        camera = watch(publisher.url, max_megapixels=192 * 128 / 1e6)
+        wait_until(lambda: camera.status.state == "live")
+        publisher.clip = large
+        error = wait_until(lambda: camera.status.error)
+        publisher.clip = small
+        wait_until(lambda: camera.status.state == "live")
+    assert f"is {192 * scale} x {128 * scale} pixels" in error
+    assert "--max-megapixels" in error
+    assert {result.width for result in camera.results} == {192}
+
+
+def test_an_mjpeg_camera_over_the_limit_is_down_from_the_start(watch):
+    with mjpeg_camera(blob_picture(scale=6)) as source:
+        camera = watch(source.url, max_megapixels=0.1)
+        assert "is 1152 x 768 pixels" in wait_until(lambda: camera.status.error)
+    assert camera.results == []
+
+
 def test_a_camera_may_come_late_go_and_return_at_another_size(watch):
     port = int(reserve_ports(1)[0])
     camera = watch(f"http://127.0.0.1:{port}/", lines=LINE)

@@ -17,6 +17,7 @@ from tests.support.server import wait_until
 from tools.cameras.rtsp import Publisher
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.fallbacks import Fallbacks
+from yoloserve.service.errors import TooLarge
 from yoloserve.service.pipeline.gpu.frame import FrameFormat
 from yoloserve.service.pipeline.gpu.nvdec import NvDecError
 from yoloserve.service.video.cameras import hardware, stream
@@ -104,6 +105,16 @@ def test_a_frame_that_b_frames_hold_back_keeps_its_time_of_arrival(nvdec, codec)
     assert arrivals[0] == 0 < arrivals[-1]
     assert arrivals == sorted(arrivals)
     assert [one.reorders for one in nvdec.opened] == [True]
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+@pytest.mark.parametrize("is_marked_as_keyframe", [True, False])
+def test_nvdec_never_gets_a_frame_over_the_limit(nvdec, codec, is_marked_as_keyframe):
+    (large,) = packets_of([colourful(1280, 720)], codec)
+    large.is_keyframe = is_marked_as_keyframe
+    with pytest.raises(TooLarge, match="1280 x 720"):
+        decode([*packets_of(PICTURES, codec), large], codec, max_megapixels=0.06)
+    assert [(one.format.width, one.codec.width) for one in nvdec.opened] == [(320, 320)]
 
 
 def test_parameters_may_be_announced_and_not_sent(nvdec):
