@@ -2,11 +2,13 @@
 
 import asyncio
 import json
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Awaitable
+from contextlib import ExitStack, suppress
+from typing import TypeVar
 
 import orjson
 from pydantic import BaseModel, Field
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -23,6 +25,8 @@ from .protocol import Protocol, Route
 from .replies import problem_for
 from .schema import FILE, KEYED, errors, form_schema, query_parameters, schema_of
 from .uploads import Upload
+
+T = TypeVar("T")
 
 NDJSON = "application/x-ndjson"
 STALLED_SECONDS = 60  # a client that reads nothing for this long loses its place
@@ -53,11 +57,12 @@ async def track(replica: Replica, request: Request) -> Response:
         labels = pipeline.model.labels
         regions = parse_regions(options.values.line, options.values.zone)
         scene = Scene(labels, options.query(labels), regions)
-        held.enter_context(replica.videos.admit(len(data)))
-        held.enter_context(replica.queue.admit(pipeline.images_ahead))
         max_pixels = round(replica.settings.max_megapixels * 1e6)
-        job = held.enter_context(closing(VideoJob(pipeline, data, scene, max_pixels)))
-        first = await job.next_line()  # until there is a frame, a fault still gets its status
+        job = VideoJob(replica.videos, pipeline, data, scene, max_pixels)
+        held.callback(job.close)
+        held.enter_context(replica.queue.admit(pipeline.images_ahead))
+        # Until there is a frame, a fault still gets its status.
+        first = await _until_hang_up(job.next_line(), request.receive)
         return _Frames(first, job, held.pop_all(), [*options.warnings, *scene.warnings])
 
 
@@ -73,15 +78,9 @@ class _Frames(Response):
         self.init_headers(headers | {"X-Warnings": json.dumps(warnings)} if warnings else headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._held:
-            tasks = [asyncio.create_task(step) for step in (self._stream(send), _hang_up(receive))]
-            try:
-                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                with suppress(TimeoutError):  # the reply is left unfinished, which ends it
-                    done.pop().result()
-            finally:
-                for task in tasks:
-                    task.cancel()
+        # The reply is left unfinished, which ends it.
+        with self._held, suppress(TimeoutError, ClientDisconnect):
+            await _until_hang_up(self._stream(send), receive)
 
     async def _stream(self, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
@@ -96,6 +95,19 @@ class _Frames(Response):
         self._held.close()  # first, as the client may send its next video at once
         async with asyncio.timeout(STALLED_SECONDS):
             await send({"type": "http.response.body", "body": last})
+
+
+async def _until_hang_up(work: Awaitable[T], receive: Receive) -> T:
+    """The work's result. If the client hangs up first, the work is cancelled."""
+    working, listening = asyncio.ensure_future(work), asyncio.create_task(_hang_up(receive))
+    try:
+        await asyncio.wait([working, listening], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        listening.cancel()
 
 
 async def _hang_up(receive: Receive) -> None:

@@ -7,12 +7,14 @@ import jsonschema
 import pytest
 
 from tests.service.video.clips import noisy, sliding, write_clip
+from tests.support.frames import packets_of
 from tests.support.models import blob_picture, encode
 from tests.support.server import post_head, wait_until
 from yoloserve.service import Detector
 from yoloserve.service.errors import Busy
 from yoloserve.service.http import track
 from yoloserve.service.server.videos import MOST_VIDEOS, Videos
+from yoloserve.service.video import reader
 
 ZONE = "yard=0,0,96,0,96,128,0,128"
 PICTURE = encode(blob_picture((0, 1, 1)))
@@ -128,6 +130,38 @@ def test_the_work_ends_when_the_client_hangs_up_or_stalls(app, endless, monkeypa
     asyncio.run(exchange())
     assert 5 <= len(sent) <= 6
     wait_until(lambda: is_idle(app))
+
+
+@pytest.mark.parametrize("is_cancelled", [True, False])  # as Ray does on a hang-up
+def test_a_hang_up_ends_a_video_that_gives_no_frame(app, monkeypatch, is_cancelled):
+    keyframe, *others = map(bytes, packets_of([blob_picture((0, 1, 1))] * 10))
+    data = keyframe.partition(b"\0\0\x01\x65")[0] + b"".join(others) * 100
+    scope = {"type": "http", "method": "POST", "path": "/track", "query_string": b"", "headers": []}
+    decode, decoded, go_on = reader.decode_within, [], threading.Event()
+
+    def decode_slowly(*arguments):
+        decoded.append(None)
+        go_on.wait(60)
+        return decode(*arguments)
+
+    async def exchange():
+        incoming = asyncio.Queue()
+        incoming.put_nowait({"type": "http.request", "body": data})
+        request = asyncio.create_task(app(scope, incoming.get, asyncio.Queue().put))
+        await asyncio.to_thread(wait_until, lambda: decoded)
+        if is_cancelled:
+            request.cancel()
+        else:
+            incoming.put_nowait({"type": "http.disconnect"})
+        await asyncio.wait([request])
+
+    monkeypatch.setattr(reader, "decode_within", decode_slowly)
+    asyncio.run(exchange())
+    running = app._replica.videos.running
+    go_on.set()
+    wait_until(lambda: is_idle(app))
+    assert running == 1  # it keeps its place for as long as it decodes
+    assert len(decoded) == 1
 
 
 def test_through_the_proxy_it_streams_shares_the_model_and_stops(server, endless):
