@@ -57,6 +57,7 @@ class Model:
     nms_beta: float | None = None  # the exponent of DIoU's distance term; None is plain IoU
     fixed_batch: int | None = None
     int8: Int8Facts | None = None  # if its network has the form of graph/int8.py
+    label_files: tuple[Path, ...] = ()  # its names file, and a `.data` file that led to that
 
     @property
     def outputs(self) -> list[str]:

@@ -1,9 +1,10 @@
 """Where downloads and engines are kept, and how files are written."""
 
 import os
-import tempfile
+import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -33,7 +34,18 @@ def sole_writer(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` once it is whole."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-        yield Path(folder, path.name)
-        Path(folder, path.name).replace(path)
+    """A scratch file that takes the place of `path` once it is whole.
+
+    A link stays, and the file that it leads to is replaced. That file's permissions are kept. The
+    scratch file is hidden, so that one which a crash has left is not taken for a picture or model.
+    """
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".partial-{secrets.token_hex(8)}{path.suffix}")
+    scratch.touch(exist_ok=False)
+    try:
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, scratch)
+        yield scratch
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -90,7 +90,10 @@ def load_or_build(
         if bundle := _cached(path, oldest):  # another process was quicker
             return bundle
         for left_by_killed_process in path.parent.glob(".partial-*"):
-            shutil.rmtree(left_by_killed_process)
+            if left_by_killed_process.is_dir():  # as release 0.1 left them
+                shutil.rmtree(left_by_killed_process)
+            else:
+                left_by_killed_process.unlink()
         ready = _ready_plans(model, recipe)
         reason = "the file's own is yet to be checked" if ready else _why(model, recipe, path)
         log.info("%s: building the engine, as %s", model.name, reason)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 from pydantic import BaseModel, ConfigDict
@@ -143,8 +144,13 @@ def own_recipe(model: Model) -> Recipe | None:
 
 
 def write_bundle(path: Path, bundle: Bundle, graph: onnx.ModelProto | None = None) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        pack_bundle(file, bundle, graph)
+
+
+def pack_bundle(file: BinaryIO, bundle: Bundle, graph: onnx.ModelProto | None = None) -> None:
     """With the model's `graph`, the file serves alone."""
-    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(MANIFEST, bundle.manifest.model_dump_json(indent=1))
         for name, data in bundle.members.items():
             archive.writestr(name, data)

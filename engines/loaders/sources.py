@@ -135,10 +135,12 @@ def open_model(name: str, files: Sequence[Path], size: tuple[int, int] | None) -
 
 def with_labels(model: Model, names: Path | None) -> tuple[Model, Path | None]:
     """The model with its labels, and the names file that they came from."""
+    given = (names,) if names else ()
     if names:
         names = names_file(names)
     elif are_numbers(model.labels):
         names = find_names(model)
     if names:
-        model = replace(model, labels=read_labels(names, len(model.labels)))
+        labels = read_labels(names, len(model.labels))
+        model = replace(model, labels=labels, label_files=(*given, names))
     return model, names

@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -26,6 +28,24 @@ app = typer.Typer(
 for command in (serve, detect, track, export, build, bench, doctor):
     app.command()(command)
 app.command("eval")(evaluate)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"yoloserve {version('yoloserve')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    show_version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """The options that come before a command. Their callbacks do the work."""
 
 
 def run() -> None:

@@ -58,6 +58,13 @@ MaxBatchOption = Annotated[int | None, Option(help="The largest batch on a GPU."
 ConfidenceOption = Annotated[float, Option(help="Keep scores above this.")]
 IouOption = Annotated[float, Option(help="Drop a box that overlaps a better one by more.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+OverwriteOption = Annotated[
+    bool,
+    Option(
+        "--overwrite",
+        help="Replace files that may be someone's labels. Inputs and originals never are.",
+    ),
+]
 
 errors = stderr
 
@@ -86,10 +93,11 @@ def model_of(settings: Settings) -> Model:
     )
 
 
-def pipeline_of(settings: Settings) -> LocalPipeline:
+def pipeline_of(settings: Settings, model: Model | None = None) -> LocalPipeline:
+    """`model` is that of the settings, if it has been opened already."""
     backend = choose_backend(settings.backend)
     log.info("backend %s: %s", backend.name, backend.reason)
-    model, pixels = model_of(settings), round(settings.max_megapixels * 1e6)
+    model, pixels = model or model_of(settings), round(settings.max_megapixels * 1e6)
     with errors.status("Preparing the model"):
         pipeline = LocalPipeline(
             model, backend, settings.options, preprocess=settings.preprocess, max_pixels=pixels

@@ -9,17 +9,17 @@ from yoloserve.engines.backends.choice import Backend, choose_backend
 from yoloserve.engines.build.loading import prepare_engine
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
-from yoloserve.engines.loaders.engine_file import write_bundle
-from yoloserve.engines.loaders.onnx.file import export_onnx
+from yoloserve.engines.loaders.engine_file import pack_bundle
+from yoloserve.engines.loaders.onnx.file import export_onnx, is_exported
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import GpuBackend
-from yoloserve.engines.storage import replacing
 from yoloserve.plugins.cuda import Gpu
 
 from ..errors import BadOption
 from ..pipeline.int8 import at_precision
 from ..settings import Settings
-from . import common
+from . import common, kinds
+from .saver import Saver, Target
 
 
 def export(
@@ -39,7 +39,7 @@ def export(
     json: common.JsonOption = False,
 ) -> None:
     """Write a model as one ONNX file, with its labels and pre-processing settings."""
-    _check_output(output, ".onnx")
+    _check_suffix(output, ".onnx")
     settings = Settings.given(
         model=model and [model],
         cfg=cfg,
@@ -50,11 +50,11 @@ def export(
         min_agreement=min_agreement,
     )
     loaded = common.model_of(settings)
-    if output.exists() and output.samefile(loaded.files[0]):
-        raise BadOption(f"the output {output} is the model's own file; choose another")
-    loaded = at_precision(loaded, settings.options, choose_backend("cpu"))
-    with replacing(output) as scratch:
-        scratch.write_bytes(export_onnx(loaded, keep_plugins).SerializeToString())
+    with Saver() as saver:
+        saver.protect_model(loaded, settings)
+        saver.check(target := Target("--output", output, is_exported))
+        loaded = at_precision(loaded, settings.options, choose_backend("cpu"))
+        saver.write(target, export_onnx(loaded, keep_plugins).SerializeToString())
     facts = {"model": loaded.name, "file": str(output), **_int8_facts(loaded)}
     if json:
         common.print_json({"precision": "int8" if loaded.int8 else "fp32", **facts})
@@ -93,7 +93,7 @@ def build(
 ) -> None:
     """Build a model's engine into the cache, and say what it holds."""
     if output:
-        _check_output(output, ".engine")
+        _check_suffix(output, ".engine")
     settings = Settings.given(
         model=model and [model],
         cfg=cfg,
@@ -105,16 +105,22 @@ def build(
         plugins=plugins,
         max_batch=max_batch,
     )
-    loaded, target = common.model_of(settings), _target(backend, compute_capability)
-    chosen = Backend(backend, "as asked", (target,) if isinstance(target, Gpu) else ())
-    chosen.for_model(loaded, settings.options)
-    loaded = at_precision(loaded, settings.options, chosen)
-    with common.errors.status("Building"):
-        bundle = prepare_engine(
-            loaded, settings.options, target, Fallbacks(loaded.name), backend=backend
-        )
-    if output:
-        write_bundle(output, bundle, graph=export_onnx(loaded, keep_plugins=True))
+    loaded = common.model_of(settings)
+    with Saver() as saver:
+        saver.protect_model(loaded, settings)
+        if saved := output and Target("--output", output, kinds.our_engine):
+            saver.check(saved)
+        target = _target(backend, compute_capability)
+        chosen = Backend(backend, "as asked", (target,) if isinstance(target, Gpu) else ())
+        chosen.for_model(loaded, settings.options)
+        loaded = at_precision(loaded, settings.options, chosen)
+        with common.errors.status("Building"):
+            bundle = prepare_engine(
+                loaded, settings.options, target, Fallbacks(loaded.name), backend=backend
+            )
+        if saved:
+            with saver.open(saved) as file:
+                pack_bundle(file, bundle, graph=export_onnx(loaded, keep_plugins=True))
     manifest, recipe = bundle.manifest, bundle.manifest.recipe
     facts = {
         "model": loaded.name,
@@ -153,8 +159,7 @@ def _target(backend: GpuBackend, capability: str | None) -> Gpu | str:
     return capability if capability and capability != f"{major}.{minor}" else gpu
 
 
-def _check_output(path: Path, suffix: str) -> None:
-    """The suffix is how the file is known again, and keeps a slip from overwriting the weights."""
+def _check_suffix(path: Path, suffix: str) -> None:
+    """The suffix is how the file is known again."""
     if path.suffix.lower() != suffix:
         raise BadOption(f"the output {path} must end in {suffix}")
-    path.parent.mkdir(parents=True, exist_ok=True)

@@ -26,6 +26,7 @@ from .outputs.labels import DarknetLabels
 from .outputs.output import Detected, Output
 from .outputs.pictures import Crops, DrawnPictures
 from .outputs.printed import Json, Table
+from .saver import Saver
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,8 @@ def detect(
         Path | None, Option(metavar="DIR", help="Write each box's pixels here, by label.")
     ] = None,
     save_labels: Annotated[
-        Path | None, Option(metavar="DIR", help="Write Darknet label files here. None is replaced.")
+        Path | None,
+        Option(metavar="DIR", help="Write Darknet label files here. Old ones stay."),
     ] = None,
     save_coco: Annotated[
         Path | None, Option(metavar="FILE", help="Write the detections as COCO results.")
@@ -70,9 +72,10 @@ def detect(
     save_coco_dataset: Annotated[
         Path | None, Option(metavar="FILE", help="Write a COCO dataset, for a labelling tool.")
     ] = None,
+    overwrite: common.OverwriteOption = False,
 ) -> None:
     """Detect in images. It carries on past a bad file, and then ends with status 1."""
-    with closing(Listing(images)) as listing:
+    with closing(Listing(images)) as listing, Saver(overwrite) as saver:
         settings, _ = common.with_first_model(
             Settings.given(
                 model=model and [model],
@@ -85,8 +88,10 @@ def detect(
                 min_agreement=min_agreement,
             )
         )
-        pipeline = common.pipeline_of(settings)
-        name, labels = pipeline.model.name, pipeline.model.labels
+        loaded = common.model_of(settings)
+        name, labels = loaded.name, loaded.labels
+        saver.protect_model(loaded, settings)
+        saver.protect(one.path for one in listing)
         query = Query(
             confidence=confidence,
             iou=iou,
@@ -99,17 +104,18 @@ def detect(
         )
         outputs: list[Output] = []
         if save:
-            outputs.append(DrawnPictures(save, listing, labels))
+            outputs.append(DrawnPictures(save, listing, labels, saver))
         if save_crops:
-            outputs.append(Crops(save_crops, listing, labels))
+            outputs.append(Crops(save_crops, listing, labels, saver))
         if save_labels:
-            outputs.append(DarknetLabels(save_labels, listing, labels))
+            outputs.append(DarknetLabels(save_labels, listing, labels, saver))
         if save_coco:
-            outputs.append(CocoResults(save_coco, listing, labels))
+            outputs.append(CocoResults(save_coco, listing, labels, saver))
         if save_coco_dataset:
-            outputs.append(CocoDataset(save_coco_dataset, listing, labels, name))
+            outputs.append(CocoDataset(save_coco_dataset, listing, labels, saver, name))
         outputs.append(Json(name, labels) if json else Table(listing, labels))
 
+        pipeline = common.pipeline_of(settings, loaded)
         paths, max_pixels = (one.path for one in listing), round(settings.max_megapixels * 1e6)
         with closing(detect_files({pipeline: query}, paths, max_pixels)) as files:
             if not _write(listing, files, outputs):

@@ -1,10 +1,10 @@
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 from typer import Option
@@ -15,15 +15,19 @@ from yoloserve.engines.model import Model
 
 from ..errors import BadOption
 from ..evaluation import plots
-from ..evaluation.comparison import Comparison, distinct_names
-from ..evaluation.datasets import read_dataset
+from ..evaluation.comparison import Comparison, Report, distinct_names
+from ..evaluation.datasets import Dataset, read_dataset
 from ..pipeline.pipeline import Pipeline
 from ..query import IOU, OVERLAP, Query
 from ..settings import Settings
-from . import common, reports
+from . import common, kinds, reports
 from .files import detect_files, progress_bar
+from .saver import Saver, Target
 
 log = logging.getLogger(__name__)
+
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 IMAGES_HELP = "A folder, a Darknet list or .data file, or an Ultralytics .yaml file."
 ANNOTATIONS_HELP = "The labels' file or folder, if they are not in a usual place near the images."
@@ -37,6 +41,10 @@ def evaluate(
         Path | None,
         Option(exists=True, dir_okay=False, help="The class list that YOLO labels were made with."),
     ] = None,
+    count_crowds: Annotated[
+        bool,
+        Option("--count-crowds", help="Score objects marked iscrowd, as CVAT marks its masks."),
+    ] = False,
     model: Annotated[
         list[str] | None, Option("--model", help=MODEL_HELP, show_default=common.DEFAULT_MODEL)
     ] = None,
@@ -65,6 +73,7 @@ def evaluate(
         Path | None, Option(metavar="DIR", help="Write the worst pictures here, marked.")
     ] = None,
     worst: Annotated[int, Option(min=1, max=1000, help="How many worst pictures.")] = 20,
+    overwrite: common.OverwriteOption = False,
     json: common.JsonOption = False,
 ) -> None:
     """Score models on labelled images. An unreadable one counts as missed, and gives status 1."""
@@ -90,13 +99,46 @@ def evaluate(
     )
     max_pixels = round(settings.max_megapixels * 1e6)
     model_files = find_models(settings.model or [common.DEFAULT_MODEL], settings.cfg)
-    pipelines = _pipelines(model_files, settings)
-    labels = {name: pipeline.model.labels for name, pipeline in pipelines.items()}
-    dataset = read_dataset(images, annotations, label_names, min(map(len, labels.values())))
-    if save_worst:
-        save_worst.mkdir(parents=True, exist_ok=True)
+    candidates = _Candidates(model_files, settings)
+    classes = min(len(one.labels) for one in candidates.models.values())
+    dataset = read_dataset(images, annotations, label_names, classes, count_crowds)
 
-    with closing(Comparison(dataset, labels, confidence)) as comparison:
+    with Saver(overwrite) as saver:
+        saver.protect([*dataset.files, *dataset.sources])
+        for loaded in candidates.models.values():
+            saver.protect_model(loaded, settings)
+        plot_target = plot and _target("--plot", plot)
+        confusion_target = confusion and _target("--confusion", confusion)
+        for target in filter(None, [plot_target, confusion_target]):
+            saver.check(target)
+        if save_worst:
+            reports.check_worst(dataset, save_worst, saver)
+
+        pipelines = candidates.pipelines()
+        report = _score(dataset, pipelines, query, max_pixels, worst)
+
+        if json:
+            common.print_json(reports.to_json(report, as_list=len(model_files) > 1))
+        else:
+            reports.print_table(report)
+        if len(report.models) > 1:
+            log.info("%s has the highest AP", report.best.name)
+        if plot_target:
+            saver.write(plot_target, reports.plot(report, plot_target.path.suffix))
+        if confusion_target:
+            matrix = reports.confusion(report.best, confusion_target.path.suffix)
+            saver.write(confusion_target, matrix)
+        if save_worst:
+            reports.save_worst(report, save_worst, max_pixels, saver)
+    if report.unreadable or len(pipelines) < len(model_files):
+        raise typer.Exit(1)
+
+
+def _score(
+    dataset: Dataset, pipelines: Mapping[str, Pipeline], query: Query, max_pixels: int, worst: int
+) -> Report:
+    labels = {name: pipeline.model.labels for name, pipeline in pipelines.items()}
+    with closing(Comparison(dataset, labels, query.confidence)) as comparison:
         queries = {one: _with_every_class(query, one.model) for one in pipelines.values()}
         files = detect_files(queries, dataset.files, max_pixels)
         with closing(files), progress_bar(len(dataset.files)) as advance:
@@ -105,28 +147,18 @@ def evaluate(
                     log.error("%s: %s", file.path, file.error)
                 comparison.add(file.results)
                 advance()
-        report = comparison.report(worst)
+        return comparison.report(worst)
 
-    if json:
-        common.print_json(reports.to_json(report, as_list=len(model_files) > 1))
-    else:
-        reports.print_table(report)
-    if len(report.models) > 1:
-        log.info("%s has the highest AP", report.best.name)
-    if plot:
-        reports.save_plot(report, plot)
-    if confusion:
-        reports.save_confusion(report.best, confusion)
-    if save_worst:
-        reports.save_worst(report, save_worst, max_pixels)
-    if report.unreadable or len(pipelines) < len(model_files):
-        raise typer.Exit(1)
+
+def _target(option: str, path: Path) -> Target:
+    is_table = path.suffix.lower() == ".csv"
+    return Target(option, path, kinds.our_confusion_table if is_table else kinds.our_plot)
 
 
 def _check_target(option: str, path: Path | None, suffixes: Sequence[str]) -> None:
     if path and (path.suffix.lower() not in suffixes or not path.parent.is_dir()):
-        kinds = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
-        raise BadOption(f"{option} {path} must be a {kinds} file in a folder that exists")
+        listed = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        raise BadOption(f"{option} {path} must be a {listed} file in a folder that exists")
     if path and path.suffix.lower() in plots.SUFFIXES:
         plots.require_matplotlib()
 
@@ -136,26 +168,39 @@ def _with_every_class(query: Query, model: Model) -> Query:
     return replace(query, classes=tuple(range(len(model.labels))))
 
 
-def _pipelines(files: Sequence[Path], settings: Settings) -> Mapping[str, Pipeline]:
-    """By a name for each that tells it from the others.
+class _Candidates:
+    """The models to score, by a name for each that tells it from the others.
 
-    A folder's bad checkpoint is left out, as training may have diverged, or still be saving it.
+    They are opened first and prepared later, so that a mistake shows before an engine is built. A
+    folder's bad checkpoint is left out, as training may have diverged, or still be saving it.
     """
-    if len(files) > 1 and settings.preprocess == "gpu":
-        raise BadOption(
-            "several models share pictures that the CPU decodes. For --preprocess gpu, score "
-            "one model at a time"
-        )
-    folders = {Path(os.path.expanduser(source)).absolute() for source in settings.model}
-    pipelines = {}
-    for name, file in zip(distinct_names(files), files, strict=True):
-        own = settings.model_copy(update={"model": [str(file)]})
-        try:
-            pipelines[name] = common.pipeline_of(own)
-        except ModelError as error:
-            if len(files) == 1 or file.parent not in folders:
-                raise
-            log.error("%s is left out: %s", name, error)
-    if not pipelines:
-        raise ModelError("none of the models could be loaded")
-    return pipelines
+
+    def __init__(self, files: Sequence[Path], settings: Settings) -> None:
+        if len(files) > 1 and settings.preprocess == "gpu":
+            raise BadOption(
+                "several models share pictures that the CPU decodes. For --preprocess gpu, score "
+                "one model at a time"
+            )
+        self._settings = settings
+        self._files = dict(zip(distinct_names(files), files, strict=True))
+        self.models = self._usable(self._files, self._open)
+
+    def pipelines(self) -> Mapping[str, Pipeline]:
+        return self._usable(self.models, lambda model: common.pipeline_of(self._settings, model))
+
+    def _open(self, file: Path) -> Model:
+        return common.model_of(self._settings.model_copy(update={"model": [str(file)]}))
+
+    def _usable(self, given: Mapping[str, Given], load: Callable[[Given], Made]) -> dict[str, Made]:
+        folders = {Path(os.path.expanduser(source)).absolute() for source in self._settings.model}
+        usable = {}
+        for name, one in given.items():
+            try:
+                usable[name] = load(one)
+            except ModelError as error:
+                if len(self._files) == 1 or self._files[name].parent not in folders:
+                    raise
+                log.error("%s is left out: %s", name, error)
+        if not usable:
+            raise ModelError("none of the models could be loaded")
+        return usable

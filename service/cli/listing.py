@@ -6,7 +6,6 @@ Both are kept in a temporary SQLite file, so that memory does not grow with thei
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +36,6 @@ class Listing:
             rows = ((index, os.fsencode("\0".join(name.parts))) for name in names)
             if not self._database.executemany("INSERT INTO inputs VALUES (?, ?)", rows).rowcount:
                 raise BadOption(f"the folder {source} holds no images")
-        self._knows_identities = False
 
     def __len__(self) -> int:
         return self._database.execute("SELECT count(*) FROM inputs").fetchone()[0]
@@ -65,6 +63,10 @@ class Listing:
         first, count = self._database.execute(query, where).fetchone()
         return os.fsdecode(first), count
 
+    def is_claimed(self, kind: str, key: object) -> bool:
+        query = "SELECT 1 FROM claims WHERE kind = ? AND key = ?"
+        return bool(self._database.execute(query, (kind, os.fsencode(str(key)))).fetchone())
+
     def unique_stem(self, kind: str, name: Path) -> Path:
         """`a` for the first `a.jpg` or `a.png`, then `a-2`, and so on."""
         stem = name.parent / name.stem
@@ -77,27 +79,9 @@ class Listing:
             _, count = self.claim(kind, stem)
         return unique
 
-    def holds(self, path: Path) -> bool:
-        """Whether this is one of the input files, by any name."""
-        if not (identity := _identity(path)):
-            return False
-        if not self._knows_identities:
-            for one in self:
-                self.claim("input", _identity(one.path))
-            self._knows_identities = True
-        query = "SELECT 1 FROM claims WHERE kind = 'input' AND key = ?"
-        return bool(self._database.execute(query, [identity.encode()]).fetchone())
-
     def close(self) -> None:
         self._database.close()
 
 
 def _names_in(folder: Path) -> Iterator[Path]:
     return (path.relative_to(folder) for path in walk_images(folder))
-
-
-def _identity(path: Path) -> str | None:
-    with suppress(OSError):
-        status = path.stat()
-        return f"{status.st_dev}:{status.st_ino}"
-    return None

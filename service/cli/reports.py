@@ -1,18 +1,23 @@
 """What `eval` prints and saves."""
 
 import csv
+import io
 import logging
 from pathlib import Path
 from typing import Any
 
+from yoloserve.engines.loaders.folders import files_in
+
 from ..evaluation import plots
 from ..evaluation.comparison import ModelReport, Report
+from ..evaluation.datasets import Dataset
 from ..evaluation.mistakes import draw_mistakes
 from ..evaluation.scoring import Score
 from ..imaging.decode import open_image
 from ..logs import printable
-from . import common
+from . import common, kinds
 from .files import read_file
+from .saver import Saver, Target
 
 log = logging.getLogger(__name__)
 
@@ -39,36 +44,54 @@ def print_table(report: Report) -> None:
     common.print_table(columns, [*(row for some in rows.values() for row in some), *totals])
 
 
-def save_plot(report: Report, path: Path) -> None:
+def plot(report: Report, suffix: str) -> bytes:
     best = report.best
     if len(report.models) == 1:
-        plots.plot_classes(best.name, [best.overall, *best.classes], path)
-    else:
-        plots.plot_models([(one.name, one.overall) for one in report.models], best.overall, path)
+        return plots.plot_classes(best.name, [best.overall, *best.classes], suffix)
+    overall = [(one.name, one.overall) for one in report.models]
+    return plots.plot_models(overall, best.overall, suffix)
 
 
-def save_confusion(model: ModelReport, path: Path) -> None:
+def confusion(model: ModelReport, suffix: str) -> bytes:
     review = model.review
-    if path.suffix.lower() != ".csv":
-        plots.plot_confusion(model.name, review, path)
-        return
+    if suffix.lower() != ".csv":
+        return plots.plot_confusion(model.name, review, suffix)
     # A spreadsheet would take a label that starts with one of these for a formula.
     labels = [f"'{one}" if one.startswith(("=", "+", "-", "@")) else one for one in review.labels]
-    with path.open("w", newline="", encoding="utf-8") as file:
-        table = csv.writer(file)
-        table.writerow(["labelled \\ found", *labels])
-        table.writerows([label, *row] for label, row in zip(labels, review.confusion, strict=True))
+    table = csv.writer(text := io.StringIO())
+    table.writerow([kinds.CONFUSION_CORNER, *labels])
+    table.writerows([label, *row] for label, row in zip(labels, review.confusion, strict=True))
+    return text.getvalue().encode()
 
 
-def save_worst(report: Report, folder: Path, max_pixels: int) -> None:
+def check_worst(dataset: Dataset, folder: Path, saver: Saver) -> None:
+    """The ranks are not known yet, so it checks each file that has the name of any."""
+    saver.check_folder("--save-worst", folder)
+    names = {_worst_name(file) for file in dataset.files}
+    for path in files_in([folder], ".jpg"):
+        rank, _, name = path.name.partition("-")
+        if len(rank) > 1 and rank.isdecimal() and name in names:
+            saver.check(_worst_target(path))
+
+
+def _worst_name(picture: Path) -> str:
+    return f"{picture.stem[:60]}.jpg"
+
+
+def _worst_target(path: Path) -> Target:
+    return Target("--save-worst", path, kinds.our_picture)
+
+
+def save_worst(report: Report, folder: Path, max_pixels: int, saver: Saver) -> None:
     """`01-a.jpg` is the worst. These few are decoded again, as only now are they known."""
     model, dataset = report.best, report.dataset
     worst, digits = model.review.worst, max(2, len(str(len(model.review.worst))))
+    folder.mkdir(parents=True, exist_ok=True)
     for rank, mistakes in enumerate(worst, 1):
         file = dataset.files[mistakes.index]
         picture = open_image(read_file(file), max_pixels).decode()
-        target = folder / f"{rank:0{digits}}-{file.stem[:60]}.jpg"
-        target.write_bytes(draw_mistakes(picture, mistakes, model.labels))
+        target = _worst_target(folder / f"{rank:0{digits}}-{_worst_name(file)}")
+        saver.write(target, draw_mistakes(picture, mistakes, model.labels))
     confidence = model.review.confidence
     log.info("%s: %d pictures of %s at confidence %g", folder, len(worst), model.name, confidence)
 
@@ -80,6 +103,7 @@ def _model_json(report: Report, model: ModelReport) -> dict[str, Any]:
         "images": len(dataset.files),
         "unreadable": report.unreadable,
         "unlabelled": dataset.unlabelled,
+        "crowds": dataset.crowds,
         **_score_json(model.overall),
         "classes": [{"label": score.label, **_score_json(score)} for score in model.classes],
         "confusion": {"labels": review.labels, "matrix": review.confusion.tolist()},

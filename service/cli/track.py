@@ -1,4 +1,3 @@
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -7,12 +6,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from rich import progress
 from typer import Argument, Option
 
 from yoloserve.engines.terminal import stderr
 
-from ..errors import BadOption
 from ..query import (
     CONFIDENCE,
     IOU,
@@ -31,8 +30,11 @@ from ..video.scene import Scene
 from ..video.sources import open_source
 from ..video.tracking import Tracking
 from ..video.writer import VideoWriter, check_suffix
-from . import common
+from . import common, kinds, signals
 from .counts import Summary
+from .saver import STDIN, Saver, Target
+
+Tracked = tuple[np.ndarray, FrameResult]  # a picture, and what is in it
 
 
 def track(
@@ -82,10 +84,12 @@ def track(
     save_mot: Annotated[
         Path | None, Option(metavar="FILE", help="Write the tracks in MOTChallenge's text form.")
     ] = None,
+    overwrite: common.OverwriteOption = False,
 ) -> None:
     """Track objects in a video, and count them at lines and in zones. Ctrl-C ends it early."""
     regions = parse_regions(line, zone)
-    _check_targets(Path(source), save, save_mot)
+    if save:
+        check_suffix(save)
     settings = Settings.given(
         model=model and [model],
         cfg=cfg,
@@ -96,8 +100,9 @@ def track(
         calibration=calibration,
         min_agreement=min_agreement,
     )
-    pipeline = common.pipeline_of(common.with_first_model(settings)[0])
-    labels = pipeline.model.labels
+    settings, _ = common.with_first_model(settings)
+    loaded = common.model_of(settings)
+    labels = loaded.labels
     query = Query(
         confidence=confidence,
         iou=iou,
@@ -109,46 +114,73 @@ def track(
         class_confidence=class_confidences(class_confidence, labels),
     )
     scene = Scene(labels, query, regions)
-    # A camera is opened after the model, or its frames would pile up while an engine is built.
-    video = open_source(source, round(settings.max_megapixels * 1e6), tls_verify)
-    overlay, summary = Overlay(scene), Summary(regions)
+    video_target = save and Target("--save", save, kinds.our_video)
+    mot_target = save_mot and Target("--save-mot", save_mot)
 
     with ExitStack() as stack:
+        saver = stack.enter_context(Saver(overwrite))
+        saver.protect_model(loaded, settings)
+        saver.protect([STDIN if source == "-" else Path(source)])
+        for target in filter(None, [video_target, mot_target]):
+            saver.check(target)
+        pipeline = common.pipeline_of(settings, loaded)
         stack.callback(pipeline.close)  # Python aborts if it ends while the network is running
-        frames = stack.enter_context(closing(Tracking(pipeline, video, scene).run()))
-        first = next(frames)  # no file is replaced before it is known that there will be results
+        # A camera is opened after the model, or its frames would pile up while an engine is built.
+        video = open_source(source, round(settings.max_megapixels * 1e6), tls_verify)
+        tracked = Tracking(pipeline, video, scene).run()
+        first = next(tracked)  # no file is replaced before it is known that there will be results
+
+        stack.enter_context(signals.deferred())
+        rest = stack.enter_context(closing(signals.until_stopped(tracked)))
+        summary = Summary(regions)
         if not json:
-            stack.callback(summary.print)  # after Ctrl-C or a file's bad end too
-        writer = save and stack.enter_context(VideoWriter(save, video.rate, video.pixel_aspect))
-        mot = save_mot and stack.enter_context(_created(save_mot).open("w", encoding="ascii"))
+            stack.callback(summary.print)  # after a signal or a file's bad end too
         advance = stack.enter_context(_progress(video, hidden=json and sys.stdout.isatty()))
-        for picture, result in chain([first], frames):
-            summary.add(result)
-            if json:
-                common.print_json(result.to_json())
-                sys.stdout.buffer.flush()
+
+        def reported() -> Iterator[Tracked]:
+            for picture, result in chain([first], rest):
+                summary.add(result)
+                if json:
+                    common.print_json(result.to_json())
+                    sys.stdout.buffer.flush()
+                yield picture, result
+                advance()
+
+        _save(reported(), video, Overlay(scene), saver, video_target, mot_target)
+
+
+def _save(
+    frames: Iterator[Tracked],
+    video: Video,
+    overlay: Overlay,
+    saver: Saver,
+    video_target: Target | None,
+    mot_target: Target | None,
+) -> None:
+    """If the frames end in an error, the files keep what came before it. If writing fails, not."""
+    bad_end = None
+    with ExitStack() as files:
+        scratch = video_target and files.enter_context(saver.scratch(video_target))
+        writer = scratch and files.enter_context(
+            VideoWriter(scratch, video.rate, video.pixel_aspect)
+        )
+        mot = mot_target and files.enter_context(saver.open(mot_target))
+        while True:
+            try:
+                picture, result = next(frames)
+            except StopIteration:
+                break
+            except Exception as error:
+                bad_end = error
+                break
             if mot:
-                mot.writelines(_mot_rows(result))
+                mot.write("".join(_mot_rows(result)).encode())
             if writer:
                 overlay.follow(result)
                 overlay.draw(picture, result)
                 writer.write(picture, result.time)
-            advance()
-
-
-def _check_targets(source: Path, save: Path | None, save_mot: Path | None) -> None:
-    if save:
-        check_suffix(save)
-    if save and save_mot and save.resolve() == save_mot.resolve():
-        raise BadOption(f"--save and --save-mot are both {save}; give each its own file")
-    for option, target in (("--save", save), ("--save-mot", save_mot)):
-        if target and target.exists() and os.path.exists(source) and target.samefile(source):
-            raise BadOption(f"{option} would overwrite the video itself; choose another file")
-
-
-def _created(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+    if bad_end:
+        raise bad_end
 
 
 def _mot_rows(result: FrameResult) -> Iterator[str]:

@@ -1,14 +1,15 @@
-"""Draws scores. Matplotlib is an extra and slow to import, so each function imports it."""
+"""Draws scores, as the bytes of a file. Matplotlib is an extra, so it is imported when needed."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..errors import BadOption
+from ..imaging.drawing import CREATOR
 from ..logs import printable
 from .mistakes import Review
 from .scoring import CONFIDENCES, RECALLS, Score
@@ -23,18 +24,18 @@ def require_matplotlib() -> None:
         raise BadOption("plots need the extra `eval`: pip install '.[eval]' in the checkout")
 
 
-def plot_classes(model: str, scores: Sequence[Score], path: Path) -> None:
+def plot_classes(model: str, scores: Sequence[Score], suffix: str) -> bytes:
     """One model: all its classes together, and the commonest ones."""
     overall, *classes = scores
     shown = [overall, *sorted(classes, key=lambda one: -one.objects)[:PLOTTED_CLASSES]]
-    _plot_curves([(score.label, score) for score in shown], overall, model, path)
+    return _plot_curves([(score.label, score) for score in shown], overall, model, suffix)
 
 
-def plot_models(models: Sequence[tuple[str, Score]], best: Score, path: Path) -> None:
-    _plot_curves(models, best, "All classes", path)
+def plot_models(models: Sequence[tuple[str, Score]], best: Score, suffix: str) -> bytes:
+    return _plot_curves(models, best, "All classes", suffix)
 
 
-def plot_confusion(model: str, review: Review, path: Path) -> None:
+def plot_confusion(model: str, review: Review, suffix: str) -> bytes:
     """Of very many classes, those with the most mistakes."""
     matrix = review.confusion
     mistakes = (matrix.sum(0) + matrix.sum(1) - 2 * matrix.diagonal())[:-1]
@@ -42,7 +43,7 @@ def plot_confusion(model: str, review: Review, path: Path) -> None:
     shares = (matrix / np.maximum(matrix.sum(1, keepdims=True), 1))[np.ix_(shown, shown)]
     matrix, labels = matrix[np.ix_(shown, shown)], [_short(review.labels[i]) for i in shown]
     side = 4 + 0.25 * len(shown)
-    with _figure((side + 1, side), path) as figure:
+    with _figure((side + 1, side)) as figure:
         axes = figure.subplots()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         axes.set_xticks(range(len(shown)), labels, rotation=90)
@@ -54,10 +55,13 @@ def plot_confusion(model: str, review: Review, path: Path) -> None:
         for row, column in np.argwhere(matrix):
             ink = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, matrix[row, column], color=ink, ha="center", va="center", size=8)
+        return _encoded(figure, suffix)
 
 
-def _plot_curves(curves: Sequence[tuple[str, Score]], bold: Score, title: str, path: Path) -> None:
-    with _figure((12, max(5, 0.25 * len(curves))), path) as figure:
+def _plot_curves(
+    curves: Sequence[tuple[str, Score]], bold: Score, title: str, suffix: str
+) -> bytes:
+    with _figure((12, max(5, 0.25 * len(curves)))) as figure:
         by_recall, by_confidence = figure.subplots(1, 2)
         lines = []
         for index, (_, score) in enumerate(curves):
@@ -75,17 +79,22 @@ def _plot_curves(curves: Sequence[tuple[str, Score]], bold: Score, title: str, p
         figure.suptitle(printable(title))
         names = [f"{_short(name)}  {s.ap:.3f}  {s.ap50:.3f}" for name, s in curves]
         figure.legend(lines, names, title="AP and AP50", loc="outside right upper")
+        return _encoded(figure, suffix)
 
 
 @contextmanager
-def _figure(inches: tuple[float, float], path: Path) -> Iterator[Any]:
+def _figure(inches: tuple[float, float]) -> Iterator[Any]:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     with rc_context({"text.parse_math": False}):
-        figure = Figure(inches, layout="constrained")
-        yield figure
-        figure.savefig(path, dpi=120)
+        yield Figure(inches, layout="constrained")
+
+
+def _encoded(figure: Any, suffix: str) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format=suffix.lower()[1:], dpi=120, metadata={"Creator": CREATOR})
+    return file.getvalue()
 
 
 def _short(name: str) -> str:

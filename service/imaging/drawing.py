@@ -10,6 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 from ..results import Box, Detection
 
 MAX_SIDE = 8192  # a larger picture is scaled down
+# In the metadata of each picture and video that we make, so that a later run may replace it.
+CREATOR = "Made by yoloserve"
 
 
 class Mark(NamedTuple):
@@ -48,5 +50,5 @@ def draw_marks(picture: np.ndarray, marks: Sequence[Mark]) -> bytes:
         pen.rectangle((left, top, left + width, top + 9 * line), fill=ink)
         pen.text((left + line, top), caption, "black", font)
     file = io.BytesIO()
-    image.save(file, "JPEG", quality=90)
+    image.save(file, "JPEG", quality=90, comment=CREATOR)
     return file.getvalue()

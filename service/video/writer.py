@@ -11,6 +11,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from ..errors import BadOption
+from ..imaging.drawing import CREATOR
 
 TICK = Fraction(1, 90_000)
 BT709 = 1  # FFmpeg's number for its matrix, its primaries and its transfer curve alike
@@ -63,12 +64,11 @@ class VideoWriter:
 
     def _open(self, width: int, height: int) -> av.VideoStream:
         codec, options = ENCODERS[self._path.suffix.lower()]
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.touch()  # if that is not allowed, FFmpeg's error would not name the file
         # With the index at the front, a browser plays the file before all of it has come.
         self._container = av.open(
             f"file:{self._path}", "w", container_options={"movflags": "+faststart"}
         )
+        self._container.metadata["comment"] = CREATOR
         stream = self._container.add_stream(codec, self._rate, dict(options), time_base=TICK)
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height = width + width % 2, height + height % 2

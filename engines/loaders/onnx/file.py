@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 from pydantic import BaseModel
 
@@ -55,6 +56,15 @@ def export_onnx(model: Model, keep_plugins: bool) -> ModelProto:
         proto, {KEY: stored.model_dump_json(exclude=None if model.int8 else {"int8"})}
     )
     return proto
+
+
+def is_exported(path: Path) -> bool:
+    """Whether `export_onnx` made this file."""
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        return False
+    return any(item.key == KEY for item in proto.metadata_props)
 
 
 def load_onnx(path: Path, read: Callable[[Path], ModelProto] = onnx.load) -> Model:

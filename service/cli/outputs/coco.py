@@ -10,10 +10,10 @@ from typing import IO, Any
 
 import orjson
 
-from ...errors import BadOption
 from ...evaluation.datasets.classes import result_category_ids
 from ...logs import printable
 from ..listing import Listing
+from ..saver import Saver, Target
 from .output import Detected, Output
 
 DATASET_VERSION = "1"
@@ -41,13 +41,14 @@ class _JsonList:
 class CocoResults(Output):
     """Image ids are the numbers that the file names end in, or else positions from 1."""
 
-    def __init__(self, path: Path, listing: Listing, labels: Sequence[str]) -> None:
-        _check_target("--save-coco", path, listing)
+    def __init__(self, path: Path, listing: Listing, labels: Sequence[str], saver: Saver) -> None:
+        self._saver, self._target = saver, Target("--save-coco", path)
+        saver.check(self._target)
         numbers = (_number_in(file.path) for file in listing)
         self._names_are_ids = all(
             number is not None and listing.claim("image id", number)[1] == 1 for number in numbers
         )
-        self._path, self._category_ids = path, result_category_ids(labels)
+        self._category_ids = result_category_ids(labels)
         self._position, self._results = 0, _JsonList()
 
     def add(self, file: Detected) -> None:
@@ -64,16 +65,19 @@ class CocoResults(Output):
             )
 
     def finish(self) -> None:
-        with self._path.open("wb") as target:
+        with self._saver.open(self._target) as target:
             self._results.move_to(target)
 
 
 class CocoDataset(Output):
     """File names count from the folder that holds all the inputs, and ids from 1."""
 
-    def __init__(self, path: Path, listing: Listing, labels: Sequence[str], model: str) -> None:
-        _check_target("--save-coco-dataset", path, listing)
-        self._path, self._listing, self._root = path, listing, listing.root
+    def __init__(
+        self, path: Path, listing: Listing, labels: Sequence[str], saver: Saver, model: str
+    ) -> None:
+        self._saver, self._target = saver, Target("--save-coco-dataset", path)
+        saver.check(self._target)
+        self._listing, self._root = listing, listing.root
         self._head = {
             "info": {"description": f"Labelled by the model {model}", "version": DATASET_VERSION},
             "licenses": [],
@@ -110,20 +114,12 @@ class CocoDataset(Output):
                 )
 
     def finish(self) -> None:
-        with self._path.open("wb") as target:
+        with self._saver.open(self._target) as target:
             target.write(orjson.dumps(self._head).removesuffix(b"}") + b',"images":')
             self._images.move_to(target)
             target.write(b',"annotations":')
             self._annotations.move_to(target)
             target.write(b"}\n")
-
-
-def _check_target(option: str, path: Path, listing: Listing) -> None:
-    if path.is_dir():
-        raise BadOption(f"{option} {path} is a folder; name a file, such as {path / 'coco.json'}")
-    if listing.holds(path) or listing.claim("COCO file", os.path.abspath(path))[1] > 1:
-        raise BadOption(f"{option} would overwrite {path}, which this run needs; name another file")
-    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _number_in(path: Path) -> int | None:

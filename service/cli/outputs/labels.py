@@ -11,45 +11,61 @@ from ...errors import BadOption
 from ...evaluation.datasets.class_lists import read_class_list
 from ...results import ImageResult
 from ..listing import Listing
-from .output import Detected, Output, write
+from ..saver import Saver, Target
+from .output import Detected, Output
 
 log = logging.getLogger(__name__)
 
+OPTION = "--save-labels"
 CLASS_LIST = "classes.txt"  # as labelImg and Label Studio call it
 
 
 class DarknetLabels(Output):
-    """It replaces no file, as one may hold somebody's corrections."""
+    """Without `--overwrite` it replaces no file, as one may hold somebody's corrections."""
 
-    def __init__(self, folder: Path, listing: Listing, labels: Sequence[str]) -> None:
-        self._folder, self._listing, self._labels = folder, listing, labels
+    def __init__(self, folder: Path, listing: Listing, labels: Sequence[str], saver: Saver) -> None:
+        self._folder, self._listing, self._labels, self._saver = folder, listing, labels, saver
         self._class_list = folder / CLASS_LIST
-        if self._class_list.exists():
+        self._has_class_list = self._class_list.exists() and self._class_list.stat().st_size > 0
+        if self._has_class_list:
             listed = list(read_class_list(self._class_list).names.values())[: len(labels)]
             if listed != list(labels) and not (are_numbers(labels) and len(listed) == len(labels)):
                 raise BadOption(
                     f"{self._class_list} does not list the model's classes in the model's order, "
                     "so it would misname the new labels. Choose another folder for --save-labels"
                 )
-        folder.mkdir(parents=True, exist_ok=True)
+        else:
+            saver.check(Target(OPTION, self._class_list))
+        for file in listing:
+            target = self._path_for(file.name)
+            if target != self._class_list and not self._keeps(target):
+                saver.check(Target(OPTION, target))
 
     def start(self) -> None:
-        self._listing.claim("--save-labels", self._class_list, "the class list")
-        if not self._class_list.exists():
-            write(self._class_list, "".join(f"{label}\n" for label in self._labels).encode())
+        self._listing.claim(OPTION, self._class_list, "the class list")
+        if not self._has_class_list:
+            names = "".join(f"{label}\n" for label in self._labels)
+            self._saver.write(Target(OPTION, self._class_list), names.encode())
 
     def add(self, file: Detected) -> None:
         if not file.result:
             return
-        target, picture = self._folder / file.name.with_suffix(".txt"), os.path.abspath(file.path)
-        owner, _ = self._listing.claim("--save-labels", target, picture)
+        target, picture = self._path_for(file.name), os.path.abspath(file.path)
+        owner, _ = self._listing.claim(OPTION, target, picture)
         if owner != picture:
             log.error("%s gets no label file: %s is for %s. Rename one", picture, target, owner)
             self.is_complete = False
-        elif target.exists():
-            log.warning("keeping %s, which exists already", target)
+        elif self._keeps(target):
+            log.warning("keeping %s, which exists already; --overwrite replaces it", target)
         else:
-            write(target, darknet_rows(file.result).encode())
+            self._saver.write(Target(OPTION, target), darknet_rows(file.result).encode())
+
+    def _path_for(self, name: Path) -> Path:
+        return self._folder / name.with_suffix(".txt")
+
+    def _keeps(self, path: Path) -> bool:
+        """An empty one too, which says that its picture has no objects."""
+        return not self._saver.overwrite and path.exists()
 
 
 def darknet_rows(found: ImageResult) -> str:

@@ -38,8 +38,3 @@ class Output:
 
     def finish(self) -> None:
         """Every file has been added."""
-
-
-def write(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)

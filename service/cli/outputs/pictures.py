@@ -4,45 +4,64 @@ import io
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image
 
-from ...errors import BadOption
-from ...imaging.drawing import draw_jpeg
+from ...imaging.drawing import CREATOR, draw_jpeg
+from ...imaging.folders import walk_images
+from .. import kinds
 from ..listing import Listing
-from .output import Detected, Output, write
+from ..saver import Saver, Target
+from .output import Detected, Output
 
 JPEG_MAX_SIDE = 65500
 NOT_IN_FILE_NAMES = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^\.|[. ]$')  # on Linux or Windows
 
 
 class DrawnPictures(Output):
-    def __init__(self, folder: Path, listing: Listing, labels: Sequence[str]) -> None:
-        self._folder, self._listing, self._labels = folder, listing, labels
-        if folder.exists():
-            for file in listing:
-                if listing.holds(target := self._target("check of --save", file.name)):
-                    raise BadOption(f"--save would overwrite {target}; choose another folder")
-        folder.mkdir(parents=True, exist_ok=True)
+    def __init__(self, folder: Path, listing: Listing, labels: Sequence[str], saver: Saver) -> None:
+        self._folder, self._listing, self._labels, self._saver = folder, listing, labels, saver
+        for file in listing:
+            saver.check(self._target("check of --save", file.name))
 
     def add(self, file: Detected) -> None:
         target = self._target("--save", file.name)
         if file.result:
-            write(target, draw_jpeg(file.picture, file.result.to_result(self._labels).detections))
+            detections = file.result.to_result(self._labels).detections
+            self._saver.write(target, draw_jpeg(file.picture, detections))
 
-    def _target(self, kind: str, name: Path) -> Path:
-        return self._folder / f"{self._listing.unique_stem(kind, name)}.jpg"
+    def _target(self, kind: str, name: Path) -> Target:
+        path = self._folder / f"{self._listing.unique_stem(kind, name)}.jpg"
+        return Target("--save", path, kinds.our_picture)
 
 
 class Crops(Output):
     """`DIR/dog/garden/a_1.jpg` is the best dog in `garden/a.png`."""
 
-    def __init__(self, folder: Path, listing: Listing, labels: Sequence[str]) -> None:
-        self._listing = listing
+    def __init__(self, folder: Path, listing: Listing, labels: Sequence[str], saver: Saver) -> None:
+        self._folder, self._listing, self._saver = folder, listing, saver
         self._folders = [folder / name for name in folder_names(labels)]
-        folder.mkdir(parents=True, exist_ok=True)
+        saver.check_folder("--save-crops", folder)
+        for path in self._files_in_the_way():
+            saver.check(self._target(path))
+
+    def _files_in_the_way(self) -> Iterator[Path]:
+        """The crops are not known yet, so these are all the files that have the name of one."""
+        for file in self._listing:
+            self._listing.unique_stem("check of --save-crops", file.name)
+        for folder in self._folders:
+            for path in walk_images(folder):
+                crop = re.fullmatch(r"(.*)_[1-9][0-9]*\.jpg", str(path.relative_to(folder)))
+                if crop and self._listing.is_claimed("check of --save-crops", crop[1]):
+                    yield path
+
+    def _target(self, path: Path) -> Target:
+        return Target("--save-crops", path, kinds.our_picture)
+
+    def start(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
 
     def add(self, file: Detected) -> None:
         stem = self._listing.unique_stem("--save-crops", file.name)
@@ -53,13 +72,11 @@ class Crops(Output):
             if not crop.size:
                 continue
             counts[class_id] += 1
-            target = self._folders[class_id] / f"{stem}_{counts[class_id]}.jpg"
-            if self._listing.holds(target):
-                raise BadOption(f"--save-crops would overwrite {target}; choose another folder")
+            path = self._folders[class_id] / f"{stem}_{counts[class_id]}.jpg"
             image, jpeg = Image.fromarray(crop), io.BytesIO()
             image.thumbnail((JPEG_MAX_SIDE, JPEG_MAX_SIDE))
-            image.save(jpeg, "JPEG", quality=95, subsampling=0)
-            write(target, jpeg.getvalue())
+            image.save(jpeg, "JPEG", quality=95, subsampling=0, comment=CREATOR)
+            self._saver.write(self._target(path), jpeg.getvalue())
 
 
 def folder_names(labels: Sequence[str]) -> list[str]:

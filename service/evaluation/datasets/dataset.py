@@ -28,6 +28,8 @@ class Dataset:
     root: Path
     annotations: dict[Path, Annotation]
     unlabelled: int  # pictures that have no label file, or that the one file does not name
+    crowds: int  # objects that are marked `iscrowd`, and so are set aside
+    sources: list[Path]  # the files that were read, other than pictures
     remarks: Remarks
 
     def name_of(self, file: Path) -> Path:
@@ -80,22 +82,43 @@ class Dataset:
 
 
 def read_dataset(
-    images: Path, annotations: Path | None, label_names: Path | None, model_classes: int
+    images: Path,
+    annotations: Path | None,
+    label_names: Path | None,
+    model_classes: int,
+    count_crowds: bool = False,
 ) -> Dataset:
-    """`annotations` is one file for all pictures, or the folder of their label files."""
+    """`annotations` is one file for all pictures, or the folder of their label files.
+
+    With `count_crowds`, an object that is marked `iscrowd` is scored like any other.
+    """
     remarks = Remarks()
     pictures = find_pictures(images, remarks)
     class_lists = ClassLists(label_names or pictures.class_list)
     export = annotations if annotations and not annotations.is_dir() else None
+    sources = [images, *pictures.lists, *filter(None, [label_names])]
     if not export:
-        labelled = LabelFiles(pictures, annotations, class_lists, model_classes, remarks).read()
+        label_files = LabelFiles(pictures, annotations, class_lists, model_classes, remarks)
+        labelled = label_files.read()
+        sources += label_files.found
         remarks.flush()
         export = None if labelled else _export_near(pictures, annotations)
     if export:
         labelled = read_export(export, pictures, class_lists, remarks)
+        sources.append(export)
+    sources += {annotation.classes.source for annotation in labelled.values()}
     for file, annotation in labelled.items():
+        if count_crowds:
+            annotation.objects["crowd"] = False
         _check_boxes(file, annotation, remarks)
     remarks.flush()
+    if crowds := sum(int(one.objects["crowd"].sum()) for one in labelled.values()):
+        log.warning(
+            "%d of %d objects are marked `iscrowd` and are set aside, as COCO's rules have it. "
+            "CVAT marks every mask so: to score them as single objects, add --count-crowds",
+            crowds,
+            sum(len(one.objects) for one in labelled.values()),
+        )
 
     files = list(labelled) if export else pictures.files
     _require_something(files, labelled, export or annotations or images, images)
@@ -107,7 +130,7 @@ def read_dataset(
         log.warning("%s, and %s, such as %s", summary, fate, unlabelled[0])
     else:
         log.info("%s", summary)
-    return Dataset(files, pictures.root, labelled, len(unlabelled), remarks)
+    return Dataset(files, pictures.root, labelled, len(unlabelled), crowds, sources, remarks)
 
 
 def _export_near(pictures: Pictures, folder: Path | None) -> Path | None:
@@ -146,6 +169,8 @@ def _require_something(
         example = f", such as {files[0]}" if files else f" that {labels} names"
         raise BadOption(f"none of the images is there{example}; check --images")
     if not any(is_counted(one.objects).any() for one in labelled.values()):
+        if any(one.objects["crowd"].any() for one in labelled.values()):
+            raise BadOption(f"all objects in {labels} are marked `iscrowd`; add --count-crowds")
         raise BadOption(
             f"{labels} has no labelled objects. Label files are sought beside the pictures, and in "
             "a `labels` or `Annotations` folder in place of `images`. For labels elsewhere, give "

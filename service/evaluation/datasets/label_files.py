@@ -62,6 +62,11 @@ class LabelFiles:
                 self._remarks.warn("label files that belong to no picture are left out", file)
         return labelled
 
+    @property
+    def found(self) -> list[Path]:
+        """The label files that `read` came upon."""
+        return [Path(file) for file in self._owners]
+
     def _read_first(self, picture: Path, files: list[Path]) -> Annotation | None:
         file, *others = files
         for one in files:

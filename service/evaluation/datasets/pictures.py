@@ -5,7 +5,7 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -33,6 +33,7 @@ class Pictures:
     root: Path  # they are all below it
     is_listed: bool = False  # others in the same folders were left out on purpose
     class_list: Path | None = None
+    lists: Sequence[Path] = ()  # the files and folders that the pictures were taken from
 
 
 def find_pictures(source: Path, remarks: Remarks) -> Pictures:
@@ -65,7 +66,7 @@ def _listed(sources: list[Path], class_list: Path | None, remarks: Remarks) -> P
         raise BadLabel("it lists no pictures")
     folders = {file.parent for file in files if file.is_file()} or {next(iter(files)).parent}
     is_listed = not all(source.is_dir() for source in sources)
-    return Pictures(list(files), Path(os.path.commonpath(folders)), is_listed, class_list)
+    return Pictures(list(files), Path(os.path.commonpath(folders)), is_listed, class_list, sources)
 
 
 def _read_list(path: Path) -> list[Path]:

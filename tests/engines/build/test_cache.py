@@ -96,7 +96,7 @@ def test_a_damaged_cache_heals(blob_recipe, cache, caplog, damage):
     manifest = load_or_build(*blob_recipe).manifest
     (path,) = cache.rglob("*.engine")
     path.write_bytes(damage(path.read_bytes()))
-    (killed := path.with_name(".partial-killed")).mkdir()
+    (killed := path.with_name(".partial-killed")).touch()
     assert load_or_build(*blob_recipe) == read_bundle(path)
     assert read_bundle(path).manifest == manifest
     assert "the cached one is damaged" in caplog.text

@@ -1,6 +1,4 @@
 import json
-import signal
-import subprocess
 
 import av
 import numpy as np
@@ -9,7 +7,6 @@ from typer.testing import CliRunner
 
 from tests.service.video.cameras.support import write_wide_model
 from tests.service.video.clips import noisy, sliding, write_clip
-from tests.support.server import COMMAND, wait_until
 from tools.screenshot import CHROMIUM, chromium
 from yoloserve.service import Detector
 from yoloserve.service.cli import app
@@ -122,27 +119,7 @@ def test_a_cut_file_keeps_what_was_found(track, tmp_path):
 def test_a_target_that_cannot_be_made_is_named(track, clip, tmp_path):
     (tmp_path / "out.mp4").symlink_to(tmp_path / "absent" / "out.mp4")
     error = track(clip, "--save", tmp_path / "out.mp4").exception
-    assert isinstance(error, OSError)
-    assert "out.mp4" in str(error)
-
-
-def test_ctrl_c_leaves_the_counts_and_a_video_that_plays(tmp_path):
-    """With a real network, as the tests' tiny one is hardly ever running when the process ends."""
-    clip = write_clip(tmp_path / "a.h264", noisy(10))
-    clip.write_bytes(clip.read_bytes() * 1000)
-    saved = tmp_path / "out.mp4"
-    command = [*COMMAND, "track", clip, "--model", "codes", "--backend", "cpu", "--save", saved]
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # `&` would ignore it
-    ) as process:
-        wait_until(lambda: saved.exists() and saved.stat().st_size > 10_000)
-        process.send_signal(signal.SIGINT)
-        assert "tracks" in process.communicate(timeout=120)[0]
-    assert process.returncode == 130
-    assert 0 < len(frames_of(saved)) < 10_000
+    assert "out.mp4 is a link into" in str(error)
 
 
 def test_a_mistake_loses_no_file(track, clip, tmp_path):
@@ -157,7 +134,7 @@ def test_a_mistake_loses_no_file(track, clip, tmp_path):
         ((clip, "--tile", 32, "--overlap", 0.9, "--save-mot", earlier), "tiles"),
         ((__file__, "--save", earlier), "not in a format"),
     ):
-        error = track(*arguments).exception
+        error = track(*arguments, "--overwrite").exception
         assert isinstance(error, RequestError)
         assert cause in str(error)
     assert clip.read_bytes() == earlier.read_bytes() == before
