@@ -21,8 +21,8 @@ class EngineError(Error):
     """An engine could not be built, stored or run."""
 
 
-class FusedFailed(EngineError):
-    """The fused backend's build failed, for a reason that TensorRT may not share."""
+class BackendFailed(EngineError):
+    """A GPU backend's engine did not build, or gave wrong answers. The other's may do better."""
 
 
 # Why a build failed. The kind decides what is tried next, and for how long the result is cached.

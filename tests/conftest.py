@@ -13,6 +13,9 @@ from yoloserve.plugins.errors import PluginError
 from yoloserve.plugins.trt import is_rtx, tensorrt
 from yoloserve.service.ray.local import reserve_ports
 
+# Some tests import ONNX Runtime themselves, and it reads this only at its first import.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )

@@ -1,57 +1,74 @@
 """Chooses between our own kernels, TensorRT and the CPU."""
 
 import logging
-from dataclasses import dataclass
-from typing import Literal
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
 
 from yoloserve.plugins import cuda
 from yoloserve.plugins.errors import CudaError, Error
 from yoloserve.plugins.trt import tensorrt
 
-from ..errors import EngineError, FusedFailed, UnsupportedModel
+from ..errors import BackendFailed, EngineError, UnsupportedModel
 from ..fallbacks import Fallbacks
 from ..loaders.engine_file import own_recipe
 from ..model import Model
 from ..options import BackendName, GpuBackend, Options
 from .fused.planner import plan_model
-from .fused.requirements import check_capability, triton_version
+from .fused.requirements import triton_version
 
 log = logging.getLogger(__name__)
 
 # The compute capabilities on which `python -m tools.peers` has shown fused to be the faster.
 FUSED_IS_FASTER = {(9, 0)}
+# The fused kernels need asynchronous copies to shared memory. CUDA 13 itself starts at 7.5.
+LEAST_CAPABILITY = {"fused": (8, 0), "tensorrt": (7, 5)}
+TITLES = {"fused": "the fused backend", "tensorrt": "TensorRT"}
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Backend:
     name: Literal["fused", "tensorrt", "cpu"]
     reason: str
-    gpus: tuple[cuda.Gpu, ...] = ()
+    gpus: tuple[cuda.Gpu, ...] = ()  # only those that it can run on
     alternative: "Backend | None" = None  # under `auto`, for a model that this one does not suit
 
     def for_model(self, model: Model, options: Options) -> "Backend":
         """This backend, or its alternative. Raises if one that was asked for cannot run it."""
         other, recipe = self.alternative, own_recipe(model)
-        reason = _unsuited_to_fused(model, options) if self.name == "fused" else ""
-        if other is None:
-            if reason:
-                raise UnsupportedModel(f"{model.name}: {reason}. Use --backend tensorrt or cpu.")
+        names = (self.name, other and other.name)
+        unsuited = _unsuited_to_fused(model, options) if "fused" in names else ""
+        if unsuited and self.name != "fused":
+            return replace(self, alternative=None)
+        if unsuited:
+            if other is None:
+                raise UnsupportedModel(f"{model.name}: {unsuited}. Use --backend tensorrt or cpu.")
+            chosen = replace(other, reason=unsuited)
+        elif other and recipe and recipe.backend == other.name:
+            spare = replace(self, alternative=None)
+            chosen = replace(other, reason="its file was built for that", alternative=spare)
+        else:
             return self
-        if not reason and recipe and recipe.backend == other.name:
-            is_overruled = other.name == "fused" and _unsuited_to_fused(model, options)
-            reason = "" if is_overruled else "its file was built for that"
-        if not reason:
-            return self
-        level = logging.INFO if other.gpus else logging.WARNING
-        log.log(level, "%s: backend %s, as %s", model.name, other.name, reason)
-        return Backend(other.name, reason, other.gpus)
+        level = logging.INFO if chosen.gpus else logging.WARNING
+        log.log(level, "%s: backend %s, as %s", model.name, chosen.name, chosen.reason)
+        return chosen
 
-    def after_failure(self, error: FusedFailed, fallbacks: Fallbacks) -> "Backend":
-        """TensorRT, if `auto` has that too. Otherwise it raises."""
-        if not (self.alternative and self.alternative.gpus):
-            raise EngineError(f"{error}. Use --backend tensorrt or cpu.") from None
-        fallbacks.report("fused_failed", f"TensorRT takes over, after this failure: {error}")
-        return self.alternative
+    def with_failover(self, work: Callable[["Backend"], T], fallbacks: Fallbacks) -> T:
+        """Call `work` with this GPU backend, and if that fails, with the other that `auto` has."""
+        try:
+            return work(self)
+        except BackendFailed as error:
+            other = self.alternative
+            if not (other and other.gpus):
+                raise EngineError(
+                    f"{error}. See `yoloserve doctor`, or try another --backend, such as cpu."
+                ) from None
+            reason = f"{TITLES[other.name]} takes over, after this failure: {error}"
+            fallbacks.report("fused_failed" if self.name == "fused" else "tensorrt_failed", reason)
+        return other.with_failover(work, fallbacks)
 
 
 def choose_backend(wanted: BackendName) -> Backend:
@@ -81,7 +98,7 @@ def choose_backend(wanted: BackendName) -> Backend:
         return Backend("fused", fused.reason, fused.gpus, alternative=cpu)
     if fused.gpus[0].capability in FUSED_IS_FASTER:
         reason = f"{fused.reason}; on this kind of GPU it was measured faster than TensorRT"
-        return Backend("fused", reason, fused.gpus, alternative=trt)
+        return Backend("fused", reason, fused.gpus, alternative=replace(trt, gpus=fused.gpus))
     reason = f"{trt.reason}; fused is installed too, but has not been measured on this kind of GPU"
     return Backend("tensorrt", reason, trt.gpus, alternative=fused)
 
@@ -90,13 +107,20 @@ def _gpu_backend(name: GpuBackend) -> Backend:
     gpus = tuple(cuda.gpus())
     if not gpus:
         raise CudaError("the driver shows no GPU")
-    if name == "fused":
-        compiler = f"Triton {triton_version()}"
-        for gpu in gpus:
-            check_capability(gpu.capability)
-    else:
-        compiler = f"TensorRT {tensorrt().__version__}"
-    return Backend(name, f"found {len(gpus)} x {gpus[0].name} and {compiler}", gpus)
+    usable = tuple(gpu for gpu in gpus if gpu.capability >= LEAST_CAPABILITY[name])
+    left_out = ", ".join(dict.fromkeys(str(gpu) for gpu in gpus if gpu not in usable))
+    need = "{} needs {}.{}".format(TITLES[name], *LEAST_CAPABILITY[name])
+    if not usable:
+        raise CudaError(f"{left_out} is too old: {need}")
+    is_fused = name == "fused"
+    compiler = f"Triton {triton_version()}" if is_fused else f"TensorRT {tensorrt().__version__}"
+    kinds = Counter(gpu.name for gpu in usable)
+    reason = (
+        f"found {', '.join(f'{count} x {kind}' for kind, count in kinds.items())} and {compiler}"
+    )
+    return Backend(
+        name, f"{reason}; left out {left_out}, as {need}" if left_out else reason, usable
+    )
 
 
 def _unsuited_to_fused(model: Model, options: Options) -> str:

@@ -23,7 +23,7 @@ from ..backends.tensorrt.lowering import Attempt, attempts_for, lower
 from ..backends.tensorrt.probe import ProbeFailed, takes_plugins
 from ..child import BUILD_SECONDS, run_child
 from ..cores import available_cores
-from ..errors import Crash, Disagreement, EngineError, Refusal, Shortage, TimedOut
+from ..errors import BackendFailed, Crash, Disagreement, EngineError, Refusal, Shortage, TimedOut
 from ..fallbacks import FallbackKind
 from ..loaders.engine_file import Bundle, Manifest, Recipe, Setback
 from ..model import Model, Outputs
@@ -108,7 +108,7 @@ class _Build:
             except (Refusal, Disagreement, Crash) as error:
                 demanded = recipe.plugins == "all" and not isinstance(error, Disagreement)
                 if demanded or not attempts:
-                    raise EngineError(f"{model.name} in {attempt}: {error}") from None
+                    raise BackendFailed(f"{model.name} in {attempt}: {error}") from None
                 log.info("%s: %s failed; trying %s", model.name, attempt, attempts[0])
                 reason = f"stepped down to {attempts[0]}, as {attempt} failed: {error}"
                 self._note("safer_engine", reason, may_pass=isinstance(error, Crash))
@@ -158,7 +158,8 @@ class _Build:
                 outputs=outputs,
                 plugins=plugins,
                 tune=tune,
-                capability="" if recipe.gpu else recipe.capability,
+                gpu=recipe.gpu,
+                capability=recipe.capability,
             )
             for batch in recipe.batches
         ]

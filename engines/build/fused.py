@@ -14,7 +14,7 @@ from yoloserve.plugins.errors import OutOfGpuMemory
 from ..backends.fused.planner import plan_model
 from ..backends.fused.program import PROGRAM, WEIGHTS
 from ..child import BUILD_SECONDS, run_child
-from ..errors import Crash, Disagreement, FusedFailed, Refusal
+from ..errors import BackendFailed, Crash, Disagreement, Refusal
 from ..loaders.engine_file import Bundle, Manifest, Recipe, Setback
 from ..model import Model
 from ..storage import cache_dir
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def build_fused(model: Model, recipe: Recipe, folder: Path, ready: Bundle | None) -> Bundle:
     """`folder` holds the CPU's reference, if there is a GPU. A `ready` program is tried first."""
-    job = Job(None, model.heads, recipe.batches, "" if recipe.gpu else recipe.capability)
+    job = Job(None, model.heads, recipe.batches, recipe.gpu, recipe.capability)
     # A program that was built ahead of time was never timed, so the GPU at hand gets its own.
     if ready and ready.manifest.recipe.gpu == recipe.gpu:
         for name in (PROGRAM, WEIGHTS):
@@ -40,7 +40,7 @@ def build_fused(model: Model, recipe: Recipe, folder: Path, ready: Bundle | None
     try:
         return _largest_that_fits(model, recipe, folder, replace(job, plan=plan_model(model)))
     except (Refusal, Disagreement, Crash) as error:
-        raise FusedFailed(f"{model.name} on the fused backend: {error}") from None
+        raise BackendFailed(f"{model.name} on the fused backend: {error}") from None
 
 
 def _largest_that_fits(model: Model, recipe: Recipe, folder: Path, job: Job) -> Bundle:

@@ -26,7 +26,8 @@ class Job:
     plan: Plan | None  # None if the folder holds a ready program
     heads: tuple[Head, ...]
     batches: tuple[int, ...]
-    capability: str  # to build for ahead of time; empty for the GPU at hand
+    gpu: str  # the name of the one at hand; empty to build ahead of time
+    capability: str
 
 
 def work(job: Job, folder: Path) -> None:
@@ -39,12 +40,12 @@ def work(job: Job, folder: Path) -> None:
             (folder / name).write_bytes(data)
 
     builder = Builder(job.plan, job.batches, on_progress) if job.plan else None
-    if job.capability:
+    if not job.gpu:
         major, minor = map(int, job.capability.split("."))
         if builder:
             save(builder.build_untimed((major, minor)))
         return
-    gpu, reference = cuda.gpus()[0], Reference.load(folder / REFERENCE)
+    gpu, reference = cuda.gpu_named(job.gpu), Reference.load(folder / REFERENCE)
     if builder:
         save(builder.build_timed(gpu, job.heads, reference.pictures))
     members = {name: (folder / name).read_bytes() for name in (PROGRAM, WEIGHTS)}

@@ -27,7 +27,8 @@ class Job(BaseModel):
     outputs: Outputs
     plugins: tuple[str, ...]  # those in the graph or the ready plan
     tune: bool
-    capability: str  # to build for ahead of time; empty for the GPU at hand
+    gpu: str  # the name of the one at hand; empty to build ahead of time
+    capability: str
 
     def file(self, suffix: str) -> Path:
         return self.folder / f"{self.batch}{suffix}"
@@ -39,7 +40,7 @@ class Report(BaseModel):
 
 
 def work(job: Job) -> Report:
-    gpu = None if job.capability else cuda.gpus()[0]
+    gpu = cuda.gpu_named(job.gpu) if job.gpu else None
     if gpu:
         gpu.activate()
     if job.plugins:
@@ -51,7 +52,8 @@ def work(job: Job) -> Report:
 
 def _build(job: Job) -> tuple[str, ...]:
     graph = onnx.load(job.folder / GRAPH)
-    plan = build_plan(graph, job.batch, tune=job.tune, capability=job.capability)
+    capability = "" if job.gpu else job.capability
+    plan = build_plan(graph, job.batch, tune=job.tune, capability=capability)
     with replacing(job.file(".plan")) as scratch:  # a second try must not find half a plan
         scratch.write_bytes(plan.data)
     return plan.plugins

@@ -1,6 +1,6 @@
 """The only code that calls the CUDA driver. It imports NVIDIA's packages when first used."""
 
-from .device import Gpu, current_context, driver_version, gpus
+from .device import Gpu, current_context, driver_version, gpu_named, gpus
 from .memory import Tensor, to_device
 from .streams import Graph, Stream, copy, zero
 
@@ -12,6 +12,7 @@ __all__ = [
     "copy",
     "current_context",
     "driver_version",
+    "gpu_named",
     "gpus",
     "to_device",
     "zero",

@@ -19,6 +19,17 @@ class Gpu:
     memory: int  # in bytes, used or not
     shared_memory: int = 0  # the most bytes of it that one block of threads can have
     multiprocessors: int = 0
+    has_memory_pools: bool = True  # a cloud's fraction of a GPU may lack them
+
+    def __str__(self) -> str:
+        return "{} (compute capability {}.{})".format(self.name, *self.capability)
+
+    @property
+    def tensor_memory(self) -> int:
+        """The columns of it that one block can have. The driver does not tell; Triton has these."""
+        if self.capability[0] not in (10, 11):
+            return 0
+        return 576 if self.capability == (10, 7) else 512
 
     @cuda_errors()
     def activate(self) -> None:
@@ -74,9 +85,19 @@ def gpus() -> list[Gpu]:
                 memory=call("cuDeviceTotalMem", device.device_id),
                 shared_memory=device.properties.max_shared_memory_per_block_optin,
                 multiprocessors=device.properties.multiprocessor_count,
+                has_memory_pools=has_memory_pools(device.device_id),
             )
             for device in core().Device.get_all_devices()
         ]
+
+
+def gpu_named(name: str) -> Gpu:
+    """For a child process, which is to use the kind of GPU that its parent has chosen."""
+    return next(gpu for gpu in gpus() if gpu.name == name)
+
+
+def has_memory_pools(index: int) -> bool:
+    return bool(core().Device(index).properties.memory_pools_supported)
 
 
 def current_index() -> int:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .device import current_index
+from .device import current_index, has_memory_pools
 from .driver import call, core, cuda_errors
 from .memory import Tensor
 
@@ -35,14 +35,17 @@ class Stream:
     def __init__(self, urgent: bool = False) -> None:
         """The GPU starts the kernels of an `urgent` stream before those that wait in others."""
         options = core().StreamOptions(priority=-1 if urgent else None)
-        self._stream = core().Device(current_index()).create_stream(options=options)
+        device = core().Device(current_index())
+        self._stream = device.create_stream(options=options)
         self.handle = int(self._stream.handle)
-        # A pool of its own gives memory back to the driver, where CUDA's shared one would keep it.
-        pool_options = core().DeviceMemoryResourceOptions()
-        self._pool = core().DeviceMemoryResource(current_index(), pool_options)
         self._owned = ExitStack()  # closed in reverse order
         self._owned.callback(self._stream.close)
-        self._owned.callback(self._pool.close)
+        if has_memory_pools(device.device_id):
+            # A pool of its own gives memory back to the driver; CUDA's shared one would keep it.
+            self._memory = core().DeviceMemoryResource(device, core().DeviceMemoryResourceOptions())
+            self._owned.callback(self._memory.close)
+        else:
+            self._memory = device.memory_resource  # there it is plain cuMemAlloc and cuMemFree
         self._owned.callback(self.wait)  # memory is freed in the stream's order
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
@@ -59,7 +62,7 @@ class Stream:
     def borrow(self, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
         """A tensor that is freed as soon as it is no longer held."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        buffer = self._pool.allocate(max(1, size), stream=self._stream)
+        buffer = self._memory.allocate(max(1, size), stream=self._stream)
         return Tensor(int(buffer.handle), shape, np.dtype(dtype), buffer)
 
     @cuda_errors()

@@ -1,7 +1,8 @@
+import sys
 from collections.abc import Callable
 from importlib.metadata import version
 
-from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.backends.choice import LEAST_CAPABILITY, TITLES, choose_backend
 from yoloserve.engines.backends.fused.requirements import triton_version
 from yoloserve.engines.backends.tensorrt.probe import takes_plugins
 from yoloserve.engines.cores import available_cores
@@ -32,8 +33,26 @@ def _driver() -> str:
 
 
 def _gpus() -> str:
-    found = ((gpu, "{}.{}".format(*gpu.capability)) for gpu in cuda.gpus())
-    return ", ".join(f"{g.name} ({g.memory >> 30} GiB, compute capability {c})" for g, c in found)
+    return ". ".join(f"{gpu}, {gpu.memory >> 30} GiB{_remarks(gpu)}" for gpu in cuda.gpus())
+
+
+def _remarks(gpu: cuda.Gpu) -> str:
+    remarks = [
+        "too old for {}, which needs {}.{}".format(TITLES[name], *least)
+        for name, least in LEAST_CAPABILITY.items()
+        if gpu.capability < least
+    ]
+    if not gpu.has_memory_pools:
+        remarks.append("no memory pools, so new sizes of pictures take longer to find room")
+    if gpu.tensor_memory:
+        remarks.append(f"fused leaves out tiles of over {gpu.tensor_memory} tensor-memory columns")
+    return "".join(f"; {remark}" for remark in remarks)
+
+
+def _serve() -> str:
+    if sys.platform != "linux":
+        raise Error("serve needs Linux")
+    return f"Ray {version('ray')}"
 
 
 def _tensorrt() -> str:
@@ -69,6 +88,7 @@ def _video() -> str:
 
 
 CHECKS: dict[str, tuple[Callable[[], str], str]] = {
+    "serve": (_serve, "use `docker compose up cpu`, or WSL 2 on Windows"),
     "driver": (_driver, "for a GPU, install NVIDIA driver 580 or later"),
     "GPU": (_gpus, "check nvidia-smi; a container needs --gpus all"),
     "fused": (_fused, "pip install '.[fused]', for a GPU of compute capability 8.0 or more"),
@@ -88,5 +108,7 @@ def doctor() -> None:
             rows.append((name, "ok", check()))
         except (Error, ImportError, RuntimeError) as error:
             rows += [(name, "missing", str(error).partition(";")[0]), ("", "", f"-> {advice}")]
-    rows += [("cache", "", str(cache_dir())), ("backend", "", choose_backend("auto").name)]
+    backend = choose_backend("auto")
+    rows += [("cache", "", str(cache_dir())), ("backend", "", backend.name)]
+    rows += [("", "", f"-> {backend.reason}")]
     common.print_table(["part", "state", "details"], rows)

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Option
 
-from yoloserve.engines.loaders.sources import find_models
 from yoloserve.plugins.errors import Error
 
 from ..logs import printable, start_logging
@@ -125,12 +124,10 @@ def serve(
     start_logging(settings.json_logs)
     settings, notice = common.with_first_model(settings.with_own_host_allowed())
 
-    def announce(running_on: str) -> None:
+    def announce(models: list[str], running_on: str) -> None:
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{settings.port}"
-        sources = settings.model
-        files = sources if settings.ray_address else find_models(sources, settings.cfg)
-        served = printable(", ".join(Path(file).stem for file in files))
+        served = printable(", ".join(models))
         if settings.json_logs:
             log.info(
                 "ready", extra={"fields": {"model": served, "backend": running_on, "url": url}}

@@ -11,7 +11,6 @@ import numpy as np
 from yoloserve.engines.backends.choice import Backend
 from yoloserve.engines.backends.runner import Runner
 from yoloserve.engines.build.loading import load_runners
-from yoloserve.engines.errors import FusedFailed
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import Options
@@ -56,12 +55,12 @@ def at_precision(model: Model, options: Options, backend: Backend) -> Model:
 def _gpu_judge(model: Model, options: Options, backend: Backend) -> GpuJudge | None:
     own, fallbacks = backend.for_model(model, options), Fallbacks(model.name)
 
-    def open_runner(candidate: Model, on: Backend = own) -> Runner:
-        assert on.name != "cpu"
-        try:
+    def open_runner(candidate: Model) -> Runner:
+        def load(on: Backend) -> Runner:
+            assert on.name != "cpu"
             return load_runners(candidate, options, on.gpus[0], 1, fallbacks, on.name).runners[0]
-        except FusedFailed as error:
-            return open_runner(candidate, on.after_failure(error, fallbacks))
+
+        return own.with_failover(load, fallbacks)
 
     return GpuJudge(own.name, open_runner) if own.gpus else None
 

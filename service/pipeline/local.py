@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from functools import partial
 
 from yoloserve.engines.backends.choice import Backend
 from yoloserve.engines.backends.onnxruntime import lacks_vnni
-from yoloserve.engines.errors import EngineError, FusedFailed
+from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import Options
@@ -44,7 +45,8 @@ class LocalPipeline(Pipeline):
         check_preprocess(preprocess, self.backend)
         self.device: Device
         if self.backend.gpus:
-            self.device = self._open_gpu(options, preprocess, gpu_share)
+            open_gpu = partial(self._open_gpu, options, preprocess, gpu_share)
+            self.device = self.backend.with_failover(open_gpu, self.fallbacks)
         else:
             self.device = CpuDevice(model)
             if model.int8 and lacks_vnni():
@@ -55,12 +57,11 @@ class LocalPipeline(Pipeline):
         )
         super().__init__(model, self.batcher, max_pixels, large_images)
 
-    def _open_gpu(self, options: Options, preprocess: Preprocess, share: float) -> GpuDevice:
-        try:
-            return GpuDevice(self.model, self.backend, options, preprocess, self.fallbacks, share)
-        except FusedFailed as error:
-            self.backend = self.backend.after_failure(error, self.fallbacks)
-            return GpuDevice(self.model, self.backend, options, preprocess, self.fallbacks, share)
+    def _open_gpu(
+        self, options: Options, preprocess: Preprocess, share: float, backend: Backend
+    ) -> GpuDevice:
+        self.backend = backend
+        return GpuDevice(self.model, backend, options, preprocess, self.fallbacks, share)
 
     def submit_frame(
         self, frame: GpuFrame, query: Query, request: Hashable | None = None

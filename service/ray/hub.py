@@ -5,6 +5,7 @@ the `Coordinator`, from which they all get the same models.
 """
 
 import asyncio
+import os
 import shutil
 import time
 import uuid
@@ -17,6 +18,8 @@ from typing import Any, cast
 import ray
 from prometheus_client import Metric
 from ray.exceptions import RayError, RayTaskError
+
+from yoloserve.engines.errors import EngineError
 
 from ..server.metrics import exposition, merged
 from ..server.rollout.coordinator import Coordinator
@@ -168,6 +171,11 @@ def hub_name(application: str) -> str:
     return f"{application}-hub"
 
 
+def served_names(application: str, launch: int) -> list[str]:
+    hub = ray.get_actor(hub_name(application), namespace="serve")
+    return ray.get(hub.coordinate.remote(launch, "served_names"))
+
+
 def remove_hub(application: str) -> None:
     """From a cluster that goes on running."""
     with suppress(ValueError):  # no replica got as far as starting it
@@ -181,5 +189,8 @@ def session_folder() -> Path:
     """Where this node keeps the files of the running cluster."""
     context = ray.get_runtime_context()
     folder = Path(context.get_temp_dir(), context.get_session_name(), "yoloserve")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    # On a cluster of the user's own, Ray's folders are writable by all.
+    if (status := folder.lstat()).st_uid != os.getuid() or status.st_mode & 0o077:
+        raise EngineError(f"{folder} is not private to this user; remove it")
     return folder

@@ -8,7 +8,6 @@ import site
 import socket
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from yoloserve.engines.storage import cache_dir
 
 from . import proxy
 from .internals import FIXED_PORTS, skip_cloud_lookup
+from .janitor import private_folder
 
 # What Serve needs to be fast, and to replace a replica fast. The Helm chart sets the same.
 FAST = {
@@ -52,16 +52,21 @@ FRUGAL = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
 }
-PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Ray has no setting that keeps two kinds of port on loopback, so they must ask for its token.
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_SKIP_METRICS": "0",
+}
 FILES = ("CONFIG_FILE_LOC", "SOCKET_PATH", "EXPORTER_SOCKET_PATH", "SERVER_STATE_FILE")
 
 
 @contextmanager
 def private_environment(frugal: bool = False) -> Iterator[Path]:
     """Set what Ray reads when it is imported. Afterwards, end every process that it left behind."""
-    # Not under TMPDIR, whose length could push Ray's sockets past the limit on their paths.
-    with tempfile.TemporaryDirectory(dir="/tmp", prefix="ys-", ignore_cleanup_errors=True) as name:
-        folder, ports = Path(name), reserve_ports(5)
+    with private_folder() as folder:
+        name, ports = str(folder), reserve_ports(5)
         skip_cloud_lookup(home=folder)
         for key, value in (FAST | LOCAL | (FRUGAL if frugal else {})).items():
             os.environ.setdefault(key, value)

@@ -8,21 +8,26 @@ import re
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.backends.choice import Backend, choose_backend
 from yoloserve.engines.build.loading import prepare_engine
 from yoloserve.engines.cores import available_cores
-from yoloserve.engines.errors import EngineError, FusedFailed
+from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import from_any_folder, load_models
+from yoloserve.engines.model import Model
+from yoloserve.engines.options import Options
+from yoloserve.plugins.cuda import Gpu
+from yoloserve.plugins.errors import Error
 
 from .. import origins
 from ..errors import BadOption
 from ..pipeline.int8 import at_precision
 from ..pipeline.local import check_preprocess
+from ..server.rollout.last_good import LastGood
 from ..server.sizing import replicas_per_gpu
 from ..settings import Settings
 from ..video.cameras.config import check_against_models, configured_cameras, with_cameras_read
@@ -32,6 +37,8 @@ from .proxy import APPLICATION, require_places_for_rules
 
 log = logging.getLogger(__name__)
 
+OnReady = Callable[[list[str], str], None]  # is told the models' names, and what they run on
+
 
 class Terminated(KeyboardInterrupt):
     """SIGTERM or SIGHUP, which unlike Ctrl-C wait for the requests under way.
@@ -40,7 +47,7 @@ class Terminated(KeyboardInterrupt):
     """
 
 
-def run_server(settings: Settings, notice: str | None, on_ready: Callable[[str], None]) -> None:
+def run_server(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
     def terminate(*_: object) -> None:
         _ignore(signal.SIGTERM, signal.SIGHUP)
         raise Terminated
@@ -62,26 +69,20 @@ def cause(report: str) -> str:
     return alert[1] if alert else report.strip().splitlines()[-1]
 
 
-def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], None]) -> None:
+def _start(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
     _require_free_port(settings)
     backend = choose_backend(settings.backend)
     log.info("backend %s: %s", backend.name, backend.reason)
     check_preprocess(settings.preprocess, backend)
-    models = load_models(settings.model, settings.names, settings.input_size, settings.cfg)
-    check_against_models(settings, {model.name: model.labels for model in models})
-    for model in models:  # here a failure is one clear message, and not one for each replica
-        model = at_precision(model, settings.options, backend)
-        own = backend.for_model(model, settings.options)
-        if own.name != "cpu":
-            fallbacks = Fallbacks(model.name)
-            try:
-                prepare_engine(model, settings.options, own.gpus[0], fallbacks, backend=own.name)
-            except FusedFailed as error:
-                gpu = own.after_failure(error, fallbacks).gpus[0]
-                prepare_engine(model, settings.options, gpu, fallbacks, backend="tensorrt")
-            fallbacks.keep_out_of_childrens_logs()
-        else:
-            model.network()
+    try:
+        models = _prepare_models(settings, backend)
+    except Error:
+        if not (settings.watch and (earlier := LastGood(settings).versions())):
+            raise
+        # The replicas will say what is wrong, and serve what they did before.
+        check_against_models(settings, {name: one.labels for name, one in earlier.items()})
+        models = []
+    _hide_other_gpus(backend.gpus)
     gpus = len(backend.gpus)
     replicas = settings.replicas or 1
     if gpus and not settings.replicas:
@@ -117,7 +118,36 @@ def _start(settings: Settings, notice: str | None, on_ready: Callable[[str], Non
             ray.shutdown()
 
 
-def _join(settings: Settings, notice: str | None, on_ready: Callable[[str], None]) -> None:
+def _prepare_models(settings: Settings, backend: Backend) -> list[Model]:
+    """Here a failure is one clear message, and not one for each replica."""
+    models = load_models(settings.model, settings.names, settings.input_size, settings.cfg)
+    check_against_models(settings, {model.name: model.labels for model in models})
+    for model in models:
+        _prepare(at_precision(model, settings.options, backend), settings.options, backend)
+    return models
+
+
+def _prepare(model: Model, options: Options, backend: Backend) -> None:
+    def build(on: Backend) -> None:
+        if on.name == "cpu":
+            model.network()
+        else:
+            prepare_engine(model, options, on.gpus[0], fallbacks, backend=on.name)
+
+    fallbacks = Fallbacks(model.name)
+    backend.for_model(model, options).with_failover(build, fallbacks)
+    fallbacks.keep_out_of_childrens_logs()
+
+
+def _hide_other_gpus(usable: Sequence[Gpu]) -> None:
+    """Ray hands out the first GPUs that it sees, which may be too old for the backend."""
+    if usable:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        ids = [visible.split(",")[gpu.index] if visible else str(gpu.index) for gpu in usable]
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(ids)
+
+
+def _join(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
     for key, value in FAST.items():
         os.environ.setdefault(key, value)
     _import_ray()
@@ -180,12 +210,13 @@ def _serve(
     notice: str | None,
     replicas: int,
     gpus: int,
-    on_ready: Callable[[str], None],
+    on_ready: OnReady,
 ) -> None:
     from ray import serve
     from ray.exceptions import RayError
 
     from .deployment import Deployment
+    from .hub import served_names
 
     require_places_for_rules()
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
@@ -203,12 +234,12 @@ def _serve(
             "names": names,
             "cfg": settings.cfg and settings.cfg.absolute(),
         }
-        application = deployment.bind(options, notice, time.time_ns())
+        application = deployment.bind(options, notice, launch := time.time_ns())
         serve.run(application, name=APPLICATION, logging_config=quiet)
     except (RuntimeError, TimeoutError, RayError) as error:
         raise EngineError(f"Ray Serve did not start: {cause(str(error))}") from None
     noun = "replica" if replicas == 1 else "replicas"
-    on_ready(f"{settings.backend}, {replicas} {noun}")
+    on_ready(served_names(APPLICATION, launch), f"{settings.backend}, {replicas} {noun}")
     try:
         while settings.ray_address or internals.find_raylet():
             time.sleep(1)

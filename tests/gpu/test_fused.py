@@ -3,28 +3,31 @@
 import json
 import logging
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tests.support.int8 import noise, quantized
-from tests.support.models import ANSWERED_CFGS, blob_picture, write_stock_model
+from tests.support.models import ANSWERED_CFGS, blob_picture, encode, write_stock_model
 from tests.support.parity import partnered, rows_of
 from tests.support.server import run
 from tests.support.zoo import MODELS, write_zoo_model
+from yoloserve.engines.backends import choice
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.backends.fused import builder
 from yoloserve.engines.backends.fused.hopper import calls as hopper
 from yoloserve.engines.backends.fused.planner import plan_model
 from yoloserve.engines.backends.fused.runner import FusedRunner, LoadedProgram
 from yoloserve.engines.backends.onnxruntime import CpuRunner
-from yoloserve.engines.build import fused
+from yoloserve.engines.build import attempts, fused
 from yoloserve.engines.build.comparison import Reference
 from yoloserve.engines.build.loading import load_runners
-from yoloserve.engines.errors import EngineError
+from yoloserve.engines.errors import Disagreement, EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
+from yoloserve.plugins.cuda import streams
 from yoloserve.service import Detector
 
 STOCK_CFGS = [*ANSWERED_CFGS, "yolov4-sam-mish-csp-reorg-bfm", "yolov7x"]
@@ -127,6 +130,39 @@ def test_a_program_that_disagrees_is_never_served(blobs, tmp_path, monkeypatch, 
         with Detector(blobs) as detector:
             assert detector.detect(blob_picture((0, 1, 1))).detections[0].label == "red"
         assert "TensorRT takes over" in caplog.text
+
+
+def test_fused_takes_over_from_a_tensorrt_that_disagrees(trt, blobs, monkeypatch, caplog):
+    def disagree(error):
+        raise Disagreement("it differs from the CPU")
+
+    monkeypatch.setattr(choice, "FUSED_IS_FASTER", set())
+    monkeypatch.setattr(attempts, "require_agreement", disagree)
+    with Detector(blobs) as detector:
+        assert detector.detect(blob_picture((0, 1, 1))).detections[0].label == "red"
+    assert "the fused backend takes over" in caplog.text
+
+
+def test_a_gpu_without_memory_pools_gives_the_same_answers(blobs, monkeypatch):
+    photo = encode(blob_picture((0, 1, 1)))
+    with Detector(blobs, backend="fused") as detector:
+        expected = detector.detect(photo).detections
+    # What `cuda.core` gives a device that has no pools.
+    from cuda.core._memory._synchronous_memory_resource import _SynchronousMemoryResource
+
+    class Device:
+        def __init__(self, index):
+            self._real, self.device_id = real.Device(index), index
+            self.create_stream = self._real.create_stream
+            self.memory_resource = _SynchronousMemoryResource(index)
+
+    real = streams.core()
+    lacking = SimpleNamespace(**{name: getattr(real, name) for name in dir(real)})
+    lacking.Device, lacking.DeviceMemoryResource = Device, None
+    monkeypatch.setattr(streams, "core", lambda: lacking)
+    monkeypatch.setattr(streams, "has_memory_pools", lambda index: False)
+    with Detector(blobs, backend="fused") as detector:
+        assert detector.detect(photo).detections == expected != []
 
 
 def test_builds_file_is_checked_and_served_without_compiling(blobs, tmp_path, monkeypatch, caplog):

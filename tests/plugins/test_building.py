@@ -51,6 +51,7 @@ def build_graph(folder, nodes, constants, name, shape, outputs):
         outputs=Outputs(raw=tuple(outputs)),
         plugins=tuple(LAYERS),
         tune=False,
+        gpu="",
         capability="8.9",
     )
     run_child(worker.__name__, job.model_dump_json(), child_environment(folder), seconds=120)

@@ -7,6 +7,7 @@ import numpy as np
 
 from yoloserve.plugins.cuda import Gpu
 
+from ...errors import EngineError
 from ...model import Head
 from .arguments import Call, Struct
 from .calls import Layout, flatten
@@ -47,7 +48,7 @@ class Builder:
         for step, tiles in zip(self._plan.steps, self._tiles, strict=True):
             tiles += hopper.candidates(step, gpu)
         compiled = self._compile(gpu.capability)
-        kernels = {key: k for key, k in compiled.items() if k.shared_bytes <= gpu.shared_memory}
+        kernels = {key: kernel for key, kernel in compiled.items() if kernel.fits(gpu)}
         trial = self._program(kernels, choose=_first).model_copy(update={"kernels": kernels})
         with FusedRunner(LoadedProgram(gpu, trial, self._weights.data), heads) as runner:
             runner.run(pictures[np.arange(runner.batch_sizes[-1]) % len(pictures)])
@@ -70,7 +71,9 @@ class Builder:
             launches = []
             for index, images in layout.arena.rounds(size):
                 options = (_launch(layout.call(index, tile, images)) for tile in self._tiles[index])
-                launches.append(choose([one for one in options if one.kernel in kernels]))
+                if not (fitting := [one for one in options if one.kernel in kernels]):
+                    raise EngineError(f"no kernel for step {index} fits this GPU's on-chip memory")
+                launches.append(choose(fitting))
             heads = [layout.arena.offset(output) for output in self._plan.outputs]
             schedules[size] = Schedule(
                 launches=launches, arena_bytes=layout.arena.size, heads=heads

@@ -84,6 +84,7 @@ def _compile_with_triton(call: Call, capability: tuple[int, int]) -> Kernel:
         threads=32 * compiled.metadata.num_warps,
         shared_bytes=compiled.metadata.shared,
         starts_early=constants["EARLY_START"],
+        tensor_memory=compiled.metadata.tmem_size or 0,
     )
 
 

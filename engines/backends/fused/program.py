@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
+from yoloserve.plugins.cuda import Gpu
+
 from .arguments import Argument
 
 PROGRAM, WEIGHTS = "program.json", "weights.bin"  # members of an engine file
@@ -15,6 +17,11 @@ class Kernel(BaseModel):
     threads: int
     shared_bytes: int
     starts_early: bool  # it waits by itself for the kernel before it
+    tensor_memory: int = 0  # columns
+
+    def fits(self, gpu: Gpu) -> bool:
+        """Triton checks these limits when it loads a kernel, but we load them ourselves."""
+        return self.shared_bytes <= gpu.shared_memory and self.tensor_memory <= gpu.tensor_memory
 
 
 class Launch(BaseModel):

@@ -6,7 +6,6 @@ from ...errors import EngineError
 
 # The runner passes arguments as this release's kernels take them. Keep pyproject.toml in step.
 TRITON = "3.9"
-LEAST_CAPABILITY = (8, 0)  # for asynchronous copies to shared memory
 CAPABILITIES = ("8.0", "8.6", "8.7", "8.9", "9.0", "10.0", "12.0")  # to build for ahead of time
 
 
@@ -18,15 +17,6 @@ def triton_version() -> str:
     if not found.startswith(f"{TRITON}."):
         raise EngineError(f"Triton is {found} and not {TRITON}; install the extra `fused`")
     return found
-
-
-def check_capability(capability: tuple[int, int]) -> None:
-    if capability < LEAST_CAPABILITY:
-        raise EngineError(
-            "the GPU's compute capability is {}.{}, and the fused kernels need {}.{}".format(
-                *capability, *LEAST_CAPABILITY
-            )
-        )
 
 
 def check_target(capability: str) -> None:

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from yoloserve.engines.build.comparison import LIMIT, disagreement, probe_pictures
-from yoloserve.engines.errors import EngineError
+from yoloserve.engines.errors import BackendFailed
 from yoloserve.engines.model import Model
 
 from ...imaging.decode import open_image
@@ -115,8 +115,7 @@ def _agree(actual: Detections, expected: Detections) -> bool:
     return same.any(axis=0).sum() >= NMS_SHARE * max(len(actual), len(expected))
 
 
-def _disagreement(model: Model, step: str, batch: int) -> EngineError:
-    return EngineError(
-        f"{model.name}: the GPU's {step} differs from the CPU's in a batch of {batch}, so it is "
-        "not served. See `yoloserve doctor`, or use --backend cpu."
+def _disagreement(model: Model, step: str, batch: int) -> BackendFailed:
+    return BackendFailed(
+        f"{model.name}: the GPU's {step} differs from the CPU's in a batch of {batch}"
     )

@@ -1,6 +1,5 @@
 """A server's one record of what it serves, with the bytes. On Ray it lives in the hub."""
 
-import pickle
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from pathlib import Path
 from yoloserve.engines.errors import ModelError
 from yoloserve.engines.storage import replacing
 
-from .version import Version, sha256_of
+from .version import VERSIONS, Version, sha256_of
 
 PIECE = 4 << 20  # bytes of a file in one call, as Ray's object store is small
 
@@ -41,7 +40,7 @@ class Coordinator:
         # Ray restarts a hub that has crashed, which then goes on from this file. It is written
         # only once a replica has loaded the models, so that a failed start is tried afresh.
         self._record = folder / "serving"
-        serving = pickle.loads(self._record.read_bytes()) if self._record.exists() else ()
+        serving = VERSIONS.validate_json(self._record.read_bytes()) if self._record.exists() else ()
         self._plan = Plan(serving)
 
     def sync(self, replica: str, loaded: frozenset[str], seen: int, patience: float) -> Plan:
@@ -71,6 +70,9 @@ class Coordinator:
             self._remove(replica)
             if not self._loaded and not self._record.exists():
                 self._update(serving=())
+
+    def served_names(self) -> list[str]:
+        return [version.name for version in self._plan.serving]
 
     def is_deserted(self) -> bool:
         with self._changed:
@@ -151,7 +153,7 @@ class Coordinator:
 
     def _save(self, serving: tuple[Version, ...]) -> None:
         with replacing(self._record) as scratch:
-            scratch.write_bytes(pickle.dumps(serving))
+            scratch.write_bytes(VERSIONS.dump_json(serving))
 
     def _update(self, **changes: object) -> None:
         plan = replace(self._plan, **changes)  # type: ignore[arg-type]

@@ -63,7 +63,7 @@ class Follower:
             if self.plan.serving:
                 self._catch_up()
             elif self._reader:
-                self._reader.read_first(self._publish)
+                self._reader.read_first(self._publish, self._load)
             self._sync(patience=0 if self.plan.serving else POLL_SECONDS)
         if self._settings.watch:
             self._thread.start()

@@ -1,7 +1,8 @@
 """What the one replica does that looks at the user's files."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from functools import partial
 from pathlib import Path
 
 from yoloserve.engines.errors import ModelError
@@ -9,9 +10,11 @@ from yoloserve.engines.loaders.labels import are_numbers
 from yoloserve.engines.loaders.sources import find_models, require_unique_names
 
 from ...settings import Settings
+from ...video.cameras.config import configured_cameras
 from ..causes import cause_of
 from .coordinator import Coordinator
-from .transfer import Reading, read_model
+from .last_good import LastGood
+from .transfer import Reading, download_file, read_model, upload_file
 from .version import Version
 from .watcher import Stamp, Watcher
 
@@ -24,23 +27,62 @@ class Reader:
         self._coordinator = coordinator
         self._sources = settings.model or ["yolov4-tiny"]
         self._watcher = Watcher(self._sources)
+        self._last_good = LastGood(settings)
+        self._saved: Sequence[Version] = ()
         self._errors: dict[str, str] = {}
         # By model, the state of its files when they were last found to be what is serving.
         self._served_from: dict[str, dict[Path, Stamp | None]] = {}
 
-    def read_first(self, publish: Callable[[Reading], Version]) -> None:
-        """At the server's start, when any bad file is an error."""
+    def read_first(
+        self, publish: Callable[[Reading], Version], load: Callable[[Version], None]
+    ) -> None:
+        """At the server's start. Without --watch, any bad file is an error."""
+        if self._settings.watch:
+            self._coordinator.start_with(self._resume(publish, load))
+            return
         paths = find_models(self._sources, self._settings.cfg)
         require_unique_names(paths)
         readings = [read_model(path, self._settings) for path in paths]
         for reading in readings:
-            self._watcher.add(reading.stamps)
-            self._served_from[reading.version.name] = reading.stamps
             log.info("%s: %s", reading.version.name, reading)
         self._coordinator.start_with(tuple(map(publish, readings)))
 
+    def _resume(
+        self, publish: Callable[[Reading], Version], load: Callable[[Version], None]
+    ) -> tuple[Version, ...]:
+        """Go on as the last run would have: with its default, and its models for bad files."""
+        earlier, (paths, errors) = self._last_good.versions(), self._find()
+        names = list(dict.fromkeys([*(n for n in earlier if n in paths or n in errors), *paths]))
+        serving: dict[str, Version] = {}
+        for name in names:
+            try:
+                if name not in errors:
+                    reading = read_model(paths[name], self._settings)
+                    self._watcher.add(reading.stamps)
+                    if name in earlier:
+                        self._check_cameras(earlier[name], reading.version, name == names[0])
+                    log.info("%s: %s", name, reading)
+                    load(version := publish(reading))
+                    serving[name], self._served_from[name] = version, reading.stamps
+            except Exception as error:
+                errors[name] = cause_of(error)
+            if name not in serving and name in earlier:
+                for _, digest in earlier[name].files:
+                    upload_file(self._last_good.file(digest), digest, self._coordinator)
+                serving[name] = earlier[name]
+        # Only one of a folder's models can be left out.
+        for name, cause in errors.items():
+            is_named = name in (Path(source).stem for source in self._sources)
+            if name not in serving and (is_named or not serving):
+                raise ModelError(cause)
+        self._report(errors, serving)
+        return tuple(serving.values())
+
     def look(self, serving: Sequence[Version], roll_out: Callable[[Reading], None]) -> None:
         """Roll out the models that have changed or are new. A bad one holds up no other."""
+        if serving != self._saved:
+            self._last_good.save(serving, partial(download_file, self._coordinator))
+            self._saved = serving
         if not self._watcher.is_due():
             return
         old = {version.name: version.as_given for version in serving}
@@ -50,9 +92,12 @@ class Reader:
         for name, path in paths.items():
             try:
                 if name not in errors:
-                    self._update(path, old.get(name), roll_out)
+                    self._update(path, old.get(name), name == serving[0].name, roll_out)
             except Exception as error:
                 errors[name] = cause_of(error)
+        self._report(errors, old)
+
+    def _report(self, errors: dict[str, str], old: Container[str]) -> None:
         self._coordinator.set_errors(errors)
         for name, cause in errors.items():
             self._served_from.pop(name, None)
@@ -76,7 +121,9 @@ class Reader:
                 errors[Path(source).stem] = cause_of(error)
         return paths, errors
 
-    def _update(self, path: Path, old: Version | None, roll_out: Callable[[Reading], None]) -> None:
+    def _update(
+        self, path: Path, old: Version | None, is_default: bool, roll_out: Callable[[Reading], None]
+    ) -> None:
         now, then = self._watcher.stamps, self._served_from.get(path.stem, {})
         has_labels = old is not None and not are_numbers(old.labels)
         if has_labels and path in then and all(now.get(file) == then[file] for file in then):
@@ -87,8 +134,18 @@ class Reader:
             return  # it is being written again, and the watcher will say when that has ended
         if has_labels and are_numbers(reading.version.labels):
             raise ModelError("its labels would become class numbers. Is its names file gone?")
+        if old:
+            self._check_cameras(old, reading.version, is_default)
         if reading.version != old:
             log.info("%s: loading %s", path.stem, reading)
             roll_out(reading)
             log.info("%s: every replica serves sha256 %s", path.stem, reading.version.sha256[:12])
         self._served_from[path.stem] = {file: now.get(file) for file in reading.stamps}
+
+    def _check_cameras(self, old: Version, new: Version, is_default: bool) -> None:
+        """Raise if the new labels would stop a camera that works with the old ones."""
+        for camera in configured_cameras(self._settings).values():
+            if camera.options.model == new.name or (is_default and not camera.options.model):
+                fault = camera.fault_with(new.labels)
+                if fault and not camera.fault_with(old.labels):
+                    raise ModelError(f"it would stop the camera {camera.name}: {fault}")

@@ -53,7 +53,7 @@ def read_model(path: Path, settings: Settings) -> Reading:
 
 def upload(reading: Reading, coordinator: Coordinator) -> None:
     for path, (_, digest) in zip(reading.paths, reading.version.files, strict=True):
-        _upload_file(path, digest, coordinator)
+        upload_file(path, digest, coordinator)
     for path, before in reading.stamps.items():
         if stamp(path) != before:
             raise ModelError(f"{path} changed while it was read. Is it still being written?")
@@ -62,15 +62,21 @@ def upload(reading: Reading, coordinator: Coordinator) -> None:
 def upload_int8(path: Path, original: Version, coordinator: Coordinator) -> Version:
     """The version whose one file is `path`, the ONNX file that calibrating `original` gave."""
     digest = sha256_of(path)
-    _upload_file(path, digest, coordinator)
+    upload_file(path, digest, coordinator)
     return replace(original, files=((f"{original.name}.onnx", digest),), calibrated_from=original)
 
 
-def _upload_file(path: Path, digest: str, coordinator: Coordinator) -> None:
+def upload_file(path: Path, digest: str, coordinator: Coordinator) -> None:
     with path.open("rb") as file:
         while piece := file.read(PIECE):
             coordinator.write(file.tell() - len(piece), piece)
     coordinator.keep(digest)
+
+
+def download_file(coordinator: Coordinator, digest: str, path: Path) -> None:
+    with path.open("wb") as file:
+        while piece := coordinator.read(digest, file.tell()):
+            file.write(piece)
 
 
 @contextmanager
@@ -80,9 +86,7 @@ def downloaded(version: Version, coordinator: Coordinator, settings: Settings) -
         paths = [Path(folder, place) for place, _ in version.files]
         for path, (_, digest) in zip(paths, version.files, strict=True):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                while piece := coordinator.read(digest, file.tell()):
-                    file.write(piece)
+            download_file(coordinator, digest, path)
         try:
             model = open_model(version.name, paths, settings.input_size)
             yield replace(model, labels=version.labels)

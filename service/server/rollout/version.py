@@ -3,6 +3,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 
 @dataclass(frozen=True)
 class Version:
@@ -21,6 +23,9 @@ class Version:
     @cached_property
     def id(self) -> str:
         return hashlib.sha256(ascii(self).encode()).hexdigest()
+
+
+VERSIONS = TypeAdapter(tuple[Version, ...])  # to and from JSON
 
 
 def sha256_of(path: Path) -> str:

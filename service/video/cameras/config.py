@@ -84,6 +84,14 @@ class CameraConfig:
             class_confidence=class_confidences(options.class_confidence, labels),
         )
 
+    def fault_with(self, labels: Sequence[str]) -> str | None:
+        """Why it cannot use a model with these labels."""
+        try:
+            self.query(labels)
+        except BadOption as error:
+            return str(error)
+        return None
+
 
 def with_cameras_read(settings: Settings) -> Settings:
     """Checked, and with what the files hold in place of their paths, which other nodes may lack."""
@@ -116,12 +124,9 @@ def check_against_models(settings: Settings, labels: Mapping[str, Sequence[str]]
     """Raise if a camera names a model or a class that is not there. `labels` are by model."""
     for camera in configured_cameras(settings).values():
         model = camera.options.model or next(iter(labels))
-        try:
-            if model not in labels:
-                raise BadOption(f"there is no model {model!r}; there are {', '.join(labels)}")
-            camera.query(labels[model])
-        except BadOption as error:
-            raise BadOption(f"camera {camera.name}: {error}") from None
+        missing = f"there is no model {model!r}; there are {', '.join(labels)}"
+        if fault := camera.fault_with(labels[model]) if model in labels else missing:
+            raise BadOption(f"camera {camera.name}: {fault}")
 
 
 def _default_trust(settings: Settings) -> Trust:

@@ -29,6 +29,7 @@ from yoloserve.service.server.models import Models
 from yoloserve.service.server.replica import Replica
 from yoloserve.service.server.rollout import follower, watcher
 from yoloserve.service.server.rollout.coordinator import Coordinator
+from yoloserve.service.server.rollout.last_good import LastGood
 from yoloserve.service.server.worker.client import WorkerLost
 from yoloserve.service.settings import Settings
 
@@ -53,6 +54,19 @@ class Cluster:
             self.coordinator.leave(name)
             raise
         return self.replicas[name]
+
+    def restart(self, source, **options):
+        """As a new server, once the old one has saved what it serves."""
+        settings = Settings.given(model=[str(source)], **options)
+        for name, models in self.replicas.items():
+            served = [(one["name"], one["sha256"]) for one in models.describe()]
+            saved = LastGood(settings).versions
+            wait_until(lambda: [(n, v.sha256) for n, v in saved().items()] == served, 60)  # noqa: B023
+            models.stop_watching()
+            self.dead.add(name)
+        self._folder = self._folder / "next"
+        self.restart_coordinator()
+        return self.start(source, **options)
 
     def wait_for(self, condition):
         alive = [models for name, models in self.replicas.items() if name not in self.dead]
@@ -195,6 +209,46 @@ def test_a_folder_gains_models_and_a_bad_one_holds_up_no_other(cluster, weights)
     write_blob_model(weights.parent, "added", ("x", "y", "z"))
     cluster.wait_for(lambda models: "added" in models.pipelines and list(models.errors) == ["a"])
     assert (label(models), label(models, "added")) == ("red", "x")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:100], lambda data: data[:20] + b"\xff" * 176]
+)
+def test_a_bad_file_does_not_stop_the_next_start(cluster, weights, damage):
+    good = retrained(weights)
+    cluster.start(weights, watch=True)
+    weights.write_bytes(good)
+    cluster.wait_for(lambda models: label(models) == "green")
+    weights.write_bytes(damage(good))
+    models = cluster.restart(weights, watch=True)
+    assert (label(models), list(models.errors)) == ("green", ["blobs"])
+    weights.write_bytes(good)
+    cluster.wait_for(lambda models: not models.errors)
+
+
+def test_a_restart_keeps_the_default_and_passes_over_a_bad_added_model(cluster, weights):
+    cluster.start(weights.parent, watch=True)
+    write_blob_model(weights.parent, "a").with_suffix(".weights").write_bytes(b"half")
+    write_blob_model(weights.parent, "added", ("x", "y", "z"))
+    cluster.wait_for(lambda models: "added" in models.pipelines)
+    models = cluster.restart(weights.parent, watch=True)
+    assert (list(models.pipelines), list(models.errors)) == (["blobs", "added"], ["a"])
+
+
+def test_a_first_start_with_nothing_good_to_serve_fails(cluster, weights):
+    weights.write_bytes(b"half")
+    with pytest.raises(ModelError, match="4 bytes"):
+        cluster.start(weights, watch=True)
+
+
+def test_labels_that_would_stop_a_camera_are_not_rolled_out(cluster, weights):
+    options = {"watch": True, "cameras": {"door": {"url": "rtsp://127.0.0.1/a", "classes": "red"}}}
+    models = cluster.start(weights, **options)
+    weights.with_suffix(".names").write_text("rot\ngreen\nblue")
+    cluster.wait_for(lambda models: "would stop the camera door" in models.errors.get("blobs", ""))
+    assert label(models) == label(cluster.restart(weights, **options)) == "red"
+    weights.with_suffix(".names").write_text("green\nred\nblue")
+    cluster.wait_for(lambda models: label(models) == "green")
 
 
 def test_a_configmap_changes_by_one_link(cluster, tmp_path):

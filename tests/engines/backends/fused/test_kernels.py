@@ -21,6 +21,7 @@ from yoloserve.engines.backends.fused.requirements import CAPABILITIES
 from yoloserve.engines.backends.fused.tiles import candidates
 from yoloserve.engines.backends.fused.weights import Weights
 from yoloserve.engines.loaders.sources import load_model
+from yoloserve.plugins.cuda import Gpu
 from yoloserve.service import Detector
 
 pytestmark = pytest.mark.slow
@@ -75,10 +76,20 @@ def test_each_kind_of_kernel_compiles_and_fits(tmp_path, monkeypatch, capability
             joins = isinstance(step, Chain) and any(link.joined for link in step.links)
             calls.setdefault((call.kernel, is_wide, joins), call)
     assert len(calls) == 6
+    gpu = Gpu(0, "any", tuple(map(int, capability.split("."))), 0, LEAST_SHARED_MEMORY)
     for call in calls.values():
-        kernel = compile_kernel(call, tuple(map(int, capability.split("."))))
+        kernel = compile_kernel(call, gpu.capability)
         assert kernel.cubin.startswith(b"\x7fELF")
-        assert kernel.shared_bytes <= LEAST_SHARED_MEMORY
+        assert kernel.fits(gpu)
+
+
+def test_a_kernel_that_wants_too_much_tensor_memory_does_not_fit(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "kernels"))
+    plan = plan_model(load_model(write_zoo_model(tmp_path, "stages")))
+    call = Layout(plan, Weights(plan), 1).call(1, candidates(plan.steps[1])[0], range(1))
+    kernel, gpu = compile_kernel(call, (10, 0)), Gpu(0, "B200", (10, 0), 0, 227 << 10)
+    assert kernel.tensor_memory > 0 and kernel.fits(gpu)
+    assert not kernel.model_copy(update={"tensor_memory": 1024}).fits(gpu)
 
 
 def test_build_writes_a_file_that_serves_alone_and_is_cached(blobs, tmp_path):
