@@ -107,8 +107,8 @@ def evaluate(
         saver.protect([*dataset.files, *dataset.sources])
         for loaded in candidates.models.values():
             saver.protect_model(loaded, settings)
-        plot_target = plot and _target("--plot", plot)
-        confusion_target = confusion and _target("--confusion", confusion)
+        plot_target = _target("--plot", plot) if plot else None
+        confusion_target = _target("--confusion", confusion) if confusion else None
         for target in filter(None, [plot_target, confusion_target]):
             saver.check(target)
         if save_worst:

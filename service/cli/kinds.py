@@ -14,6 +14,7 @@ from yoloserve.engines.errors import ModelError
 from yoloserve.engines.loaders.engine_file import read_manifest
 from yoloserve.engines.loaders.sources import MODEL_SUFFIXES
 
+from ..imaging.decode import MAX_PIXELS
 from ..imaging.drawing import CREATOR
 from ..imaging.folders import SUFFIXES
 from ..video.containers import open_container
@@ -61,8 +62,9 @@ def our_confusion_table(path: Path) -> bool:
 
 
 def our_video(path: Path) -> bool:
+    options = {"format_whitelist": "mov,matroska"}
     try:
-        with open_container(f"file:{path}", {"format_whitelist": "mov,matroska"}) as container:
+        with open_container(f"file:{path}", options, max_pixels=MAX_PIXELS) as container:
             return CREATOR in container.metadata.values()
     except av.FFmpegError:
         return False

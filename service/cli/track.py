@@ -114,8 +114,8 @@ def track(
         class_confidence=class_confidences(class_confidence, labels),
     )
     scene = Scene(labels, query, regions)
-    video_target = save and Target("--save", save, kinds.our_video)
-    mot_target = save_mot and Target("--save-mot", save_mot)
+    video_target = Target("--save", save, kinds.our_video) if save else None
+    mot_target = Target("--save-mot", save_mot) if save_mot else None
 
     with ExitStack() as stack:
         saver = stack.enter_context(Saver(overwrite))
