@@ -21,7 +21,7 @@ SQUARES = ((0, 0, 0), (1, 5, 1, 0.8), (2, 2, 3, 0.62))
 LABELS = ["red", "green", "blue"]
 PICTURE = blob_picture(*SQUARES, scale=4)
 PHONE = {"width": 360, "height": 740}
-INSECURE_HOST = "yoloserve.test"
+INSECURE_HOST = "yoloserve"  # with a dot, a server with no key would refuse it
 DETECT = "**/detect?*"
 
 
