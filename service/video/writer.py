@@ -71,9 +71,9 @@ class VideoWriter:
         self._container.metadata["comment"] = CREATOR
         stream = self._container.add_stream(codec, self._rate, dict(options), time_base=TICK)
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height = width + width % 2, height + height % 2
-        stream.pix_fmt, stream.thread_type = "yuv420p", "AUTO"
         encoder = stream.codec_context
+        encoder.width, encoder.height = width + width % 2, height + height % 2
+        encoder.pix_fmt, encoder.thread_type = "yuv420p", "AUTO"
         encoder.colorspace = encoder.color_primaries = encoder.color_trc = BT709
         encoder.color_range = ColorRange.MPEG
         if self._pixel_aspect:
