@@ -10,6 +10,7 @@ from yoloserve.plugins.errors import Error
 from ..logs import printable, start_logging
 from ..settings import Settings
 from . import common
+from .command_line import hide_arguments
 
 log = logging.getLogger(__name__)
 
@@ -122,6 +123,7 @@ def serve(
     from ..ray.server import run_server  # which imports what only Linux has
 
     start_logging(settings.json_logs)
+    hide_arguments([*(camera or ()), *(api_key or ())])
     settings, notice = common.with_first_model(settings.with_own_host_allowed())
 
     def announce(models: list[str], running_on: str) -> None:

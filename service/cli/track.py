@@ -22,6 +22,7 @@ from ..query import (
     class_numbers,
 )
 from ..settings import Settings
+from ..video.addresses import is_address
 from ..video.frames import FrameResult, one_for_each_track
 from ..video.overlay import Overlay
 from ..video.reader import Video
@@ -31,6 +32,7 @@ from ..video.sources import open_source
 from ..video.tracking import Tracking
 from ..video.writer import VideoWriter, check_suffix
 from . import common, kinds, signals
+from .command_line import hide_arguments
 from .counts import Summary
 from .saver import STDIN, Saver, Target
 
@@ -87,6 +89,8 @@ def track(
     overwrite: common.OverwriteOption = False,
 ) -> None:
     """Track objects in a video, and count them at lines and in zones. Ctrl-C ends it early."""
+    if is_address(source):
+        hide_arguments([source])
     regions = parse_regions(line, zone)
     if save:
         check_suffix(save)
