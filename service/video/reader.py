@@ -13,6 +13,7 @@ import av
 from av.container import InputContainer
 
 from ..errors import RequestError, Unsupported
+from .gaps import Gaps
 from .limits import check_size, decode_within
 from .timing import Clock, Extent
 
@@ -128,11 +129,11 @@ class Video:
 
     def _live_packets(self) -> Iterator[av.Packet]:
         has_keyframe = False  # before one, H.265 gives grey pictures
-        asked = monotonic()
+        gaps, asked = Gaps(self.stream.codec_context), monotonic()
         try:
             for packet in self._demux(self.stream):
                 has_keyframe = has_keyframe or packet.is_keyframe
-                if has_keyframe:
+                if has_keyframe and (not packet.size or gaps.is_whole(packet)):
                     yield packet
                 asked = monotonic()
         except av.FFmpegError as error:

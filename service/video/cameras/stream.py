@@ -8,6 +8,7 @@ import av
 from ...pipeline.gpu.nvdec import NvDecError
 from ...pipeline.intake import SMALL
 from ...pipeline.local import LocalPipeline
+from ..gaps import Gaps
 from ..limits import decode_within
 from ..pictures import PictureMaker
 from .backlog import Backlog
@@ -37,6 +38,7 @@ class Stream:
         self._has_stamps = not config.address.startswith("http")  # FFmpeg makes MJPEG's up
         self._decoded = time.monotonic()
         self._broken = 0
+        self._gaps: Gaps | None = None
         self._hardware: HardwareDecoder | None = None
         self._tries_left, self._next_try = HARDWARE_TRIES, 0.0
         self._cpu_has_missed_packets = False
@@ -58,6 +60,10 @@ class Stream:
         if waiting is None or decoder is None:
             return []
         packet, arrived = waiting
+        self._gaps = self._gaps or Gaps(decoder)
+        if not self._gaps.is_whole(packet):
+            self._broken += 1
+            return []
         frames = self._decode_on_gpu(decoder, packet, arrived)
         if frames is None:
             frames = self._decode_on_cpu(decoder, packet, arrived)

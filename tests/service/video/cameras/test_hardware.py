@@ -208,6 +208,20 @@ def test_nvdec_is_tried_twice_more(watch, host, nvdec, as_if_on_gpu, monkeypatch
     assert all([one.label for one in result.detections] == ["red"] for result in camera.results)
 
 
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+@pytest.mark.parametrize("preprocess", ["gpu", "opencv"])
+def test_frames_that_follow_a_lost_one_are_dropped(
+    watch, host, nvdec, as_if_on_gpu, codec, preprocess
+):
+    played = clip(1, 4, 4, codec=codec, keyframe_every=15)
+    del played.packets[5]  # in which the square moves, so that the next would show it where it was
+    as_if_on_gpu.device.preprocess = preprocess
+    with Publisher(f"rtsp://{host}/lost-{codec}-{preprocess}", played) as publisher:
+        camera = watch(publisher.url, lambda name: as_if_on_gpu)
+        wait_until(lambda: len(camera.results) > 5)
+    assert camera.results[5].frame >= 15
+
+
 def test_python_does_not_end_under_a_cameras_thread():
     script = """
 import atexit, threading
