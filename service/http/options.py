@@ -148,7 +148,7 @@ def _query(values: DetectionOptions, labels: tuple[str, ...]) -> Query:
 def _warn_of_overruled(
     values: BaseModel, in_query: Mapping[str, Any], in_body: Mapping[str, Any]
 ) -> list[str]:
-    """Generated clients and /docs put each option's default into the query, without being asked."""
+    """A client that fills in each option's default may not mean it to win."""
     return [
         f"{name} in the body is ignored, as the query has its default and wins; set it there"
         for name, value in in_query.items()

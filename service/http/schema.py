@@ -4,6 +4,7 @@ The handlers read and write these by hand, which FastAPI would do much more slow
 to it that the two agree.
 """
 
+import json
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
@@ -132,10 +133,15 @@ def _complete_reply(content: dict[str, Any], schemas: dict[str, Any]) -> None:
 
 
 def query_parameters(kind: type[DetectionOptions]) -> list[dict[str, Any]]:
-    return [
-        {"name": name, "in": "query", "description": schema.pop("description"), "schema": schema}
-        for name, schema in _as_texts(kind).items()
-    ]
+    """Defaults are given in words. Generated clients and /docs would send a `default` unasked, and
+    it would overrule the value in the body."""
+    parameters = []
+    for name, schema in _as_texts(kind).items():
+        text = schema.pop("description")
+        if (default := schema.pop("default", [])) != []:
+            text += f" Default: {json.dumps(default)}"
+        parameters.append({"name": name, "in": "query", "description": text, "schema": schema})
+    return parameters
 
 
 def _properties(kind: type[DetectionOptions]) -> dict[str, dict[str, Any]]:

@@ -96,7 +96,12 @@ def running_replica():
 
 @contextmanager
 def proxy_before(
-    *replica_ports, application=APPLICATION, fallback_port=None, at_any_rate=True, timeout=None
+    *replica_ports,
+    application=APPLICATION,
+    fallback_port=None,
+    at_any_rate=True,
+    timeout=None,
+    log_port=None,
 ):
     """With `at_any_rate` the rules for high rates always apply, so that no test has to be quick."""
     port, exporter = map(int, reserve_ports(2))
@@ -109,7 +114,7 @@ def proxy_before(
             http_options=HTTPOptions(host="127.0.0.1", port=port),
             metrics_auth_required=True,
             metrics_enabled=False,
-            log_target=f"127.0.0.1:{exporter}",
+            log_target=f"127.0.0.1:{log_port or exporter}",
             bufsize=int(FAST["RAY_SERVE_HAPROXY_TUNE_BUFSIZE"]),
             maxconn=MAXCONN,
             nbthread=1,

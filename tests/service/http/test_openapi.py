@@ -110,6 +110,7 @@ def test_a_generated_client_works(client, tmp_path, monkeypatch):
         {"body": file(), "class_confidence": "red:1"},
         {"body": models.DetectForm(image=[file()], classes="green", agnostic=True)},
         {"body": models.DetectJson(images=[in_base64], classes=["green"])},
+        {"body": models.DetectJson(image=in_base64, confidence=1, class_confidence="green:0.3")},
     ]:
         (image,) = call("default.detect_detect_post", **arguments).images
         assert [(one.label, one.box.x1) for one in image.detections] == [("green", 96)]

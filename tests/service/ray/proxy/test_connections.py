@@ -75,3 +75,13 @@ def test_a_slow_upload_and_a_long_detection_outlast_the_limits_on_heads_and_heal
         replica.released.set()
         assert client.recv(4096).startswith(b"HTTP/1.1 200")
     assert replica.count("hold") == 1
+
+
+def test_a_key_in_the_query_stays_out_of_syslog(replica):
+    with socket.socket(type=socket.SOCK_DGRAM) as syslog:
+        syslog.bind(("127.0.0.1", 0))
+        syslog.settimeout(60)
+        with proxy_before(replica.server_port, log_port=syslog.getsockname()[1]) as proxy:
+            proxy.post("/v1/vision/detection?api_key=s3cret", content=b"x")
+            line = next(one for one in map(syslog.recv, [4096] * 99) if b"/v1/vision" in one)
+    assert b'"POST /v1/vision/detection HTTP/1.1"' in line and b"s3cret" not in line
