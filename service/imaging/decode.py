@@ -5,8 +5,8 @@ Importing or using this changes no setting of Pillow or OpenCV, as those are the
 
 import io
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import cv2
@@ -17,8 +17,9 @@ from PIL.AvifImagePlugin import AvifImageFile
 from PIL.GifImagePlugin import GifImageFile
 
 from ..errors import RequestError, TooLarge, Unsupported
-from . import jpeg, png
+from . import png
 from .headers import Header, read_header
+from .whole_jpeg import decode_whole
 
 MAX_PIXELS = 250_000_000
 OPENCV_MAX_PIXELS = 1 << 30
@@ -54,22 +55,12 @@ class ImageFile:
             elif self.format == "PNG":
                 picture = self._decode_with_opencv(png.without_surplus(data), channels)
             elif self.format == "JPEG":
-                picture = self._decode_jpeg(data, channels)
+                picture = decode_whole(data, partial(self._decode_with_opencv, channels=channels))
             else:
                 picture = self._decode_with_opencv(data, channels)
         except Exception:  # each codec has errors of its own
             raise RequestError(f"the {self.format} image is damaged or cut short") from None
         return picture.reshape(*picture.shape[:2], channels)
-
-    def _decode_jpeg(self, data: bytes, channels: int) -> np.ndarray:
-        """Some cameras leave out the end marker, without which OpenCV refuses a whole picture."""
-        with suppress(ValueError):
-            return self._decode_with_opencv(data, channels)
-        ended, filled = jpeg.with_two_endings(data)
-        picture = self._decode_with_opencv(filled, channels)
-        if not np.array_equal(picture, self._decode_with_opencv(ended, channels)):
-            raise ValueError("the picture's data are cut short")
-        return picture
 
     def _decode_with_pillow(self, data: bytes, channels: int) -> np.ndarray:
         mode = "RGB" if channels == 3 else "L"

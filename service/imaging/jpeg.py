@@ -15,12 +15,17 @@ MAX_SEGMENTS = 10_000  # real files have tens, or hundreds with a depth map in t
 QUICK_SEGMENTS = 64  # what `read_baseline` looks through
 SEARCH_BYTES = 64 << 10  # a search holds the interpreter's lock, so it goes a stretch at a time
 
-SIGNATURE, START, END = b"\xff\xd8\xff", b"\xff\xd8", b"\xff\xd9"
+SIGNATURE, END = b"\xff\xd8\xff", b"\xff\xd9"
 BASELINE_FRAME, END_OF_IMAGE, START_OF_SCAN, EXIF, ADOBE = 0xC0, 0xD9, 0xDA, 0xE1, 0xEE
+RESTART_INTERVAL = 0xDD
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+HUFFMAN_FRAMES, PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC2), (0xC2, 0xCA)
 # Not a stuffed zero, a marker without a length, or padding.
 MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
-FILLER = bytes(range(0x95, 0xF5, 6))  # any bytes but markers, and more than a decoder reads ahead
+# Those at which a scan's coded data stop, without and with restart intervals.
+ANY_MARKER = re.compile(rb"\xff[^\x00\xff]")
+MARKER_BUT_RESTART = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+ZEROS = bytes(32)  # coded data that end so are padded, or of a very flat picture
 
 
 @dataclass(slots=True)
@@ -53,24 +58,40 @@ def read_baseline(data: bytes) -> BaselineJpeg | None:
         elif marker == ADOBE and data[start + 11 : start + 12] == b"\0":
             return None  # stored as RGB, which the GPU would take for YCbCr
         elif marker == START_OF_SCAN:
-            return _baseline(data, frame, data[start:position], position, exif)
+            return _baseline(data, frame, data[start - 4 : position], position, exif)
     return None
 
 
 def _baseline(
     data: bytes, frame: bytes, scan: bytes, pixels_start: int, exif: bytes
 ) -> BaselineJpeg | None:
-    if len(frame) < 9 or not scan:
+    """`scan` is the scan's header, with its marker."""
+    if len(frame) < 9 or len(scan) < 5:
         return None
     bits, channels, first_channel = frame[0], frame[5], frame[6]
     height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
-    if bits != 8 or channels not in (1, 3) or first_channel == ord("R") or scan[0] != channels:
+    if bits != 8 or channels not in (1, 3) or first_channel == ord("R") or scan[4] != channels:
         return None
-    # Without this marker the file is cut short, which the hardware would not notice.
-    end = data.rfind(END, pixels_start)
-    if end < 0 or not width or not height:
+    end = _end_marker(data, scan, pixels_start)
+    if end is None or not width or not height:
         return None
     return BaselineJpeg(data, end + len(END), width, height, exif)
+
+
+def _end_marker(data: bytes, scan: bytes, pixels_start: int) -> int | None:
+    """Its place; None if the file may be cut short, which the hardware would not notice.
+
+    A search for the first marker takes too long to make for every file. So a file that ends as it
+    should is only searched for its scan's header, which a second picture would repeat.
+    """
+    end = len(data) - len(END)
+    ends_well = data.endswith(END, pixels_start) and not data.endswith(ZEROS + END)
+    if not ends_well or data.find(scan, pixels_start) >= 0:
+        marker = _find_marker(data, pixels_start, MARKER_BUT_RESTART)
+        if not marker or marker[0] != END:
+            return None
+        end = marker.start()
+    return None if data.endswith(ZEROS, pixels_start, end) else end
 
 
 def count_scans(data: bytes) -> int:
@@ -95,43 +116,53 @@ def first_frame(data: bytes) -> bytes:
     return b""
 
 
-def with_two_endings(data: bytes) -> tuple[bytes, bytes]:
-    """A file that lacks its end marker, completed in two ways. Raises if it lacks whole scans.
+@dataclass(slots=True)
+class CodedPicture:
+    """A file's first picture, up to where the coded data of its last scan stop."""
 
-    The first has the marker put back. But a decoder that meets that too early paints the rest
-    grey, and does not say so. So the second has made-up data there. If the two decode to the same
-    picture, the decoder needed nothing beyond the file.
-    """
-    scans, start = _last_scan(data)
-    # A maker's own data may follow, and with it anything that looks like a marker.
-    marker = _find_marker(data, start)
-    body = data[: marker.start() if marker else None].removesuffix(START).rstrip(b"\xff")
-    # With several scans a decoder waits for the marker. With one, it would log the filler.
-    return body + END, body + FILLER + (END if scans > 1 else b"")
+    body: bytes
+    has_end_marker: bool  # right after `body`
+    scans: int
+    is_huffman: bool  # nearly all are; the others are arithmetic or lossless
 
 
-def _last_scan(data: bytes) -> tuple[int, int]:
-    """The number of the scan that completes the picture, and where its coded data start."""
+def coded_picture(data: bytes) -> CodedPicture:
+    """Raises ValueError if the file lacks whole scans."""
     missing: dict[int, set[int]] = {}  # by channel, the coefficients that lack their last bit
-    scans = 0
+    frame = scans = coded_start = 0
+    has_restarts = False
     for marker, start in _segments(data):
         end = start - 2 + int.from_bytes(data[start - 2 : start])
-        if marker in FRAMES and not missing:
+        if marker in FRAMES and not frame:
+            frame = marker
             missing = {channel: set(range(64)) for channel in data[start + 6 : end : 3]}
+        elif marker == RESTART_INTERVAL:
+            has_restarts = any(data[start:end])
         elif marker == START_OF_SCAN:
-            scans += 1
-            first, last, bits = data[end - 3 : end]
+            scans, coded_start = scans + 1, end
+            first, last, bits = data[end - 3 : end] if frame in PROGRESSIVE_FRAMES else (0, 63, 0)
             if bits & 0x0F == 0:
                 for channel in data[start + 1 : end - 3 : 2]:
                     missing[channel] -= set(range(first, last + 1))
             if not any(missing.values()):
-                return scans, end
-    raise ValueError("scans are missing")
+                break
+    # A maker's own data may follow, and with it anything that looks like a marker.
+    stop = _find_marker(data, coded_start, MARKER_BUT_RESTART if has_restarts else ANY_MARKER)
+    has_end_marker = bool(stop and stop[0] == END)
+    # A progressive file may end before the finest bits, if it says so with its end marker.
+    if not scans or (
+        any(missing.values()) and not (has_end_marker and frame in PROGRESSIVE_FRAMES)
+    ):
+        raise ValueError("scans are missing")
+    body = data[: stop.start() if stop else None].rstrip(b"\xff")
+    return CodedPicture(body, has_end_marker, scans, frame in HUFFMAN_FRAMES)
 
 
-def _find_marker(data: bytes, position: int) -> re.Match[bytes] | None:
+def _find_marker(
+    data: bytes, position: int, kind: re.Pattern[bytes] = MARKER
+) -> re.Match[bytes] | None:
     for start in range(position, len(data), SEARCH_BYTES):
-        if found := MARKER.search(data, start, start + SEARCH_BYTES + 1):
+        if found := kind.search(data, start, start + SEARCH_BYTES + 1):
             return found
     return None
 
