@@ -20,6 +20,7 @@ from ..model import Model, Outputs
 from ..options import GpuBackend, Plugins, Precision
 from ..storage import replacing
 from .onnx.file import load_onnx
+from .zeros import ends_in_zeros, stalled_copy
 
 FORMAT = 2  # format 1 is for TensorRT, and lacks `batches`, `outputs` and `setbacks`
 MANIFEST, GRAPH = "manifest.json", "model.onnx"
@@ -108,6 +109,8 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         except ModelError:
             raise
         except Exception as error:  # zipfile has an error of another class for each kind of damage
+            if ends_in_zeros(path):
+                raise stalled_copy(path) from error
             raise ModelError(
                 f"{path} is damaged, or `yoloserve build` did not write it. Build it again."
             ) from error

@@ -7,7 +7,7 @@ from ...model import Model
 from .cfg import Section, read_cfg
 from .layers import BUILDERS
 from .stack import FeatureMap, Stack
-from .weights import check_size, read_weights
+from .weights import check_end, check_size, read_weights
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,7 @@ def load_darknet(cfg: Path, weights: Path, size: tuple[int, int] | None = None) 
     if classes > MAX_CLASSES:
         raise ModelError(f"{cfg} has {classes} classes; at most {MAX_CLASSES} are supported")
     check_size(weights, stack.claims, classes, stack.bytes_per_class)
+    check_end(weights, stack.claims)
 
     def network() -> Network:
         constants = read_weights(weights, stack.claims)

@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import ModelError
+from ..zeros import stalled_copy, turns_to_zeros
+
+LARGE_LAYER = 1024  # weights; a smaller layer may have been set to zero by hand
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ def check_size(path: Path, claims: Sequence[Claim], classes: int, bytes_per_clas
     more_classes, rest = divmod(actual - expected, bytes_per_class)
     if start.startswith((b"<", b"version https")):
         cause = "It is a web page or a Git LFS pointer; download the weights themselves"
+    elif start == bytes(64):
+        cause = "It starts with zeros, as when a copy has stalled; copy it again"
     elif not rest and classes + more_classes > 0:
         cause = f"It fits classes={classes + more_classes}, where the cfg has classes={classes}"
     elif actual in ends[1:]:
@@ -49,12 +54,22 @@ def check_size(path: Path, claims: Sequence[Claim], classes: int, bytes_per_clas
     )
 
 
+def check_end(path: Path, claims: Sequence[Claim]) -> None:
+    """Reads only the last layer, so that a stalled copy is refused before anything is built."""
+    if claims:
+        last_layer = np.fromfile(path, "<f4", offset=path.stat().st_size - 4 * claims[-1].count)
+        if turns_to_zeros(last_layer):
+            raise stalled_copy(path)
+
+
 def read_weights(path: Path, claims: Sequence[Claim]) -> dict[str, np.ndarray]:
     values = np.fromfile(path, "<f4", offset=header_size(path))
     constants: dict[str, np.ndarray] = {}
     start = 0
     for claim in claims:
         claimed = values[start : start + claim.count]
+        if claim.count >= LARGE_LAYER and not claimed.any():  # as a download in parts leaves it
+            raise stalled_copy(path, "has a whole layer of")
         with np.errstate(all="ignore"):
             arrays = [array.astype(np.float32) for array in claim.convert(claimed)]
         if not all(np.isfinite(array).all() for array in arrays):

@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from pydantic import BaseModel
 
 from yoloserve.plugins.errors import Error
@@ -20,6 +21,7 @@ from ...graph.lowering import expand, with_boxes
 from ...graph.network import Network
 from ...graph.shapes import output_shapes
 from ...model import Head, Int8Facts, Model
+from ..zeros import ends_in_zeros, stalled_copy, turns_to_zeros
 from .importer import import_network
 
 FORMAT = 2  # format 1 lacks `int8`. A model in floating point is still written as that.
@@ -73,6 +75,8 @@ def load_onnx(path: Path, read: Callable[[Path], ModelProto] = onnx.load) -> Mod
     except Error:
         raise
     except Exception as error:  # onnx, protobuf and ONNX Runtime share no base class
+        if path.is_file() and ends_in_zeros(path):
+            raise stalled_copy(path) from error
         raise ModelError(f"{path} is not a usable ONNX model: {error}") from error
 
 
@@ -100,9 +104,16 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
         if len(confs) != 3 or not fits(boxes, (*confs[:2], 1, 4)):
             raise ModelError(f"{path} gives {_listed(outputs)}. The known layout is {LAYOUT}.")
         _, predictions, classes = confs
+    external = _external_files(path, read)
+    for file, last_kernel in external.items():
+        kernels = (
+            onnx.numpy_helper.to_array(t) for t in graph.initializer if t.name == last_kernel
+        )
+        if ends_in_zeros(file) and any(map(turns_to_zeros, kernels)):
+            raise stalled_copy(file)
     return Model(
         name=path.stem,
-        files=(path, *_external_files(path, read)),
+        files=(path, *external),
         network=network,
         width=width,
         height=height,
@@ -150,13 +161,21 @@ def _takes_batches(network: Network) -> bool:
         return False
 
 
-def _external_files(path: Path, read: Callable[[Path], ModelProto]) -> list[Path]:
-    """PyTorch's exporter keeps the weights in a second file, which the cache must watch too."""
+def _external_files(path: Path, read: Callable[[Path], ModelProto]) -> dict[Path, str | None]:
+    """PyTorch's exporter keeps the weights in a second file, which the cache must watch too.
+
+    Each comes with the name of the last convolution's kernel in it.
+    """
     if read is not onnx.load:
-        return []
+        return {}
     tensors = onnx.load(path, load_external_data=False).graph.initializer
-    places = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
-    return [path.parent / place for place in sorted(places)]
+    places = [(ExternalDataInfo(one), one) for one in tensors if uses_external_data(one)]
+    last_kernels: dict[Path, str | None] = {}
+    for place, tensor in sorted(places, key=lambda one: (one[0].location, one[0].offset or 0)):
+        last_kernels.setdefault(file := path.parent / place.location, None)
+        if len(tensor.dims) == 4:
+            last_kernels[file] = tensor.name
+    return last_kernels
 
 
 def _listed(shapes: dict[str, tuple[int, ...]]) -> str:
