@@ -59,6 +59,11 @@ def survey_pictures(pictures: Pictures, runner: Runner) -> Survey:
     held_out = {digest: found[digest] for digest in ordered[::every]}
 
     warnings = []
+    if len(found) < ADVISED:
+        warnings.append(
+            f"it was calibrated on only {len(found)} different pictures, so it may lose more on "
+            f"others than was measured. Bring {ADVISED} or more, and calibrate again"
+        )
     if np.quantile(brightness, 0.9) < DARK:
         warnings.append(
             "its calibration pictures were nearly black, so it may fail on brighter ones. If it "

@@ -161,6 +161,17 @@ def test_dark_pictures_give_a_warning_at_every_start(tmp_path, pictures, caplog)
     assert "nearly black" in caplog.text
 
 
+@pytest.mark.parametrize("count", [49, 50])
+def test_fewer_pictures_than_advised_give_a_warning_at_every_start(blobs, tmp_path, count, caplog):
+    pictures = write_blob_pictures(tmp_path / "pictures", count, with_objects=count)
+    (pictures / "unreadable.png").write_text("text")
+    (pictures / "copy.png").write_bytes((pictures / "0.png").read_bytes())
+    for _ in ("calibrated", "cached"):
+        caplog.clear()
+        int8(blobs, pictures, min_agreement=0)
+        assert (f"calibrated on only {count} different" in caplog.text) == (count < 50)
+
+
 def test_calibration_sees_the_inputs_that_detection_does(tmp_path, monkeypatch):
     cfg = write_blob_model(tmp_path)
     cfg.write_text(BLOBS.replace("channels=3", "channels=3\nletter_box=1"))
