@@ -57,6 +57,7 @@ class LabelFiles:
             if files and (annotation := self._read_first(picture, files)):
                 labelled[picture] = annotation
         self._yolo.check_score_column()
+        self._yolo.check_polygons()
         if labelled and not self._pictures.is_listed:
             for file in self._orphans():
                 self._remarks.warn("label files that belong to no picture are left out", file)

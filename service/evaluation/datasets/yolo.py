@@ -7,6 +7,7 @@
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -39,6 +40,9 @@ class YoloReader:
         self._remarks = remarks
         # Of the rows of six fields, those whose box fits the picture under each reading.
         self._scored = self._fit_score_last = self._fit_score_second = 0
+        # Of the rows that were read as polygons: their lengths, and those that could be poses.
+        self._polygon_lengths = Counter[int]()
+        self._fit_as_poses = 0
 
     def read(self, path: Path, classes: ClassList, has_keypoints: bool) -> Annotation:
         rows: dict[str, list[float]] = {}
@@ -61,9 +65,20 @@ class YoloReader:
                 "only when read so. Move the score to the end of each row, or remove it"
             )
 
+    def check_polygons(self) -> None:
+        """A row with keypoints looks like a polygon, but they lie in its leading box."""
+        rows = self._polygon_lengths.total()
+        if len(self._polygon_lengths) == 1 and self._fit_as_poses >= max(3, 0.9 * rows):
+            self._remarks.error(
+                "the long rows seem to be boxes with keypoints, and not polygons. Give "
+                "--label-names a data.yaml with kpt_shape"
+            )
+
     def _box(self, values: Sequence[float], starts_with_box: bool, place: str) -> Corners:
         if len(values) > 5 and not starts_with_box:
             self._remarks.warn(POLYGONS, place)
+            self._polygon_lengths[len(values)] += 1
+            self._fit_as_poses += _fits_as_pose(values)
             points = values[:-1] if _is_track_id(values[-1]) else values
             points = points[: len(points) // 2 * 2]  # what is left over is a score
             for value in points:
@@ -124,6 +139,20 @@ def _are_poses(rows: dict[str, list[float]]) -> bool:
     """Each keypoint's third number is 0, 1 or 2, and no polygon has a 2."""
     flags = {flag for row in rows.values() for flag in row[7::3]}
     return 2 in flags and flags <= {0, 1, 2}
+
+
+def _fits_as_pose(values: Sequence[float]) -> bool:
+    """Whether pairs or triples follow a box, and lie in it. A keypoint that is not seen is 0, 0."""
+    x, y, width, height, *rest = values
+    return any(
+        all(
+            abs(across - x) <= width / 2 + SLACK and abs(down - y) <= height / 2 + SLACK
+            for across, down in zip(rest[::step], rest[1::step], strict=True)
+            if across or down
+        )
+        for step in (2, 3)
+        if len(rest) % step == 0
+    )
 
 
 def _are_tracks(rows: dict[str, list[float]]) -> bool:

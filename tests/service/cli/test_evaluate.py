@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 import shutil
 
@@ -163,3 +164,50 @@ def test_a_folders_bad_checkpoint_holds_up_no_other(darknet, tail, cause):
     assert re.search(f"net_1000 is left out: .*{cause}", done.log)
     named = evaluate(darknet, "--model", bad, model="backup/net_2000.weights")
     assert (named.status, named.stdout, cause in named.log) == (1, "", True)
+
+
+def test_masks_marked_as_crowds_are_reported_and_can_be_counted(darknet):
+    def scored(crowds, *options):
+        """CVAT's export of a red square that is there, and a green one that is not."""
+        mask = {"counts": [0, 1], "size": [128, 192]}
+        objects = [
+            {
+                "image_id": 1,
+                "category_id": kind,
+                "bbox": box,
+                "iscrowd": crowd,
+                "segmentation": mask,
+            }
+            for kind, box, crowd in zip(
+                (1, 2), ([32, 64, 32, 32], [0, 0, 32, 32]), crowds, strict=True
+            )
+        ]
+        coco = {
+            "images": [{"id": 1, "file_name": "a.png"}],
+            "categories": [{"id": 1, "name": "red"}, {"id": 2, "name": "green"}],
+            "annotations": objects,
+        }
+        (file := darknet / "cvat.json").write_text(json.dumps(coco))
+        arguments = ["--annotations", file, "--json", *options]
+        return evaluate(darknet, *arguments, model="backup/net_2000.weights")
+
+    done = scored((0, 1))
+    assert re.search("warning: 1 of 2 objects are marked `iscrowd`.*--count-crowds", done.log)
+    assert [done.json[key] for key in ("objects", "crowds", "ap")] == [1, 1, 1]
+    done = scored((1, 1), "--count-crowds")
+    assert [done.json[key] for key in ("objects", "crowds", "ap")] == [2, 0, 0.5]
+    assert "iscrowd" not in done.log
+    assert scored((1, 1)).log.endswith("are marked `iscrowd`; add --count-crowds")
+
+
+@pytest.mark.parametrize("visibility", ["", " 1"])
+def test_keypoints_are_not_scored_as_polygons(darknet, visibility):
+    for file in darknet.glob("data/obj/*.txt"):
+        rows = [line.split() for line in file.read_text().splitlines()]
+        poses = [" ".join(one) + f" {one[1]} {one[2]}{visibility}" * 3 for one in rows]
+        file.write_text("\n".join(poses))
+    done = evaluate(darknet)
+    assert (done.status, "seem to be boxes with keypoints" in done.log) == (1, True)
+    (darknet / "data.yaml").write_text("names: [red, green, blue]\nkpt_shape: [3, 2]")
+    scores = evaluate(darknet, "--label-names", darknet / "data.yaml", "--json").json
+    assert scores["models"][1]["recall"] == 0.75
