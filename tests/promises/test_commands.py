@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from yoloserve.service.cli import app
 
@@ -179,3 +180,8 @@ def test_the_program_starts(program):
     done = subprocess.run([*program, "--help"], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     assert [command for command in OPTIONS if command not in done.stdout] == []
+
+
+def test_the_program_gives_its_version():
+    done = CliRunner().invoke(app, ["--version"])
+    assert (done.exit_code, done.stdout) == (0, f"yoloserve {distribution('yoloserve').version}\n")
