@@ -65,8 +65,11 @@ class VideoWriter:
     def _open(self, width: int, height: int) -> av.VideoStream:
         codec, options = ENCODERS[self._path.suffix.lower()]
         # With the index at the front, a browser plays the file before all of it has come.
+        is_mp4 = self._path.suffix.lower() in (".mp4", ".mov")
         self._container = av.open(
-            f"file:{self._path}", "w", container_options={"movflags": "+faststart"}
+            f"file:{self._path}",
+            "w",
+            container_options={"movflags": "+faststart"} if is_mp4 else {},
         )
         self._container.metadata["comment"] = CREATOR
         stream = self._container.add_stream(codec, self._rate, dict(options), time_base=TICK)
