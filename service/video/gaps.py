@@ -22,8 +22,8 @@ class Gaps:
     def __init__(self, decoder: av.VideoCodecContext) -> None:
         announced = decoder.extradata or b""  # some cameras send parameters only in the SDP
         has_start_codes = not announced.startswith(b"\x01")  # FLV and MP4 have lengths instead
-        kind = {"h264": _H264, "hevc": _H265}.get(decoder.name)
-        self._numbers = kind() if kind and has_start_codes else None
+        by_codec: dict[str, _H264 | _H265] = {"h264": _H264(), "hevc": _H265()}
+        self._numbers = by_codec.get(decoder.name) if has_start_codes else None
         self._is_broken = False
         self._follows(announced)
 

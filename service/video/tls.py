@@ -67,6 +67,8 @@ class Trust:
     def fault_at(self, address: str) -> str | None:
         """What is wrong with the certificate there, if anything is."""
         try:
+            # The host comes last: it is no fault in a certificate that is itself among the trusted.
+            _shake_hands(address, self._context(checks_host=False))
             _shake_hands(address, self.context(address))
         except ssl.SSLCertVerificationError as error:
             return fault_of(error)
@@ -139,7 +141,9 @@ def read_trust(value: TlsVerify, setting: str, folder: Path = Path()) -> Trust:
 def fault_of(error: ssl.SSLCertVerificationError) -> str:
     if error.verify_code in _EXPIRED:
         return "it has expired, or is not valid yet"
-    return "it is for another host" if error.verify_code in _WRONG_HOST else error.verify_message
+    if error.verify_code in _WRONG_HOST:
+        return "it is for another host, or for none"
+    return error.verify_message
 
 
 def untrusted(fault: str, setting: str) -> str:

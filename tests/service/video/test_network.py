@@ -1,6 +1,7 @@
 """What `track` sends to a server, by the certificate that the server shows."""
 
 import ssl
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -104,6 +105,14 @@ def test_redirects_and_playlists_lead_to_no_untrusted_server(
         with web_server(site, trusted) as server, pytest.raises(ConnectionError, match=cause):
             count(f"{server.url}/{path}")
         assert stranger.requests == []
+
+
+def test_an_expired_certificate_is_refused_as_that(tmp_path):
+    own = certificate(tmp_path, "camera", host=None)
+    renew = ["openssl", "x509", "-in", own, "-signkey", own.with_suffix(".key"), "-days", "-1"]
+    own.write_bytes(subprocess.check_output(renew))
+    with web_server({}, own) as server, pytest.raises(ConnectionError, match="has expired"):
+        count(server.url, own)
 
 
 def test_a_playlist_that_has_moved_is_read_where_it_is_now(files):
