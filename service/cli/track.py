@@ -124,7 +124,7 @@ def track(
     with ExitStack() as stack:
         saver = stack.enter_context(Saver(overwrite))
         saver.protect_model(loaded, settings)
-        saver.protect([STDIN if source == "-" else Path(source)])
+        saver.protect([STDIN if source == "-" else Path(source), Path(tls_verify)])
         for target in filter(None, [video_target, mot_target]):
             saver.check(target)
         pipeline = common.pipeline_of(settings, loaded)

@@ -40,9 +40,8 @@ def test_stock_cfgs_with_synthetic_weights(shared, tmp_path, name):
 )
 def test_cfgs_with_no_answers_take_their_release_size_and_run(shared, tmp_path, name, size):
     text = (shared / f"data/cfg/{name}.cfg").read_text()
-    weights = write_random_model(tmp_path, text).with_suffix(".weights")
+    weights = write_random_model(tmp_path, text, weights=(0, 1e-9)).with_suffix(".weights")
     assert weights.stat().st_size == size
-    weights.write_bytes(weights.read_bytes()[:20].ljust(size, b"\0"))
     with Detector(weights, size=(128, 64), backend="cpu") as detector:
         result = detector.detect(np.zeros((50, 70), np.uint8), confidence=0.2)
     assert {detection.confidence for detection in result.detections} == {0.25}  # sigmoid(0) squared

@@ -79,6 +79,7 @@ def refusal(line, home, monkeypatch):
         (f"{TRACK} --save-mot m.names", "this command reads"),
         (f"{TRACK} --save-mot soft.txt", "this command reads"),
         (f"{TRACK} --names obj.data --save-mot list.txt", "this command reads"),
+        (f"{TRACK} --tls-verify list.txt --save-mot list.txt", "this command reads"),
         (f"{TRACK} --save-mot other.weights", "original model"),
         (f"{TRACK} --save-mot other.txt", "original model"),
         (f"{TRACK} --save-mot album/dog.jpg", "original picture"),
