@@ -2,6 +2,7 @@ import { byId } from "../lib/dom.js";
 
 const HEAD_START = 1; // seconds of results that it waits for, once it has run out
 const INTO_FRAME = 0.002; // a browser may round a frame's own time down to the frame before
+const LONGEST_FRAME = 1; // seconds, by a file's header
 
 const video = byId("video");
 const pausedFrame = byId("paused-frame");
@@ -24,8 +25,9 @@ export class Player {
   constructor(file, changed) {
     this.changed = changed;
     const options = { signal: this.#closer.signal, once: true };
-    video.addEventListener("loadeddata", () => this.#loaded(video.videoWidth > 0), options);
+    video.addEventListener("loadeddata", () => this.#awaitFirstFrame(), options);
     video.addEventListener("error", () => this.#loaded(false), options);
+    video.addEventListener("seeked", () => this.#seekOnIfEarly(), { signal: options.signal });
     video.src = URL.createObjectURL(file);
     this.#coverWhilePaused();
     this.#tick(performance.now(), performance.now(), 0);
@@ -77,6 +79,30 @@ export class Player {
       }
       this.#coverWhilePaused();
     });
+  }
+
+  /**
+   * Chromium takes each frame of an MKV file to last as long as its header says. Where frames come
+   * faster than that they overlap, and a seek to one of them lands on an earlier one.
+   */
+  #seekOnIfEarly() {
+    const [before, after] = [this.frames[this.index - 1], this.frames[this.index + 1]];
+    if (this.#moving || video.seeking || !before || !this.frame) return;
+    const { time } = this.frame;
+    if ((shownFrameTime() ?? Infinity) - this.#origin > (before.time + time) / 2) return;
+    const gap = Math.min(time - before.time, (after?.time ?? Infinity) - time);
+    const next = video.currentTime + Math.max(gap / 2, INTO_FRAME);
+    const limit = Math.min(this.#origin + time + LONGEST_FRAME, video.duration);
+    if (next < limit) video.currentTime = next;
+  }
+
+  /** Chromium may fire `loadeddata` a moment before the first frame can be read. */
+  #awaitFirstFrame() {
+    if (this.#closer.signal.aborted || this.playable !== null) return;
+    const playable = video.videoWidth > 0;
+    if (playable && window.VideoFrame && shownFrameTime() === null) {
+      requestAnimationFrame(() => this.#awaitFirstFrame());
+    } else this.#loaded(playable);
   }
 
   #loaded(playable) {
@@ -131,12 +157,16 @@ function uncover() {
 
 /** A file's clock need not start at 0. Chromium's `currentTime` may start there all the same. */
 function firstFrameTime() {
+  return Math.max(shownFrameTime() ?? 0, video.currentTime);
+}
+
+function shownFrameTime() {
   try {
     const frame = new VideoFrame(video);
     const seconds = frame.timestamp / 1e6;
     frame.close();
-    return Math.max(seconds, video.currentTime);
+    return seconds;
   } catch {
-    return video.currentTime; // the browser lacks WebCodecs
+    return null; // there is no frame yet, or the browser lacks WebCodecs
   }
 }

@@ -48,8 +48,9 @@ def test_it_plays_with_ids_and_the_command_gives_what_is_saved(blank, keyed_serv
 
 @pytest.mark.parametrize(("name", "start"), [("a.mp4", 0), ("a.mp4", 5), ("a.mkv", 5)])
 def test_each_frames_box_lies_on_its_object(page, tmp_path, name, start):
-    """The frames come at uneven times, and the file's own clock need not begin at 0."""
-    times = [start + time for time in (0, 0.1, 0.2, 0.75, 0.85, 1.5)]
+    """The frames come at uneven times, some faster than the header's rate. The file's own clock
+    need not begin at 0."""
+    times = [start + time for time in (0, 0.04, 0.08, 0.5, 0.54, 1)]
     pictures = [blob_picture((index % 3, index, 1), scale=2) for index in range(6)]
     pick(page, write_clip(tmp_path / name, pictures, times))
     expect_tracked(page)
