@@ -21,7 +21,6 @@ EVERYTHING = {
         "json_logs": True,
         "max_queue": 128,
         "watch": True,
-        "allowed_host": ["a.example"],
         "cors_origin": ["https://a.example", "http://b.example:3000"],
         "cameras": {"door": {"classes": "person", "lines": {"entrance": [960, 0, 960, 1080]}}},
     },

@@ -1,5 +1,6 @@
 import pytest
 
+from yoloserve.service.hosts import is_allowed
 from yoloserve.service.ray.local import FAST
 from yoloserve.service.settings import Settings
 from yoloserve.service.video.cameras.config import configured_cameras
@@ -129,6 +130,29 @@ def test_the_replicas_and_the_proxies_get_the_same_origins(origins):
     assert settings.watch
     for group in groups(objects):
         assert environment(group)["YOLOSERVE_CORS_ORIGIN"].split(",") == settings.cors_origin
+
+
+@pytest.mark.parametrize(
+    ("values", "answered"),
+    [
+        ({}, ""),
+        ({"ingress": {"host": "a.example"}}, ""),
+        ({"ingress": {"enabled": True, "host": "a.example"}}, "a"),
+        ({"settings": {"allowed_host": ["a.example", "b.example"]}}, "ab"),
+        ({"settings": {"allowed_host": "b.example"}, "service": {"type": "NodePort"}}, "b"),
+        ({"settings": {"allowed_host": "*"}}, "abc"),
+        ({"service": {"type": "LoadBalancer"}}, "abc"),
+        ({"ingress": {"enabled": True}}, "abc"),
+        ({"ingress": {"enabled": True, "host": "*.example"}}, "abc"),
+    ],
+)
+def test_with_no_key_it_answers_only_to_its_names_if_they_are_known(values, answered, monkeypatch):
+    objects, variable = render(values), "YOLOSERVE_ALLOWED_HOST"
+    monkeypatch.setenv(variable, environment(groups(objects)[1]).get(variable, ""))
+    allowed = Settings.given(**serve_config(objects)["applications"][0]["args"]).allowed_host or "*"
+    assert "".join(name for name in "abc" if is_allowed(f"{name}.example", allowed)) == answered
+    for suffix in ("", ".default", ".default.svc", ".default.svc.cluster.local"):
+        assert is_allowed(f"yoloserve-serve-svc{suffix}:8000", allowed)
 
 
 def test_the_pod_monitor_scrapes_the_head_alone():

@@ -74,6 +74,9 @@ YOLOSERVE_CACHE_DIR: /cache
 # Without `video`, NVIDIA's runtime leaves out the libraries of the GPU's decoders.
 NVIDIA_DRIVER_CAPABILITIES: compute,utility,video
 {{- end }}
+{{- with include "yoloserve.allowedHosts" . }}
+YOLOSERVE_ALLOWED_HOST: {{ quote . }}
+{{- end }}
 {{- with .Values.settings.cors_origin }}
 # The proxy does not see the application's arguments.
 YOLOSERVE_CORS_ORIGIN: {{ join "," . | quote }}

@@ -12,7 +12,23 @@
   {{- fail "settings.camera would hide the cameras of cameraAddresses.secretName: put them all in the Secret" }}
 {{- end }}
 {{- $backend := ternary (.Values.worker.backend | default "auto") "cpu" .Values.worker.gpu }}
-{{- merge (dict "model" .Values.models "backend" $backend) .Values.settings | toYaml }}
+{{- merge (dict "model" .Values.models "backend" $backend) (omit .Values.settings "allowed_host") | toYaml }}
+{{- end }}
+
+{{/*
+The names that a server with no key answers to, so that a web page cannot reach it through
+`kubectl port-forward`. Empty, which means any, if it is open to the outside by names that we do not know.
+*/}}
+{{- define "yoloserve.allowedHosts" -}}
+{{- $own := join "," .Values.settings.allowed_host }}
+{{- $ingress := .Values.ingress }}
+{{- $host := ternary $ingress.host "" $ingress.enabled }}
+{{- $unknown := or (ne .Values.service.type "ClusterIP") (and $ingress.enabled (or (not $host) (contains "*" $host))) }}
+{{- if and (not .Values.apiKey.secretName) (or $own (not $unknown)) }}
+{{- $service := printf "%s-serve-svc.%s" (include "yoloserve.name" .) .Release.Namespace }}
+{{- $names := list $service (print $service ".svc") (print $service ".svc.cluster.local") $own }}
+{{- ternary "" $host (contains "*" $host) | append $names | compact | join "," }}
+{{- end }}
 {{- end }}
 
 {{- define "yoloserve.serveConfig" -}}
