@@ -56,6 +56,7 @@ class Podman:
         self(
             "build", *options, "--pull-never", "--target", target, "-t", f"yoloserve:{target}", ROOT
         )
+        self("image", "prune", "--force", "--filter=until=24h")  # what earlier builds have left
         return f"yoloserve:{target}"
 
     def _make_base_image(self):
