@@ -1,7 +1,9 @@
 """A Ray of our own: on loopback, with ports and files that no other server on the host shares."""
 
 import ctypes
+import logging
 import os
+import resource
 import secrets
 import shutil
 import site
@@ -19,6 +21,8 @@ from yoloserve.engines.storage import cache_dir
 from . import proxy
 from .internals import FIXED_PORTS, skip_cloud_lookup
 from .janitor import private_folder
+
+log = logging.getLogger(__name__)
 
 # What Serve needs to be fast, and to replace a replica fast. The Helm chart sets the same.
 FAST = {
@@ -60,6 +64,9 @@ PRIVATE = {
     "RAY_AUTH_SKIP_METRICS": "0",
 }
 FILES = ("CONFIG_FILE_LOC", "SOCKET_PATH", "EXPORTER_SOCKET_PATH", "SERVER_STATE_FILE")
+CONNECTIONS = "RAY_SERVE_HAPROXY_MAXCONN"
+USUAL_CONNECTIONS = 4096  # Ray's default
+SPARE_FILES = 256  # for HAProxy's listeners, threads and health checks
 
 
 @contextmanager
@@ -86,6 +93,7 @@ def private_environment(frugal: bool = False) -> Iterator[Path]:
         )
         os.environ.pop("SERVE_SOCKET_REUSE_PORT_ENABLED", None)  # 0 would drop SO_REUSEADDR
         _use_our_proxy()
+        _fit_connections_to_file_limit()
         _adopt_orphans()
         try:
             yield folder
@@ -113,6 +121,22 @@ def _use_our_proxy() -> None:
     folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), *os.get_exec_path()]
     if program := shutil.which(proxy.PROGRAM, path=os.pathsep.join(filter(None, folders))):
         os.environ.setdefault(proxy.VARIABLE, os.path.abspath(program))
+
+
+def _fit_connections_to_file_limit() -> None:
+    """HAProxy does not start unless it may open two sockets for each of its connections."""
+    _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    connections = (files - SPARE_FILES) // 2
+    if connections < USUAL_CONNECTIONS and CONNECTIONS not in os.environ:
+        os.environ[CONNECTIONS] = str(connections)
+        log.warning(
+            "the proxy takes only %d connections, as a process may open only %d files; "
+            "raise that limit (ulimit -Hn) to %d for the usual %d",
+            connections,
+            files,
+            2 * USUAL_CONNECTIONS + SPARE_FILES,
+            USUAL_CONNECTIONS,
+        )
 
 
 def _adopt_orphans() -> None:

@@ -53,11 +53,10 @@ class Podman:
         arguments["BASE_IMAGE"] = BASE_IMAGE
         options = [f"--build-arg={name}={value}" for name, value in arguments.items()]
         options += ["--format=docker", "--network=host"]  # an OCI image has no health check
-        self(
-            "build", *options, "--pull-never", "--target", target, "-t", f"yoloserve:{target}", ROOT
-        )
+        image = f"yoloserve:{target}"
+        self("build", *options, "--pull-never", "--target", target, "--tag", image, ROOT)
         self("image", "prune", "--force", "--filter=until=24h")  # what earlier builds have left
-        return f"yoloserve:{target}"
+        return image
 
     def _make_base_image(self):
         """Debian 12 with its Python 3.11, in place of python:3.11-slim-bookworm."""
@@ -75,17 +74,20 @@ class Podman:
 
 
 @contextmanager
-def private_podman():
-    """One user at a time, as all share the store."""
+def private_podman(most_files=None):
+    """One user at a time, as all share the store. `most_files` is a container's limit on them."""
     tool("podman")
     if os.geteuid() != 0:
         cannot_run("containers are tested as root")
+    # Podman's own limits exceed some hosts', and then no container starts.
+    files = most_files or resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    limits = [f"nofile={files}:{files}", "nproc=8192:8192"]
     RUNTIME.mkdir(exist_ok=True)
     with FileLock(RUNTIME / "lock"):
         config = RUNTIME / "containers.conf"
         config.write_text(
             "[containers]\n"
-            f"default_ulimits = {_limits()}\n"
+            f"default_ulimits = {limits}\n"
             "[network]\n"
             f'network_backend = "netavark"\nnetwork_config_dir = "{RUNTIME}/networks"\n'
             "[engine]\n"
@@ -114,12 +116,6 @@ def private_network(podman):
                 _remove_containers(podman)
             finally:
                 assert libc.setns(outside.fileno(), CLONE_NEWNET) == 0
-
-
-def _limits():
-    """Podman's own exceed some hosts', and then no container starts."""
-    _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return [f"nofile={files}:{files}", "nproc=8192:8192"]
 
 
 def _remove_containers(podman):

@@ -39,7 +39,7 @@ def site(tmp_path_factory):
     def state():
         return json.loads(podman("inspect", NAME))[0]["State"]
 
-    with private_podman() as podman:
+    with private_podman(most_files=4096) as podman:
         podman.build("cpu")
         service = [*podman.command, "system", "service", "--time=0", env["DOCKER_HOST"]]
         with (
@@ -63,6 +63,10 @@ def labels(reply):
 def test_the_health_check_passes(site):
     site.podman("healthcheck", "run", NAME)  # Podman leaves the timing to systemd
     assert site.state()["Health"]["Status"] == "healthy"
+
+
+def test_it_makes_do_with_the_hosts_low_limit_on_open_files(site):
+    assert "the proxy takes only 1920 connections" in site.podman.logs(NAME)
 
 
 def test_it_finds_the_codes_in_the_sample(site):
