@@ -175,4 +175,4 @@ def test_the_import_path_gives_a_deployment_named_detector(args):
 
 def test_the_applications_args_are_settings():
     settings = Settings(**SERVE_ARGS).model_dump(mode="json")
-    assert settings.items() >= SERVE_ARGS.items()
+    assert settings.items() >= (SERVE_ARGS | {"api_key": ["key"]}).items()

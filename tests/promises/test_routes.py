@@ -153,9 +153,11 @@ def test_a_query_option_keeps_its_range(server, option, taken, refused):
     assert option in body(server.detect(PICTURE, **{option: refused}), 422)["detail"]
 
 
-def test_the_query_keeps_its_defaults(server):
-    options = body(server.client.get("/openapi.json"))["paths"]["/detect"]["post"]["parameters"]
-    assert_holds({o["name"]: o["schema"].get("default") for o in options}, QUERY_DEFAULTS)
+def test_the_options_keep_their_defaults(server):
+    document = body(server.client.get("/openapi.json"))
+    in_query = [option["name"] for option in document["paths"]["/detect"]["post"]["parameters"]]
+    in_form = document["components"]["schemas"]["DetectForm"]["properties"]
+    assert_holds({name: in_form[name].get("default") for name in in_query}, QUERY_DEFAULTS)
 
 
 @pytest.mark.parametrize("form", ["json", "jpeg"])
