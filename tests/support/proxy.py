@@ -2,13 +2,14 @@
 
 import re
 import select
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -73,8 +74,8 @@ class Handler(BaseHTTPRequestHandler):
 class Replica(ThreadingHTTPServer):
     request_queue_size = MAXCONN
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.room, self.seen, self.released = 1000, [], threading.Event()
         self.frozen = False  # it then holds every request, and the proxy has not noticed yet
 
@@ -87,8 +88,8 @@ class Replica(ThreadingHTTPServer):
 
 
 @contextmanager
-def running_replica():
-    with Replica() as server:
+def running_replica(handler=Handler):
+    with Replica(handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -102,14 +103,20 @@ def proxy_before(
     at_any_rate=True,
     timeout=None,
     log_port=None,
+    **settings,
 ):
-    """With `at_any_rate` the rules for high rates always apply, so that no test has to be quick."""
+    """With `at_any_rate` the rules for high rates always apply, so that no test has to be quick.
+
+    The client's `reload(*ports)` replaces the proxy as Ray does, and returns the old process.
+    """
     port, exporter = map(int, reserve_ports(2))
-    with tempfile.TemporaryDirectory(dir="/tmp", prefix="ys-") as folder:
+    processes = []
+
+    def start(*ports):
         config = proxy_config(
             Path(folder),
             application,
-            replica_ports,
+            ports,
             fallback_port,
             http_options=HTTPOptions(host="127.0.0.1", port=port),
             metrics_auth_required=True,
@@ -117,7 +124,7 @@ def proxy_before(
             log_target=f"127.0.0.1:{log_port or exporter}",
             bufsize=int(FAST["RAY_SERVE_HAPROXY_TUNE_BUFSIZE"]),
             maxconn=MAXCONN,
-            nbthread=1,
+            **{"nbthread": 1} | settings,
         )
         rules = with_rules(config)
         if timeout:
@@ -126,21 +133,28 @@ def proxy_before(
             rules = re.sub("acl high_rate .*", "acl high_rate always_true", rules)
             rules = re.sub("acl low_rate .*", "acl low_rate always_false", rules)
         Path(folder, "config").write_text(rules)
-        with (
-            subprocess.Popen([get_haproxy_binary(), "-db", "-f", f"{folder}/config"]) as process,
-            httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as http,
-        ):
+        old = processes[-1] if processes else None
+        takeover = ["-sf", str(old.pid), "-x", f"{folder}/admin"] if old else []
+        command = [get_haproxy_binary(), "-db", "-f", f"{folder}/config", *takeover]
+        processes.append(process := stack.enter_context(subprocess.Popen(command)))
+        stack.callback(process.kill)
 
-            def listens():
-                assert process.poll() is None
-                with suppress(httpx.ConnectError):
-                    return http.get("/-/routes")
+        def has_taken_over():
+            assert process.poll() is None
+            with suppress(OSError), socket.socket(socket.AF_UNIX) as admin:
+                admin.connect(f"{folder}/admin")
+                admin.sendall(b"show info\n")
+                return b"Pid: %d\n" % process.pid in admin.recv(4096)
 
-            try:
-                wait_until(listens)
-                yield http
-            finally:
-                process.kill()
+        wait_until(has_taken_over)
+        return old
+
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", prefix="ys-"))
+        start(*replica_ports)
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as http:
+            http.reload = start
+            yield http
 
 
 @contextmanager

@@ -63,7 +63,8 @@ def with_rules(config: str) -> str:
     lines = config.splitlines()
     values = _template_values(config)
     _, *parts = re.split(r"^@ (.*)\n", RULES.read_text(), flags=re.M)
-    blocks = dict(zip(parts[::2], parts[1::2], strict=True))
+    places = [Template(line).substitute(values) for line in parts[::2]]
+    blocks = dict(zip(places, parts[1::2], strict=True))
 
     # The lines that name our backend are rightly absent, all of them, until the application is
     # deployed. On a user's own cluster it may have another name, and then they never come.
@@ -86,6 +87,8 @@ def _template_values(config: str) -> dict[str, object]:
     checks = [f"    acl has_replica srv_is_up({name})" for name in _replica_names(config)]
     return {
         "lua": shlex.quote(str(RULES.with_suffix(".lua"))),
+        "retire_lua": shlex.quote(str(RULES.with_name("retire.lua"))),
+        "stop_seconds": _number(config, "hard-stop-after"),
         "cors": cors_rules(),
         "most_paused": connections * 3 // 8,
         "most_open": connections * 3 // 4,
@@ -104,7 +107,7 @@ def _template_values(config: str) -> dict[str, object]:
 
 
 def _number(config: str, setting: str) -> int:
-    if not (match := re.search(rf"^\s*{re.escape(setting)} (\d+)$", config, re.M)):
+    if not (match := re.search(rf"^\s*{re.escape(setting)} (\d+)s?$", config, re.M)):
         raise _no_place(f"{setting} NUMBER")
     return int(match[1])
 

@@ -17,7 +17,7 @@ from yoloserve.service.ray import internals, local, proxy
 from yoloserve.service.ray.deployment import application
 from yoloserve.service.ray.internals import RayChanged
 
-ANCHORS = re.findall(r"^@ (.*)$", proxy.RULES.read_text(), re.M)
+ANCHORS = re.findall(r"^@ ([^$\n]*)", proxy.RULES.read_text(), re.M)
 FIX = "pip install 'ray[serve]==2.61.*'"
 
 
