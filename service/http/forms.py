@@ -13,6 +13,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from ..errors import BadOption, RequestError, TooLarge
 from ..imaging import jpeg
+from ..video.mjpeg import is_saved_stream
 from . import encoded
 
 MOST_FIELDS, FIELD_BYTES = 64, 1 << 20
@@ -75,7 +76,9 @@ class PlainReader:
     def finish(self) -> None:
         body = b"".join(self._pieces)
         self._pieces.clear()
-        if body.startswith(jpeg.SIGNATURE) or not (self._has_key or len(body) < SHORT_BYTES):
+        # A saved MJPEG stream starts with a boundary, and so would pass for a form.
+        is_file = body.startswith(jpeg.SIGNATURE) or is_saved_stream(body)
+        if is_file or not (self._has_key or len(body) < SHORT_BYTES):
             self._form.add_image("image", body)
         elif _MULTIPART.match(body):
             raise _unreadable(f"its Content-Type is not multipart/form-data. {_LEAVE_HEADER}")

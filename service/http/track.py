@@ -19,6 +19,7 @@ from ..video.frames import Event, TrackedDetection
 from ..video.regions import FORMS, parse_regions
 from ..video.scene import Scene
 from ..video.sources import UPLOAD_FRAMES, UPLOAD_PIXELS
+from ..video.tracking import LEAST_AHEAD
 from .native import error_reply
 from .options import DetectionOptions, read_options, read_query
 from .protocol import Protocol, Route
@@ -60,7 +61,8 @@ async def track(replica: Replica, request: Request) -> Response:
         max_pixels = round(replica.settings.max_megapixels * 1e6)
         job = VideoJob(replica.videos, pipeline, data, scene, max_pixels)
         held.callback(job.close)
-        held.enter_context(replica.queue.admit(pipeline.images_ahead))
+        # Not a place for each frame that may go ahead: all videos share those.
+        held.enter_context(replica.queue.admit(LEAST_AHEAD))
         # Until there is a frame, a fault still gets its status.
         first = await _until_hang_up(job.next_line(), request.receive)
         return _Frames(first, job, held.pop_all(), [*options.warnings, *scene.warnings])

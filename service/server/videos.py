@@ -48,6 +48,7 @@ class VideoJob:
         self, videos: Videos, pipeline: Pipeline, data: bytes, scene: Scene, max_pixels: int
     ) -> None:
         """Takes a place among `videos`, or raises Busy."""
+        self._videos = videos
         self._place = ExitStack()
         self._place.enter_context(videos.admit(len(data)))
         self._thread = ThreadPoolExecutor(1, "upload")
@@ -77,7 +78,7 @@ class VideoJob:
         self, pipeline: Pipeline, data: bytes, scene: Scene, max_pixels: int
     ) -> Generator[bytes, None, None]:
         with closing(open_upload(data, max_pixels, self._cancelled)) as video:
-            self._tracking = Tracking(pipeline, video, scene)
+            self._tracking = Tracking(pipeline, video, scene, lambda: self._videos.running)
             with closing(self._tracking.run()) as frames:
                 for _, result in frames:
                     yield orjson.dumps(result.to_json(), option=orjson.OPT_APPEND_NEWLINE)

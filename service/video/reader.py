@@ -13,6 +13,7 @@ import av
 from av.container import InputContainer
 
 from ..errors import RequestError, Unsupported
+from . import mjpeg
 from .gaps import Gaps
 from .limits import check_size, decode_within
 from .timing import Clock, Extent
@@ -145,6 +146,7 @@ class Video:
     def _file_packets(self) -> Iterator[av.Packet]:
         """All but a last one that is incomplete, and then an empty one to drain the decoder."""
         held: av.Packet | None = None
+        previous: av.Packet | None = None
         extent = Extent()
         try:
             for packet in self._demux():
@@ -152,17 +154,22 @@ class Video:
                 if packet.stream is self.stream and packet.size:
                     if held is not None:
                         yield held
-                    held = packet
+                    previous, held = held, packet
             self._is_cut_short = extent.falls_short_of(self._container, self.stream)
         except av.FFmpegError:
             self._is_cut_short = True
-        if held is not None and held.is_corrupt:
+        if held is not None and self._is_incomplete(held, previous):
             self._is_cut_short = True
         elif held is not None:
             yield held
         last = av.Packet()
         last.time_base = self.stream.time_base or 1 / self.rate  # for the frames it brings out
         yield last
+
+    def _is_incomplete(self, last: av.Packet, previous: av.Packet | None) -> bool:
+        if self._container.format.name in mjpeg.FORMATS and previous is not None:
+            return mjpeg.is_cut(bytes(last), bytes(previous))
+        return last.is_corrupt
 
 
 def cause_of(error: av.FFmpegError, waited: float) -> str:

@@ -6,13 +6,15 @@ import os
 import sys
 from pathlib import Path
 from threading import Event
+from types import SimpleNamespace
+from typing import BinaryIO, cast
 
 import av
 from av.container import InputContainer
 
 from ..errors import BadOption, RequestError, TooLarge, Unsupported
 from ..imaging.decode import MAX_PIXELS
-from . import addresses
+from . import addresses, mjpeg
 from .containers import open_container
 from .network import open_address
 from .reader import WAIT_SECONDS, Video
@@ -69,31 +71,49 @@ def _open_bytes(data: bytes, max_pixels: int) -> InputContainer:
         raise RequestError("the video is empty")
     options = {"format_whitelist": UPLOAD_FORMATS, "protocol_whitelist": "none"}
     try:
-        return open_container(io.BytesIO(data), options, max_pixels)
+        return open_container(io.BytesIO(data), options, max_pixels, _format_of(data))
     except av.FFmpegError:
-        raise _not_a_video("the video", data[:8], " A playlist is not taken.") from None
+        raise _not_a_video("the video", data, " A playlist is not taken.") from None
 
 
 def _open_file(path: str, max_pixels: int) -> Video:
     """`-` is standard input. FFmpeg takes a name such as `%04d.jpg` for a row of pictures."""
     if os.path.isdir(path):
         raise BadOption(f"{path} is a folder; name a video, or its pictures as {path}/%04d.jpg")
-    url, name = ("pipe:0", "the input") if path == "-" else (f"file:{path}", path)
+    file, name, head = _standard_input() if path == "-" else (f"file:{path}", path, _head_of(path))
     try:
-        container = open_container(url, {}, max_pixels)
+        container = open_container(file, {}, max_pixels, _format_of(head))
     except av.FFmpegError as error:
         if error.errno in (errno.ENOENT, errno.EACCES):
             raise OSError(error.errno, error.strerror, path) from None
-        head = b""
-        if os.path.isfile(path):
-            with Path(path).open("rb") as file:
-                head = file.read(8)
         raise _not_a_video(name, head) from None
     return Video(container, name, max_pixels)
 
 
+def _head_of(path: str) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    with Path(path).open("rb") as file:
+        return file.read(mjpeg.HEAD_BYTES)
+
+
+def _standard_input() -> tuple[BinaryIO, str, bytes]:
+    """A file that gives the bytes as they come, its name, and its first bytes."""
+    # Not `sys.stdin.buffer`: Python aborts if it ends while a thread waits in that.
+    pipe = io.BufferedReader(io.FileIO(sys.stdin.fileno(), closefd=False))
+    head = pipe.read(mjpeg.HEAD_BYTES)
+    unread = io.BytesIO(head)
+    file = SimpleNamespace(read=lambda size: unread.read(size) or pipe.read1(size))
+    return cast(BinaryIO, file), "the input", head
+
+
+def _format_of(head: bytes) -> str | None:
+    """None leaves it to FFmpeg."""
+    return "mjpeg" if mjpeg.is_saved_stream(head) else None
+
+
 def _not_a_video(name: str, head: bytes, hint: str = "") -> RequestError:
-    if head[4:] == b"ftyp":
+    if head[4:8] == b"ftyp":
         return RequestError(
             f"{name} is damaged or cut short: its index cannot be read. An MP4 file has that at "
             "its end, so copy it again, or let its recording finish."

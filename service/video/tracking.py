@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import closing
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from .scene import Scene
 log = logging.getLogger(__name__)
 
 AHEAD_BYTES = 128 << 20  # of pictures that wait for their detections
+LEAST_AHEAD = 2  # frames, so that one is decoded while another is detected on
 
 
 @dataclass(slots=True)
@@ -37,7 +38,11 @@ class Tracking:
     Of a live source only the newest frame is taken, so that no delay builds up.
     """
 
-    def __init__(self, pipeline: Pipeline, video: Video, scene: Scene) -> None:
+    def __init__(
+        self, pipeline: Pipeline, video: Video, scene: Scene, videos: Callable[[], int] = lambda: 1
+    ) -> None:
+        """`videos` says how many fill the batches together just now. Each submits its share."""
+        self._videos = videos
         self._pipeline, self._video, self._scene = pipeline, video, scene
         self._ahead = 1 if video.is_live else pipeline.images_ahead
         self._submitted: deque[_Submitted] = deque()
@@ -72,8 +77,7 @@ class Tracking:
                 self._submitted.append(_Submitted(frame.number, frame.time, picture, future))
                 if self._video.cancelled.is_set():
                     raise CancelledError
-                ahead = min(self._ahead, max(2, AHEAD_BYTES // picture.nbytes))
-                while len(self._submitted) >= ahead:
+                while len(self._submitted) >= self._most_ahead(picture):
                     yield self._submitted[0]
         except RequestError as error:
             bad_end = error
@@ -81,6 +85,10 @@ class Tracking:
             yield self._submitted[0]
         if bad_end:
             raise bad_end
+
+    def _most_ahead(self, picture: np.ndarray) -> int:
+        share = min(self._ahead, AHEAD_BYTES // picture.nbytes) // max(1, self._videos())
+        return min(self._ahead, max(LEAST_AHEAD, share))
 
 
 def _all_frames(video: Video) -> Generator[Frame, None, None]:

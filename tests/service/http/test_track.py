@@ -2,11 +2,13 @@ import asyncio
 import json
 import socket
 import threading
+from collections import Counter
 
+import httpx
 import jsonschema
 import pytest
 
-from tests.service.video.clips import noisy, sliding, write_clip
+from tests.service.video.clips import noisy, saved_stream, sliding, write_clip
 from tests.support.frames import packets_of
 from tests.support.models import blob_picture, encode
 from tests.support.server import post_head, wait_until
@@ -51,6 +53,14 @@ def test_it_gives_the_frames_of_detector_track_each_time(client, clip, blobs):
     assert frames_of(reply) == expected
     assert frames_of(client.post("/track", data=options, files={"video": clip})) == expected
     assert {found["track_id"] for frame in expected for found in frame["detections"]} > {None, 1}
+
+
+@pytest.mark.parametrize("boundary", [b"--edge", b"--==STILL=="])
+def test_a_saved_mjpeg_stream_is_a_video_and_no_form(client, boundary):
+    data = saved_stream(sliding(6), boundary) + boundary + b"--\r\n"
+    for sent in ({"content": data}, {"files": {"video": ("a.mjpg", data)}}):
+        frames = frames_of(client.post("/track", **sent))
+        assert [frame.get("frame") for frame in frames] == [1, 2, 3, 4, 5, 6]
 
 
 def test_warnings_come_in_a_header(client, clip):
@@ -106,6 +116,39 @@ def test_videos_are_limited_in_number_and_in_bytes(app, client, clip, monkeypatc
         place.__enter__()
     with pytest.raises(Busy):
         held[-1].__enter__()
+
+
+async def start_video(app, data):
+    """Posts it, and reads only the first line. Returns the status, and the request's task."""
+    scope = {"type": "http", "method": "POST", "path": "/track", "query_string": b"", "headers": []}
+    incoming, sent = asyncio.Queue(), asyncio.Queue(1)
+    incoming.put_nowait({"type": "http.request", "body": data})
+    request = asyncio.create_task(app(scope, incoming.get, sent.put))
+    return (await sent.get())["status"], request
+
+
+def test_eight_videos_share_the_frames_that_one_keeps_ahead_for_a_gpu(app_with, monkeypatch):
+    app, frames = app_with(max_queue=256), Counter()
+    pipeline = app._replica.models.pipeline(None)
+    monkeypatch.setattr(pipeline, "images_ahead", 128)
+    data = saved_stream([blob_picture((0, 1, 1))]) * 200
+
+    def submit(image, query, request, submit=pipeline.submit):
+        frames[request] += 1
+        return submit(image, query, request)
+
+    async def exchange():
+        videos = [await start_video(app, data) for _ in range(9)]
+        assert [status for status, _ in videos] == [200] * 8 + [429]
+        for share, submitted in zip(range(1, 9), frames.values(), strict=True):
+            assert 0 <= submitted - 128 // share <= 1  # one more, once the first line is sent
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            photos = [client.post("http://localhost/detect", content=PICTURE) for _ in range(200)]
+            assert {reply.status_code for reply in await asyncio.gather(*photos)} == {200}
+
+    monkeypatch.setattr(pipeline, "submit", submit)
+    asyncio.run(exchange())
+    wait_until(lambda: is_idle(app))
 
 
 @pytest.mark.parametrize("hangs_up", [True, False])

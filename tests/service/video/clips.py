@@ -5,7 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from tests.support.models import blob_picture
+from tests.support.models import blob_picture, encode
 
 MILLISECOND = Fraction(1, 1000)
 
@@ -42,3 +42,12 @@ def sliding(count=20, kind=0, scale=1):
 def noisy(count):
     """Pictures that take many bytes each, so that a file can be cut between any two."""
     return list(np.random.default_rng(0).integers(0, 90, (count, 128, 192, 3), np.uint8))
+
+
+def saved_stream(pictures, boundary=b"--edge", with_length=True):
+    """What `curl` saves of an MJPEG camera."""
+    parts = []
+    for jpeg in (encode(picture, ".jpg") for picture in pictures):
+        length = b"Content-Length: %d\r\n" % len(jpeg) if with_length else b""
+        parts.append(b"%s\r\nContent-Type: image/jpeg\r\n%s\r\n%s\r\n" % (boundary, length, jpeg))
+    return b"".join(parts)
