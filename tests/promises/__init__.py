@@ -1,1 +1,4 @@
-"""What releases have promised, written out. Add to these tests; never change or drop an entry."""
+"""What the manuals of releases show to users, and what users have stored with them.
+
+These tests use only what a user can. A change that has to alter one needs an upgrade step.
+"""

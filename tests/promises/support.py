@@ -1,11 +1,23 @@
+from pathlib import Path
+
 from tests.support.models import blob_picture, encode
 
+STORED = Path(__file__).parent / "stored"
 PICTURE = encode(blob_picture((1, 2, 1)))
 NUMBER = (int, float)
 BOX = {"x1": NUMBER, "y1": NUMBER, "x2": NUMBER, "y2": NUMBER}
 DETECTION = {"label": str, "class_id": int, "confidence": NUMBER, "box": BOX}
 IMAGE = {"name": str, "width": int, "height": int, "detections": [DETECTION]}
 FAILED_IMAGE = {"name": str, "error": str}
+FRAME = {
+    "frame": int,
+    "time": NUMBER,
+    "width": 192,
+    "height": 128,
+    "detections": [DETECTION | {"track_id": (int, type(None))}],
+    "events": list,
+    "counts": dict,
+}
 
 
 def assert_holds(found, released, where="it"):

@@ -16,11 +16,30 @@ COMMANDS = typer.main.get_command(app).commands
 
 # Each option has values that it takes. A flag has none.
 FLAG = []
-MODEL = {"--model": ["own.cfg"], "--names": ["own.names"], "--size": ["608x416", "608"]}
-BACKEND = {"--backend": ["auto", "tensorrt", "cpu"]}
-PRECISION = {"--precision": ["fp16", "fp32"]}
+MODEL = {
+    "--model": ["own.cfg"],
+    "--cfg": ["own.cfg"],
+    "--names": ["own.names"],
+    "--size": ["608x416", "608"],
+}
+BACKEND = {"--backend": ["auto", "fused", "tensorrt", "cpu"]}
+PRECISION = {
+    "--precision": ["fp16", "fp32", "int8"],
+    "--calibration": ["pictures"],
+    "--min-agreement": [0, 0.9],
+}
 PLUGINS = {"--plugins": ["auto", "all", "none"]}
 PREPROCESS = {"--preprocess": ["auto", "opencv", "gpu"]}
+TILES = {"--tile": [32], "--overlap": [0, 0.9]}
+QUERY = {
+    "--confidence": [0, 0.5, 1],
+    "--class-confidence": ["person:0.6,car:0.4"],
+    "--iou": [0, 0.5, 1],
+    "--agnostic": FLAG,
+    "--classes": ["dog,2"],
+    "--max-detections": [1],
+    **TILES,
+}
 OPTIONS = {
     "serve": {
         **MODEL,
@@ -32,6 +51,10 @@ OPTIONS = {
         "--host": ["::1"],
         "--port": [1, 65535],
         "--api-key": ["key"],
+        "--cors-origin": ["https://app.example", "*"],
+        "--watch": FLAG,
+        "--camera": ["door=0"],
+        "--cameras": ["cameras.yaml"],
         "--replicas": [1, 6],
         "--ray-address": ["auto"],
         "--json-logs": FLAG,
@@ -46,20 +69,37 @@ OPTIONS = {
         **MODEL,
         **BACKEND,
         **PRECISION,
-        "--confidence": [0, 0.5, 1],
-        "--iou": [0, 0.5, 1],
-        "--classes": ["dog,2"],
-        "--max-detections": [1],
-        "--tile": [32],
-        "--overlap": [0, 0.9],
+        **QUERY,
         "--json": FLAG,
         "--save": ["pictures"],
         "--save-labels": ["labels"],
         "--save-coco": ["coco.json"],
+        "--save-crops": ["crops"],
+        "--save-coco-dataset": ["annotations.json"],
     },
-    "export": {**MODEL, "--output": ["b.onnx"], "-o": ["b.onnx"], "--keep-plugins": FLAG},
+    "track": {
+        **MODEL,
+        **BACKEND,
+        **PRECISION,
+        **QUERY,
+        "--line": ["door=384,0,384,576"],
+        "--zone": ["yard=0,0,9,0,9,9"],
+        "--save": ["out.mp4"],
+        "--save-mot": ["tracks.txt"],
+        "--json": FLAG,
+    },
+    "export": {
+        **MODEL,
+        **PRECISION,
+        "--precision": ["fp32", "int8"],
+        "--output": ["b.onnx"],
+        "-o": ["b.onnx"],
+        "--keep-plugins": FLAG,
+        "--json": FLAG,
+    },
     "build": {
         **MODEL,
+        "--backend": ["tensorrt", "fused"],
         **PRECISION,
         **PLUGINS,
         "--max-batch": [1, 256],
@@ -90,27 +130,44 @@ OPTIONS = {
         "--annotations": ["coco.json"],
         "--confidence": [0, 0.5, 1],
         "--iou": [0, 0.5, 1],
+        **TILES,
+        "--label-names": [__file__],
         "--plot": ["curves.png"],
+        "--confusion": ["matrix.csv"],
+        "--save-worst": ["worst"],
+        "--worst": [5],
         "--json": FLAG,
     },
     "doctor": {},
 }
-REQUIRED = {"detect": ["a.jpg"], "export": ["-o", "a.onnx"], "eval": ["--images", "."]}
-# The options that are also variables have their defaults in test_variables.py.
+REQUIRED = {
+    "detect": ["a.jpg"],
+    "track": ["a.mp4"],
+    "export": ["-o", "a.onnx"],
+    "eval": ["--images", "."],
+}
+QUERY_DEFAULTS = {
+    "--confidence": 0.25,
+    "--iou": 0.45,
+    "--classes": None,
+    "--max-detections": 300,
+    "--tile": None,
+    "--overlap": 0.2,
+    "--json": False,
+}
 DEFAULTS = {
-    "detect": {
-        "--confidence": 0.25,
-        "--iou": 0.45,
-        "--classes": None,
-        "--max-detections": 300,
-        "--tile": None,
-        "--overlap": 0.2,
-        "--json": False,
-    },
+    "detect": QUERY_DEFAULTS,
+    "track": QUERY_DEFAULTS,
     "export": {"--keep-plugins": False},
     "build": {"--compute-capability": None, "--output": None, "--json": False},
     "bench": {"--url": None, "--seconds": 5, "--json": False},
-    "eval": {"--annotations": None, "--confidence": 0.005, "--iou": 0.45, "--json": False},
+    "eval": {
+        "--annotations": None,
+        "--confidence": 0.005,
+        "--iou": 0.45,
+        "--worst": 20,
+        "--json": False,
+    },
 }
 
 
@@ -142,9 +199,13 @@ def test_defaults_stay(command):
     assert parse(command).items() >= DEFAULTS[command].items()
 
 
-@pytest.mark.parametrize("command", ["serve", "detect", "export", "build", "bench", "eval"])
+@pytest.mark.parametrize(
+    "command", ["serve", "detect", "track", "export", "build", "bench", "eval"]
+)
 def test_an_option_that_is_left_out_does_not_hide_its_variable(command):
     variables = OPTIONS["serve"].keys() & OPTIONS[command].keys()
+    if command == "build":  # which is for TensorRT unless it is told otherwise
+        variables.remove("--backend")
     read = parse(command)
     assert {option: read[option] for option in variables if read[option] not in (None, ())} == {}
 
@@ -153,8 +214,20 @@ def test_bench_brings_its_own_image():
     assert Path(parse("bench")["--image"]).is_file()
 
 
-def test_serve_takes_many_models():
-    assert list(parse("serve", "--model", "b", "--model", "a")["--model"]) == ["b", "a"]
+@pytest.mark.parametrize(
+    "line",
+    [
+        "serve --model",
+        "serve --camera",
+        "serve --cors-origin",
+        "eval --model",
+        "track --line",
+        "track --zone",
+    ],
+)
+def test_an_option_may_be_repeated(line):
+    command, option = line.split()
+    assert list(parse(command, option, "b", option, "a")[option]) == ["b", "a"]
 
 
 def test_detect_takes_many_images():

@@ -3,11 +3,14 @@
 import json
 import re
 
+import httpx
 import pytest
 import yaml
 
+from tests.deploy.cluster import deployed
 from tests.deploy.support import CHART, CPU, ROOT, render, serve_config
-from tests.promises.support import assert_holds
+from tests.promises.support import PICTURE, assert_holds
+from tests.support.server import answers, wait_until
 
 QUANTITY = (int, float, str)
 REQUESTS = {"cpu": QUANTITY, "memory": QUANTITY}
@@ -27,10 +30,12 @@ VALUES = {
         "settings": dict,
         "env": dict,
         "apiKey": {"secretName": str, "secretKey": "api-key"},
+        "cameraAddresses": {"secretName": str, "secretKey": "cameras"},
         "autoscaling": {**REPLICAS, "upscale_delay_s": int, "downscale_delay_s": int},
         "worker": {
             **POD,
             "gpu": True,
+            "backend": str,
             "replicasPerPod": int,
             "idleSeconds": int,
             "runtimeClassName": str,
@@ -66,7 +71,14 @@ image: own-image
 imagePullPolicy: Always
 imagePullSecrets: [{name: own-registry}]
 models: [own-model.cfg, yolov4]
-settings: {precision: fp32, json_logs: true}
+settings:
+  precision: fp32
+  json_logs: true
+  watch: true
+  cors_origin: ["https://own-page.example"]
+  cameras:
+    own-door: {classes: [person], lines: {entrance: [960, 0, 960, 1080]}}
+cameraAddresses: {secretName: own-cameras, secretKey: own-addresses}
 env: {YOLOSERVE_MIRROR: own-mirror}
 apiKey: {secretName: own-secret, secretKey: own-key}
 autoscaling:
@@ -77,6 +89,7 @@ autoscaling:
   downscale_delay_s: 111
 worker:
   gpu: true
+  backend: fused
   replicasPerPod: 3
   idleSeconds: 77
   resources: {requests: {cpu: 5, memory: 9Gi}, limits: {cpu: 7, memory: 10Gi}}
@@ -122,10 +135,11 @@ def test_a_released_values_file_still_takes_effect(files):
     deployment = {"name": "Detector", "autoscaling_config": values["autoscaling"]}
     application = {
         "import_path": "yoloserve.service.ray.deployment:application",
-        "args": {"backend": "auto", **values["settings"]},
+        "args": {"backend": "fused"},
         "deployments": [deployment],
     }
     assert_holds(serve_config(objects), {"applications": [application]})
+    assert serve_config(objects)["applications"][0]["args"].items() >= values["settings"].items()
 
     def group(name):
         container = {"imagePullPolicy": "Always", "resources": values[name]["resources"]}
@@ -141,6 +155,51 @@ def test_a_released_values_file_still_takes_effect(files):
     }
     assert_holds(objects["RayService"]["spec"], spec)
     assert_holds(objects["PodMonitor"]["spec"], {"podMetricsEndpoints": [{"interval": "33s"}]})
+
+
+@pytest.mark.slow
+def test_the_import_path_deploys_with_the_options_of_serve_as_its_args(blobs, tmp_path):
+    (names := tmp_path / "own.names").write_text("a\nb\nc\n")
+    args = {
+        "model": [str(blobs)],
+        "names": str(names),
+        "size": "96x64",
+        "backend": "cpu",
+        "precision": "fp32",
+        "plugins": "none",
+        "preprocess": "opencv",
+        "max_batch": 4,
+        "api_key": "key",
+        "json_logs": True,
+        "watch": True,
+        "max_request_mib": 2,
+        "max_images": 1,
+        "max_megapixels": 4,
+        "max_queue": 128,
+        "deepstack_max_detections": 20,
+        "hang_seconds": 60,
+    }
+    application = {
+        "name": "yoloserve",
+        "import_path": "yoloserve.service.ray.deployment:application",
+        "args": args,
+        "deployments": [{"name": "Detector", "num_replicas": 1}],
+    }
+    objects = render({"env": {"YOLOSERVE_CACHE_DIR": str(tmp_path)}}, CPU)
+    objects["RayService"]["spec"]["serveConfigV2"] = json.dumps({"applications": [application]})
+    with (
+        deployed(objects, slots=(1, 0)) as cluster,
+        httpx.Client(timeout=60, trust_env=False) as client,
+    ):
+        urls = [node.url for node in cluster.nodes]
+        url = wait_until(lambda: next((u for u in urls if answers(client, f"{u}/readyz")), 0), 300)
+        wait_until(lambda: cluster.has(1))
+        assert client.get(f"{url}/models").status_code == 401
+        client.headers["Authorization"] = "Bearer key"
+        (model,) = client.get(f"{url}/models").json()["models"]
+        assert (model["labels"], model["width"], model["height"]) == (["a", "b", "c"], 96, 64)
+        two = {"a": ("a.png", PICTURE), "b": ("b.png", PICTURE)}
+        assert client.post(f"{url}/detect", files=two).status_code == 413
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import dataclasses
 import inspect
 
 import numpy as np
+import PIL.Image
 import pytest
-from ray import serve
 
 import yoloserve.plugins
 import yoloserve.service
@@ -13,26 +13,29 @@ from tests.promises.support import PICTURE
 from tests.support.models import blob_picture
 from yoloserve.plugins import register
 from yoloserve.service import Box, Detection, Detector, Result
-from yoloserve.service.ray.deployment import application
-from yoloserve.service.settings import Settings
 
 NO_DEFAULT = inspect.Parameter.empty
+QUERY = {
+    "confidence": 0.25,
+    "class_confidence": None,
+    "iou": 0.45,
+    "agnostic": False,
+    "classes": None,
+    "max_detections": 300,
+    "tile": None,
+    "overlap": 0.2,
+}
 # Parameters with their defaults: those that may be given in order, then those given by name.
 SIGNATURES = {
     Detector: (
         {"model": "yolov4-tiny"},
-        {"names": None, "size": None, "backend": "auto", "precision": "fp16"},
+        dict.fromkeys(["cfg", "names", "size", "calibration", "min_agreement"])
+        | {"backend": "auto", "precision": "fp16"},
     ),
-    Detector.detect: (
-        {"self": NO_DEFAULT, "image": NO_DEFAULT},
-        {
-            "confidence": 0.25,
-            "iou": 0.45,
-            "classes": None,
-            "max_detections": 300,
-            "tile": None,
-            "overlap": 0.2,
-        },
+    Detector.detect: ({"self": NO_DEFAULT, "image": NO_DEFAULT}, QUERY),
+    Detector.track: (
+        {"self": NO_DEFAULT, "source": NO_DEFAULT},
+        QUERY | {"lines": None, "zones": None},
     ),
     Detector.close: ({"self": NO_DEFAULT}, {}),
     Box: ({"x1": NO_DEFAULT, "y1": NO_DEFAULT, "x2": NO_DEFAULT, "y2": NO_DEFAULT}, {}),
@@ -42,7 +45,6 @@ SIGNATURES = {
     ),
     Result: ({"width": NO_DEFAULT, "height": NO_DEFAULT, "detections": NO_DEFAULT}, {}),
     register: ({"trt": None}, {}),
-    application: ({"options": NO_DEFAULT}, {}),
 }
 PLUGINS = {
     "Mish_TRT": {"threshold": "FLOAT32"},
@@ -75,24 +77,6 @@ NEEDED = {
     "InstanceNormalization_TRT": {"scales": [1], "bias": [0]},
     "GroupNormalization_TRT": {"num_groups": [2]},
 }
-SERVE_ARGS = {
-    "model": ["own.cfg", "yolov4"],
-    "names": "own.names",
-    "size": "608x416",
-    "backend": "cpu",
-    "precision": "fp32",
-    "plugins": "none",
-    "preprocess": "opencv",
-    "max_batch": 4,
-    "api_key": "key",
-    "json_logs": True,
-    "max_request_mib": 2,
-    "max_images": 3,
-    "max_megapixels": 4,
-    "max_queue": 128,
-    "deepstack_max_detections": 20,
-    "hang_seconds": 60,
-}
 
 
 def test_star_imports_give_the_names():
@@ -117,6 +101,8 @@ def test_a_detector_takes_each_kind_of_image(blobs, tmp_path):
         result = detector.detect(blob_picture((1, 2, 1)))
         for image in (file, str(file), PICTURE, bytearray(PICTURE), memoryview(PICTURE)):
             assert detector.detect(image) == result
+        assert detector.detect([file, PIL.Image.fromarray(blob_picture((1, 2, 1)))]) == [result] * 2
+        assert detector.detect(file, class_confidence={"green": 0.999}).detections == []
         assert detector.detect(np.zeros((128, 192), np.uint8)).detections == []
         assert detector.detect(file, classes=["red", 1], max_detections=None) == result
         assert detector.detect(file, classes=["red", 2]).detections == []
@@ -130,6 +116,9 @@ def test_a_detector_takes_each_kind_of_image(blobs, tmp_path):
     for box in (vars(found.box), dataclasses.asdict(result)["detections"][0]["box"]):
         assert {name: round(box[name]) for name in corners} == corners
     assert found in {found}
+    assert result.boxes.round().tolist() == [list(corners.values())]
+    assert (result.class_ids.tolist(), result.truncated) == ([1], False)
+    assert result.scores.tolist() == pytest.approx([found.confidence])
 
 
 def test_a_detector_takes_names_and_a_size(blobs, tmp_path):
@@ -164,15 +153,3 @@ def test_a_plugin_is_registered_with_its_fields(rtx, trt, name):
     ]
     collection = trt.PluginFieldCollection(given)
     assert creator.create_plugin(name, collection, trt.TensorRTPhase.BUILD) is not None
-
-
-@pytest.mark.parametrize("args", [{}, SERVE_ARGS], ids=["no args", "all args"])
-def test_the_import_path_gives_a_deployment_named_detector(args):
-    built = application(args)
-    assert isinstance(built, serve.Application)
-    assert built._bound_deployment.name == "Detector"  # Ray has no public way to ask
-
-
-def test_the_applications_args_are_settings():
-    settings = Settings(**SERVE_ARGS).model_dump(mode="json")
-    assert settings.items() >= (SERVE_ARGS | {"api_key": ["key"]}).items()

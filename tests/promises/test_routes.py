@@ -1,13 +1,16 @@
 """The routes, with their options, replies, headers and series."""
 
+import base64
+import json
 import re
+import socket
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.promises.support import FAILED_IMAGE, IMAGE, NUMBER, PICTURE, assert_holds
 from tests.support.models import blob_picture, encode, png_header
-from tests.support.server import wait_until
+from tests.support.server import post_head, wait_until
 
 TWO = encode(blob_picture((0, 0, 0), (1, 2, 1, 0.6)))  # red scores about 0.99, and green 0.5
 STAGES = {"queue", "decode", "resize", "network", "nms"}
@@ -24,6 +27,8 @@ MODEL = {
     "preprocess": str,
     "plugins": list,
     "batch_sizes": [int],
+    "fallbacks": list,
+    "sha256": str,
 }
 PREDICTIONS = {
     "success": True,
@@ -47,6 +52,7 @@ SERIES = {
     "yoloserve_batch_size_sum": {"model"},
     "yoloserve_queue_depth": set(),
     "yoloserve_replicas": set(),
+    "yoloserve_fallbacks_total": {"model", "kind"},
 }
 
 
@@ -108,6 +114,8 @@ def test_detect_in_a_form(server):
         ({"classes": "green"}, ["green"]),
         ({"classes": "1,blue"}, ["green"]),
         ({"classes": ["red", "green"]}, ["red", "green"]),
+        ({"class_confidence": "green:0.9,blue:0.1"}, ["red"]),
+        ({"agnostic": "true"}, ["red", "green"]),
         ({"max_detections": 1}, ["red"]),
         ({"format": "json"}, ["red", "green"]),
         ({"unknown": "ignored"}, ["red", "green"]),
@@ -116,6 +124,37 @@ def test_detect_in_a_form(server):
 def test_a_query_chooses_detections(server, query, labels):
     (image,) = body(server.detect(TWO, **query))["images"]
     assert [found["label"] for found in image["detections"]] == labels
+
+
+def test_detect_in_base64(server):
+    text, options = base64.b64encode(TWO).decode(), {"classes": "green"}
+    for request, names in [
+        ({"content": text, "params": options}, ["image"]),
+        ({"data": {"image": text, **options}}, ["image"]),
+        ({"json": {"image": f"data:image/png;base64,{text}", "classes": 1}}, ["image"]),
+        (
+            {"json": {"images": [text, text], "class_confidence": {"red": 1}}},
+            ["images[0]", "images[1]"],
+        ),
+    ]:
+        images = body(server.client.post("/detect", **request))["images"]
+        assert [image["name"] for image in images] == names
+        assert_holds(images, [{"detections": [{"label": "green"}]}])
+
+
+def test_warnings(server):
+    found = body(server.detect(TWO, max_detections=1))
+    assert_holds(found, {"warnings": [str], "images": [{"truncated": True}]})
+    assert_holds(json.loads(server.detect(TWO, conf=1, format="jpeg").headers["X-Warnings"]), [str])
+
+
+def test_the_default_limits(server):
+    for count, status in [(64, 200), (65, 413)]:
+        body(server.client.post("/detect", files=[("a", ("a.png", PICTURE))] * count), status)
+    assert "250" in body(server.detect(png_header(16000, 16000)), 413)["detail"]
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as client:
+        client.sendall(post_head((128 << 20) + 1) + b"x")
+        assert client.recv(4096).startswith(b"HTTP/1.1 413")
 
 
 def test_a_query_chooses_the_model(server):

@@ -1,4 +1,7 @@
-"""The files in `stored` stand for what users have kept. Never write them again."""
+"""The files in `stored` stand for what users have kept. Never write them again.
+
+The cameras file is in test_cameras.py.
+"""
 
 import hashlib
 import json
@@ -8,12 +11,11 @@ from pathlib import Path
 import onnx
 import pytest
 
-from tests.promises.support import assert_holds
-from tests.support.models import blob_picture
+from tests.promises.support import STORED, assert_holds
+from tests.support.models import blob_picture, encode
 from tests.support.server import run
 from yoloserve.service import Detector
 
-STORED = Path(__file__).parent / "stored"
 DIGESTS = {
     "format1.onnx": "3bc6cfccea53c06d0d0aec6897c79239e6fe8539ce1ce14c8430129ca8abd8b6",
     "format1-plugins.onnx": "5fb5c65ce527a581f60088aca046b22076e147f0d80f8d821d758183b76f50dc",
@@ -95,3 +97,31 @@ def test_a_stored_engine_is_rebuilt_with_its_own_settings(name, rtx, tmp_path):
     assert_holds(json.loads(done.stdout), {"compute_capability": "8.9", **own})
     assert digest(path) == DIGESTS[name]
     assert_whole(again)
+
+
+def test_a_stored_coco_dataset_is_read_whole_and_is_what_detect_writes(blobs, tmp_path):
+    (folder := tmp_path / "photos/garden").mkdir(parents=True)
+    (folder / "caf\u00e9.png").write_bytes(encode(blob_picture((1, 2, 1), scale=2)))
+    (folder.parent / "a.png").write_bytes(encode(PICTURE))
+    (folder.parent / "empty.png").write_bytes(encode(blob_picture()))
+    stored, again = STORED / "coco-dataset1.json", tmp_path / "again.json"
+
+    done = run(
+        "eval", "--model", blobs, "--images", folder.parent, "--annotations", stored, "--json"
+    )
+    assert done.returncode == 0, done.stderr
+    scores = json.loads(done.stdout)
+    assert_holds(scores, {"images": 3, "unreadable": 0, "objects": 4, "ap": pytest.approx(1)})
+    objects = {one["label"]: one["objects"] for one in scores["classes"]}
+    assert objects == {"red": 1, "green": 2, "blue": 1}
+
+    done = run("detect", folder.parent, "--model", blobs, "--save-coco-dataset", again)
+    assert done.returncode == 0, done.stderr
+    new, old = (
+        json.loads(file.read_bytes(), parse_float=lambda text: round(float(text), 2))
+        for file in (again, stored)
+    )
+    assert new["info"]["version"] == "1"
+    for key in ("images", "categories", "annotations"):
+        for item, released in zip(new[key], old[key], strict=True):
+            assert item.items() >= released.items()

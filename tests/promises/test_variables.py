@@ -1,46 +1,66 @@
-"""The `YOLOSERVE_*` variables."""
+"""The `YOLOSERVE_*` variables. test_cameras.py has a server that is set up by them alone."""
 
+import json
 import os
-from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from tests.promises.support import PICTURE, assert_holds
 from tests.support.server import run
-from yoloserve.service.settings import Settings
+from yoloserve.service.cli import app
 
-# A variable's default, and texts with what each is read as.
+# The texts that each takes. All of them refuse "nonsense".
 VARIABLES = {
-    "YOLOSERVE_MODEL": ([], {"yolov4": ["yolov4"], "b.cfg, a.onnx": ["b.cfg", "a.onnx"]}),
-    "YOLOSERVE_NAMES": (None, {"own.names": Path("own.names")}),
-    "YOLOSERVE_SIZE": (None, {"608x416": "608x416", "608": "608"}),
-    "YOLOSERVE_BACKEND": ("auto", {"auto": "auto", "tensorrt": "tensorrt", "cpu": "cpu"}),
-    "YOLOSERVE_PRECISION": ("fp16", {"fp16": "fp16", "fp32": "fp32"}),
-    "YOLOSERVE_PLUGINS": ("auto", {"auto": "auto", "all": "all", "none": "none"}),
-    "YOLOSERVE_PREPROCESS": ("auto", {"auto": "auto", "opencv": "opencv", "gpu": "gpu"}),
-    "YOLOSERVE_MAX_BATCH": (None, {"1": 1, "256": 256}),
-    "YOLOSERVE_HOST": ("127.0.0.1", {"::1": "::1"}),
-    "YOLOSERVE_PORT": (8000, {"1": 1, "65535": 65535}),
-    "YOLOSERVE_API_KEY": (None, {"s3cret key": ["s3cret key"], "a,b": ["a,b"]}),
-    "YOLOSERVE_REPLICAS": (None, {"1": 1, "6": 6}),
-    "YOLOSERVE_RAY_ADDRESS": (None, {"auto": "auto"}),
-    "YOLOSERVE_JSON_LOGS": (False, {"1": True, "true": True, "0": False, "false": False}),
-    "YOLOSERVE_MAX_REQUEST_MIB": (128, {"0.5": 0.5}),
-    "YOLOSERVE_MAX_IMAGES": (64, {"1": 1, "1000000": 1000000}),
-    "YOLOSERVE_MAX_MEGAPIXELS": (250, {"0.5": 0.5}),
-    "YOLOSERVE_MAX_QUEUE": (None, {"1": 1}),
-    "YOLOSERVE_DEEPSTACK_MAX_DETECTIONS": (300, {"20": 20}),
-    "YOLOSERVE_HANG_SECONDS": (120, {"0.5": 0.5}),
+    "YOLOSERVE_BACKEND": ["auto", "fused", "tensorrt", "cpu"],
+    "YOLOSERVE_PRECISION": ["fp16", "fp32"],
+    "YOLOSERVE_MIN_AGREEMENT": ["0", "0.9"],
+    "YOLOSERVE_PLUGINS": ["auto", "all", "none"],
+    "YOLOSERVE_PREPROCESS": ["auto", "opencv", "gpu"],
+    "YOLOSERVE_MAX_BATCH": ["1", "256"],
+    "YOLOSERVE_PORT": ["1", "65535"],
+    "YOLOSERVE_CORS_ORIGIN": ["*", "https://app.example,http://localhost:3000"],
+    "YOLOSERVE_REPLICAS": ["1", "6"],
+    "YOLOSERVE_WATCH": ["1", "true", "0", "false"],
+    "YOLOSERVE_JSON_LOGS": ["1", "true", "0", "false"],
+    "YOLOSERVE_MAX_REQUEST_MIB": ["0.5"],
+    "YOLOSERVE_MAX_IMAGES": ["1", "1000000"],
+    "YOLOSERVE_MAX_MEGAPIXELS": ["0.5"],
+    "YOLOSERVE_MAX_QUEUE": ["1"],
+    "YOLOSERVE_DEEPSTACK_MAX_DETECTIONS": ["20"],
+    "YOLOSERVE_HANG_SECONDS": ["0.5"],
 }
 
 
 @pytest.mark.parametrize("variable", VARIABLES)
-def test_a_variable_is_read_as_it_was(variable, monkeypatch):
-    default, readings = VARIABLES[variable]
-    field = variable.removeprefix("YOLOSERVE_").lower()
-    assert getattr(Settings(), field) == default
-    for text, value in {**readings, "": default}.items():
-        monkeypatch.setenv(variable, text)
-        assert getattr(Settings(), field) == value
+def test_a_variable_takes_what_it_took(variable, tmp_path):
+    """Every command reads the variables of `serve`, and does so before it looks for its model."""
+
+    def complaint(text):
+        line = ["export", "--model", f"{tmp_path}/absent.cfg", "-o", f"{tmp_path}/a.onnx"]
+        return str(CliRunner().invoke(app, line, env={variable: text}).exception)
+
+    for text in ["", *VARIABLES[variable]]:
+        assert "absent.cfg" in complaint(text)
+    assert variable in complaint("nonsense")
+
+
+def test_variables_name_the_models_files(blobs, tmp_path, monkeypatch):
+    (picture := tmp_path / "a.png").write_bytes(PICTURE)
+    (names := tmp_path / "labels.txt").write_text("a\nb\nc\n")
+    (weights := tmp_path / "own.weights").write_bytes(blobs.with_suffix(".weights").read_bytes())
+    values = {"MODEL": weights, "CFG": blobs, "NAMES": names, "SIZE": "384x256", "BACKEND": "cpu"}
+    for name, value in values.items():
+        monkeypatch.setenv(f"YOLOSERVE_{name}", str(value))
+    done = run("detect", picture, "--json")
+    assert done.returncode == 0, done.stderr
+    (image,) = json.loads(done.stdout)["images"]
+    assert_holds(image["detections"], [{"label": "b"}])
+    assert len(image["detections"]) == 4  # at twice the size, the square covers four cells
+
+    monkeypatch.setenv("YOLOSERVE_PRECISION", "int8")
+    monkeypatch.setenv("YOLOSERVE_CALIBRATION", str(tmp_path / "no-pictures"))
+    assert "no-pictures" in run("detect", picture).stderr
 
 
 @pytest.mark.parametrize(
