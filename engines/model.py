@@ -4,24 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from yoloserve.plugins.layers.yolo import YoloLayer
-
+from .conventions import Input, Suppression
 from .graph.network import Network
+from .graph.outputs import Output
 
 MAX_HEADS = 8
-
-
-@dataclass(frozen=True)
-class Head:
-    output: str
-    layer: YoloLayer
 
 
 @dataclass(frozen=True)
 class Outputs:
     """What the output tensors of a built engine hold, by their names."""
 
-    raw: tuple[str, ...]  # in the order of `Model.outputs`
+    raw: tuple[str, ...]  # in the order of `Model.output.tensors`
     predictions: tuple[str, ...] = ()  # none where our YoloLayer kernel follows the engine
     channels_last: bool = False  # the raw heads are N x H x W x C, padded as YoloLayer describes
 
@@ -40,7 +34,8 @@ class Int8Facts:
 class Model:
     """A detector, whatever file it came from. Its weights are read only when `network` is called.
 
-    The network's outputs are the raw `heads`, or `boxes` and `confs` if there are none.
+    A loader fills in `input`, `output` and `suppression`. Nothing else asks for its `family`
+    to know how to run it.
     """
 
     name: str
@@ -50,18 +45,19 @@ class Model:
     height: int
     channels: int
     labels: tuple[str, ...]
-    predictions: int  # boxes that the network proposes for a picture
     parameters: int
-    heads: tuple[Head, ...] = ()
-    letterbox: bool = False
-    nms_beta: float | None = None  # the exponent of DIoU's distance term; None is plain IoU
+    family: str
+    input: Input
+    output: Output  # what the network ends in
+    suppression: Suppression
     fixed_batch: int | None = None
     int8: Int8Facts | None = None  # if its network has the form of graph/int8.py
     label_files: tuple[Path, ...] = ()  # its names file, and a `.data` file that led to that
 
     @property
-    def outputs(self) -> list[str]:
-        return [head.output for head in self.heads] or ["boxes", "confs"]
+    def predictions(self) -> int:
+        """How many boxes the network proposes for a picture."""
+        return self.output.predictions
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
@@ -69,7 +65,7 @@ class Model:
 
     @cached_property
     def digest(self) -> str:
-        total = hashlib.sha256(repr(self.input_shape).encode())
+        total = hashlib.sha256(repr((self.input_shape, self.family)).encode())
         for path in self.files:
             with path.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())

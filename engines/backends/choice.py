@@ -130,7 +130,7 @@ def _unsuited_to_fused(model: Model, options: Options) -> str:
         return "the fused backend has no FP32"
     if options.plugins == "all":
         return "--plugins all is for TensorRT"
-    if not model.heads:  # every other model is Darknet's, whose layers it all has
+    if model.family != "darknet":  # it has all of Darknet's layers, and planning takes a while
         try:
             plan_model(model)
         except UnsupportedModel as error:

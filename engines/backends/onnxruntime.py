@@ -101,7 +101,7 @@ class CpuRunner(Runner):
         graph = graph or graph_of(model)
         self._session = Session(graph, threads)
         self._entries = 5 + len(model.labels)
-        self._raw = model.outputs
+        self._raw = model.output.tensors
         self._predictions = graph.outputs[len(self._raw) :]
 
     def run(self, images: np.ndarray) -> np.ndarray:

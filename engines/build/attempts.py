@@ -153,7 +153,7 @@ class _Build:
             worker.Job(
                 folder=self._folder,
                 batch=batch,
-                heads=self._model.heads,
+                heads=self._model.output.heads,
                 classes=len(self._model.labels),
                 outputs=outputs,
                 plugins=plugins,

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def build_fused(model: Model, recipe: Recipe, folder: Path, ready: Bundle | None) -> Bundle:
     """`folder` holds the CPU's reference, if there is a GPU. A `ready` program is tried first."""
-    job = Job(None, model.heads, recipe.batches, recipe.gpu, recipe.capability)
+    job = Job(None, model.output.heads, recipe.batches, recipe.gpu, recipe.capability)
     # A program that was built ahead of time was never timed, so the GPU at hand gets its own.
     if ready and ready.manifest.recipe.gpu == recipe.gpu:
         for name in (PROGRAM, WEIGHTS):

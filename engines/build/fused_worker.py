@@ -13,7 +13,7 @@ from ..backends.fused.planner.steps import Plan
 from ..backends.fused.program import PROGRAM, WEIGHTS
 from ..backends.fused.runner import FusedRunner, LoadedProgram
 from ..child import child_main
-from ..model import Head
+from ..graph.outputs import Head
 from ..storage import replacing
 from .comparison import REFERENCE, Reference
 

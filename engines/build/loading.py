@@ -94,10 +94,10 @@ def _load(model: Model, bundle: Bundle, gpu: Gpu) -> Callable[[], GpuRunner]:
     manifest = bundle.manifest
     if manifest.recipe.backend == "fused":
         program = LoadedProgram.from_members(gpu, bundle.members, manifest.batches)
-        return partial(FusedRunner, program, model.heads)
+        return partial(FusedRunner, program, model.output.heads)
     assert manifest.outputs  # only format 1 lacks them, and the cache holds none
     engine = Engine(gpu, bundle.members, manifest.outputs, holds_plugins=bool(manifest.plugins))
-    return partial(TensorRtRunner, engine, model.heads, len(model.labels))
+    return partial(TensorRtRunner, engine, model.output.heads, len(model.labels))
 
 
 def _open_runners(

@@ -12,7 +12,8 @@ from ..backends.tensorrt.builder import build_plan
 from ..backends.tensorrt.engine import Engine
 from ..backends.tensorrt.runner import TensorRtRunner
 from ..child import child_main
-from ..model import Head, Outputs
+from ..graph.outputs import Head
+from ..model import Outputs
 from ..storage import replacing
 from .comparison import REFERENCE, Reference
 

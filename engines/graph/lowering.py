@@ -10,40 +10,24 @@ from yoloserve.plugins.layers.library import layer_of
 
 from ..model import Model
 from .network import Network
-
-PREDICTIONS = "yoloserve.predictions"  # unlike any name that a model's own file would use
+from .outputs import DecodedBoxes
 
 
 def with_predictions(model: Model) -> Network:
-    """Adds outputs of predictions, behind the model's own: one for each head, or one in all.
-
-    A prediction is left, top, width, height, objectness and each class's probability.
-    """
+    """Adds outputs of predictions, behind the model's own: one for each head, or one in all."""
     network = model.network()
     graph = network.writer()
-    predictions = [
-        head.layer.write(graph, head.output, out=f"{PREDICTIONS}{index}")
-        for index, head in enumerate(model.heads)
-    ]
-    if not model.heads:
-        boxes = graph.op("Reshape", "boxes", [0, 0, 4])
-        corner = graph.slice(boxes, axis=2, start=0, end=2)
-        size = graph.op("Sub", graph.slice(boxes, axis=2, start=2, end=4), corner)
-        # `confs` include the objectness already, so it is 1 here.
-        size_and_objectness = graph.op("Pad", size, [0, 0, 0, 0, 0, 1], 1.0)
-        predictions = [
-            graph.op("Concat", corner, size_and_objectness, "confs", axis=2, out=f"{PREDICTIONS}0")
-        ]
+    predictions = model.output.write(graph)
     return network.extended(graph, [*network.outputs, *predictions])
 
 
 def with_boxes(model: Model) -> Network:
     """The outputs are `boxes` and `confs`, as other tools expect."""
-    if not model.heads:
+    if isinstance(model.output, DecodedBoxes):
         return model.network()
     network, entries = with_predictions(model), 5 + len(model.labels)
     graph = network.writer()
-    by_head = network.outputs[len(model.heads) :]
+    by_head = network.outputs[len(model.output.tensors) :]
     parts = [graph.op("Reshape", name, [0, -1, entries]) for name in by_head]
     predictions = graph.op("Concat", *parts, axis=1)
     corner = graph.slice(predictions, axis=2, start=0, end=2)

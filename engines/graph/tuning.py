@@ -11,19 +11,20 @@ from onnx import GraphProto, NodeProto, helper
 
 from yoloserve.plugins.graphs import Reader, Writer, attributes
 
-from ..model import Head, Model
+from ..model import Model
 from .lowering import shapes_of
 from .network import Network
+from .outputs import AnchorHeads, Head
 
 
 def tuned(model: Model, channels_last: bool) -> Model:
     network = split_concat_convolutions(chain_pools(model.network()))
-    if not channels_last:
+    if not (channels_last and model.output.heads):
         return replace(model, network=lambda: network)
     source, graph = Reader(network.nodes, network.constants), network.writer()
-    heads = tuple(_channels_last(head, source, graph) for head in model.heads)
-    extended = network.extended(graph, [head.output for head in heads] or network.outputs)
-    return replace(model, network=lambda: extended, heads=heads)
+    heads = tuple(_channels_last(head, source, graph) for head in model.output.heads)
+    extended = network.extended(graph, [head.output for head in heads])
+    return replace(model, network=lambda: extended, output=AnchorHeads(heads))
 
 
 def chain_pools(network: Network) -> Network:

@@ -44,6 +44,7 @@ class ServedModel(BaseModel):
     height: int
     channels: int
     letterbox: bool
+    family: str = Field(description="What its file was recognised as.")
     backend: Literal["fused", "tensorrt", "cpu"]
     precision: Literal["int8", "fp16", "fp32"]
     preprocess: Literal["gpu", "opencv"]

@@ -24,7 +24,8 @@ def select_detections(
     outer = np.array([model.width, model.height] * 2, np.float32)
     inner = np.array(inner_size(model, width, height) * 2, np.float32)
     corners = (candidates.boxes * outer - (outer - inner) / 2) / inner
-    kept = suppress(corners, groups(candidates, query), query.iou, model.nms_beta, query.nms_limit)
+    beta = model.suppression.beta
+    kept = suppress(corners, groups(candidates, query), query.iou, beta, query.nms_limit)
     pixels = np.clip(corners[kept], 0, 1) * [width, height, width, height]
     return Detections(
         candidates.class_ids[kept], candidates.scores[kept], pixels.astype(np.float32)

@@ -12,7 +12,7 @@ BAND = 64
 
 def inner_size(model: Model, width: int, height: int) -> tuple[int, int]:
     """The width and height that a picture takes up in the network's input."""
-    if not model.letterbox:
+    if not model.input.is_letterbox:
         return model.width, model.height
     if model.width * height < model.height * width:
         return model.width, max(2, height * model.width // width)

@@ -11,6 +11,7 @@ import numpy as np
 from yoloserve.engines.backends.choice import Backend
 from yoloserve.engines.backends.runner import Runner
 from yoloserve.engines.build.loading import load_runners
+from yoloserve.engines.conventions import Input
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import Options
@@ -93,7 +94,7 @@ class CalibrationFolder:
 
     def detections(self, predictions: np.ndarray) -> Detections:
         """In pixels of the network's input."""
-        model = replace(self._model, letterbox=False)
+        model = replace(self._model, input=Input())
         return select_detections(predictions, model, model.width, model.height, Query(WEAKEST))
 
 

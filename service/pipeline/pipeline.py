@@ -173,7 +173,8 @@ class Pipeline:
             "width": model.width,
             "height": model.height,
             "channels": model.channels,
-            "letterbox": model.letterbox,
+            "letterbox": model.input.is_letterbox,
+            "family": model.family,
             **self._batcher.describe(),
         }
 

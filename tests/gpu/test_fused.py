@@ -90,7 +90,7 @@ def test_int8_agrees_with_the_cpu(gpu, tmp_path, monkeypatch, name, hopper_tile,
     members = builder.Builder(plan_model(model), [3], lambda *_: None).build_untimed(gpu.capability)
     images = noise(model, 3)
     program = LoadedProgram.from_members(gpu, members, [3])
-    with FusedRunner(program, model.heads) as runner, CpuRunner(model, 1) as cpu:
+    with FusedRunner(program, model.output.heads) as runner, CpuRunner(model, 1) as cpu:
         for ours, theirs in zip(runner.raw_outputs(images), cpu.raw_outputs(images), strict=True):
             np.testing.assert_allclose(ours, theirs, atol=0.06 * np.abs(theirs).max())
 

@@ -14,6 +14,7 @@ from PIL import Image
 from tests.support.models import blob_picture, encode
 from tests.support.parity import partnered, rows_of, strict_misses
 from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.conventions import Input, Suppression
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import load_model
@@ -85,7 +86,11 @@ def fallback_counts(pipeline):
     ids=repr,
 )
 def test_nms_kernels_agree_with_numpy(shared, tiny, device, query, letterbox, beta):
-    model = replace(load_model(tiny), letterbox=letterbox, nms_beta=beta)
+    model = replace(
+        load_model(tiny),
+        input=Input("darknet" if letterbox else "stretch"),
+        suppression=Suppression(beta=beta),
+    )
     lane = GpuLane(model, device.lanes[0].runner)
     photos = sorted((shared / "data/photos").iterdir())[:3]
     views = [
@@ -119,7 +124,10 @@ def test_a_slot_keeps_nothing_of_the_options_before(shared, tiny, device):
 
 @pytest.mark.parametrize("letterbox", [False, True])
 def test_every_jpeg_reaches_the_network_as_on_the_cpu(shared, tiny, device, letterbox):
-    model, differences = replace(load_model(tiny), letterbox=letterbox), {}
+    model, differences = (
+        replace(load_model(tiny), input=Input("darknet" if letterbox else "stretch")),
+        {},
+    )
     lane = GpuLane(model, device.lanes[0].runner)
     files = {p.name: p.read_bytes() for p in sorted((shared / "data/images").glob("*.jpg"))}
     small, large = (Image.fromarray(blob_picture((0, 1, 1), scale=n)) for n in (2, 9))

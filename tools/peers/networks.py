@@ -75,7 +75,7 @@ def _replay(
 
 
 def plain_tensorrt(model: Model, images: np.ndarray) -> list[Replay]:
-    return [_replay(plain_runner(model.network(), model.outputs, len(images)), images)]
+    return [_replay(plain_runner(model.network(), model.output.tensors, len(images)), images)]
 
 
 def our_tensorrt(model: Model, images: np.ndarray, streams: int = 1) -> list[Replay]:

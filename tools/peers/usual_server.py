@@ -25,7 +25,7 @@ def create_app(cfg: Path) -> FastAPI:
     best = graph.op("Cast", graph.op("ArgMax", "confs", axis=2), to=1)
     columns = graph.op("Reshape", "boxes", [0, 0, 4]), graph.op("ReduceMax", "confs", [2]), best
     table = graph.op("Concat", *columns, axis=2)
-    runner = plain_runner(network.extended(graph, [table]), model.outputs, 1)
+    runner = plain_runner(network.extended(graph, [table]), model.output.tensors, 1)
 
     @app.post("/detect")
     async def detect(request: Request) -> list[dict]:

@@ -8,7 +8,7 @@ import numpy as np
 from yoloserve.plugins.cuda import Gpu
 
 from ...errors import EngineError
-from ...model import Head
+from ...graph.outputs import Head
 from .arguments import Call, Struct
 from .calls import Layout, flatten
 from .compiler import Progress, compile_kernels, kernel_key

@@ -10,7 +10,7 @@ from yoloserve.plugins.cuda import tensor_maps
 from yoloserve.plugins.cuda.kernels import CompiledKernel
 from yoloserve.plugins.layers.layer import FLOAT16
 
-from ...model import Head
+from ...graph.outputs import Head
 from ..runner import GpuRunner
 from .arguments import ELEMENT_BYTES, Argument, BoxMap, Pointer, Struct, WindowMap
 from .program import PROGRAM, WEIGHTS, Launch, Program

@@ -8,6 +8,7 @@ from yoloserve.plugins.layers.yolo import YoloLayer
 
 from ...graph.lowering import expand, rational_mish, with_predictions
 from ...graph.network import Network
+from ...graph.outputs import raw_maps
 from ...graph.precision import to_half
 from ...graph.tuning import tuned
 from ...model import Model, Outputs
@@ -41,7 +42,7 @@ def attempts_for(
     if has_plugins and plugins != "none":
         layers = frozenset(LAYERS) if plugins == "all" else FASTER_AS_PLUGINS
         attempts.append(Attempt(precision, plugins=layers, tune=tune))
-    outside = plugins == "auto" and bool(model.heads)
+    outside = plugins == "auto" and bool(model.output.heads)
     attempts += [
         Attempt(precision, decode_outside_engine=outside, tune=tune),
         # TensorRT can miscompile a rewritten graph, so the last ones keep to the model's own.
@@ -55,14 +56,14 @@ def attempts_for(
 def lower(model: Model, attempt: Attempt) -> tuple[Network, Outputs]:
     # Only our own kernel reads a head with its channels last as fast as any other.
     has_our_kernel = attempt.decode_outside_engine or YoloLayer.name in attempt.plugins
-    channels_last = attempt.tune and has_our_kernel and bool(model.heads)
+    channels_last = attempt.tune and has_our_kernel and bool(model.output.heads)
     if attempt.tune:
         model = tuned(model, channels_last=channels_last)
     network = model.network() if attempt.decode_outside_engine else with_predictions(model)
     if attempt.precision == "fp16":
-        network = to_half(network, [head.output for head in model.heads])
+        network = to_half(network, raw_maps(model.output))
     network = rational_mish(expand(network, keep=attempt.plugins))
-    raw_count = len(model.outputs)  # rewrites may rename the outputs, but keep their order
+    raw_count = len(model.output.tensors)  # rewrites may rename these, but keep their order
     outputs = Outputs(
         raw=tuple(network.outputs[:raw_count]),
         predictions=tuple(network.outputs[raw_count:]),

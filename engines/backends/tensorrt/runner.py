@@ -10,7 +10,8 @@ from yoloserve.plugins import cuda
 from yoloserve.plugins.trt import is_rtx, tensorrt
 
 from ...errors import EngineError
-from ...model import Head, Outputs
+from ...graph.outputs import Head
+from ...model import Outputs
 from ..runner import GpuRunner
 from .engine import Engine, Plan, trt_failure
 

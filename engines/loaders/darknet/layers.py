@@ -8,7 +8,8 @@ import numpy as np
 
 from yoloserve.plugins.layers.yolo import YoloLayer
 
-from ...model import MAX_HEADS, Head
+from ...graph.outputs import Head
+from ...model import MAX_HEADS
 from .cfg import Section
 from .stack import FeatureMap, Stack
 from .windows import convolutional, pool

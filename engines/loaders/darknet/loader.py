@@ -1,8 +1,10 @@
 import logging
 from pathlib import Path
 
+from ...conventions import Input, Suppression
 from ...errors import ModelError
 from ...graph.network import Network
+from ...graph.outputs import AnchorHeads
 from ...model import Model
 from .cfg import Section, read_cfg
 from .layers import BUILDERS
@@ -53,11 +55,11 @@ def load_darknet(cfg: Path, weights: Path, size: tuple[int, int] | None = None) 
         height=height,
         channels=channels,
         labels=tuple(map(str, range(classes))),
-        predictions=sum(head.layer.predictions for head in stack.heads),
         parameters=sum(claim.count for claim in stack.claims),
-        heads=tuple(stack.heads),
-        letterbox=net.flag("letter_box"),
-        nms_beta=_nms_beta([section for section in sections if section.kind == "yolo"][-1]),
+        family="darknet",
+        input=Input("darknet" if net.flag("letter_box") else "stretch"),
+        output=AnchorHeads(tuple(stack.heads)),
+        suppression=Suppression(beta=_nms_beta([s for s in sections if s.kind == "yolo"][-1])),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from yoloserve.plugins.graphs import Writer
 
-from ...model import Head
+from ...graph.outputs import Head
 from .activations import ACTIVATIONS
 from .cfg import Section
 from .weights import Claim

@@ -16,11 +16,13 @@ from yoloserve.plugins.graphs import Reader
 from yoloserve.plugins.layers.layer import fits
 from yoloserve.plugins.layers.library import LAYERS
 
+from ...conventions import Input, Suppression
 from ...errors import ModelError
 from ...graph.lowering import expand, with_boxes
 from ...graph.network import Network
+from ...graph.outputs import AnchorHeads, DecodedBoxes, Head
 from ...graph.shapes import output_shapes
-from ...model import Head, Int8Facts, Model
+from ...model import Int8Facts, Model
 from ..zeros import ends_in_zeros, stalled_copy, turns_to_zeros
 from .importer import import_network
 
@@ -49,9 +51,9 @@ def export_onnx(model: Model, keep_plugins: bool) -> ModelProto:
     stored = Stored(
         format=FORMAT if model.int8 else 1,
         labels=model.labels,
-        letterbox=model.letterbox,
-        nms_beta=model.nms_beta,
-        heads=model.heads,
+        letterbox=model.input.is_letterbox,
+        nms_beta=model.suppression.beta,
+        heads=model.output.heads,
         int8=model.int8,
     )
     onnx.helper.set_model_props(
@@ -92,7 +94,6 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
 
     batch = declared_batch if declared_batch > 0 else None
     if stored.heads:
-        predictions = sum(head.layer.predictions for head in stored.heads)
         classes = stored.heads[0].layer.numClasses
     else:
         if {"boxes", "confs"} <= outputs.keys():
@@ -119,11 +120,11 @@ def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
         height=height,
         channels=channels,
         labels=stored.labels or tuple(map(str, range(classes))),
-        predictions=predictions,
         parameters=sum(math.prod(tensor.dims) for tensor in graph.initializer),
-        heads=stored.heads,
-        letterbox=stored.letterbox,
-        nms_beta=stored.nms_beta,
+        family="darknet" if stored.heads else "pytorch-yolov4",
+        input=Input("darknet" if stored.letterbox else "stretch"),
+        output=AnchorHeads(stored.heads) if stored.heads else DecodedBoxes(predictions, classes),
+        suppression=Suppression(beta=stored.nms_beta),
         fixed_batch=batch,
         int8=stored.int8,
     )

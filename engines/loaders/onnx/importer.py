@@ -13,8 +13,9 @@ from yoloserve.plugins.graphs import OPSET, Reader, Writer
 from yoloserve.plugins.layers.layer import NAMESPACE
 from yoloserve.plugins.layers.library import LAYERS, layer_of
 
-from ...graph.lowering import PREDICTIONS, shapes_of
+from ...graph.lowering import shapes_of
 from ...graph.network import Network
+from ...graph.outputs import PREDICTIONS
 from .halves import widen
 
 # How exporters spell a constant. Patterns are easier to see once these are plain arrays.

@@ -127,7 +127,7 @@ class GpuLane:
             threads=THREADS,
             stream=stream,
         )
-        beta = -1.0 if model.nms_beta is None else float(model.nms_beta)
+        beta = -1.0 if model.suppression.beta is None else float(model.suppression.beta)
         kept, kept_counts = self._kept.ctypes.data, self._kept_counts.ctypes.data
         module.launch(
             "suppress",

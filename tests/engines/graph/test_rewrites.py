@@ -40,7 +40,7 @@ def test_tuning_keeps_the_predictions(tmp_path, source):
     }
     model = load_model(files.get(source, source))
     pictures, faster = probe_pictures(model), tuned(model, channels_last=True)
-    if model.heads:
+    if model.output.heads:
         assert len(faster.network().nodes) != len(model.network().nodes)
     expected = CpuRunner(model, 1).run(pictures)
     np.testing.assert_allclose(CpuRunner(faster, 1).run(pictures), expected, 1e-3, 1e-4)

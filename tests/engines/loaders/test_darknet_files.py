@@ -19,7 +19,7 @@ def cfg(tmp_path):
 
 def graph_of(path):
     model = load_model(path)
-    return model.network().to_onnx(), model.heads, model.letterbox, model.nms_beta
+    return model.network().to_onnx(), model.input, model.output, model.suppression
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_everything_comes_from_the_cfg(tmp_path):
     text = "[net]\nwidth=384\nheight=224\nchannels=1\n" + "".join(map(head.format, (2, 0, 1)))
     model = load_model(write_random_model(tmp_path, text, "a"))
     assert (model.name, model.input_shape, model.labels) == ("a", (1, 224, 384), ("0", "1"))
-    found = [(h.layer.yoloWidth, h.layer.yoloHeight, h.layer.anchors) for h in model.heads]
+    found = [(h.layer.yoloWidth, h.layer.yoloHeight, h.layer.anchors) for h in model.output.heads]
     assert found == [(192, 112, (5, 6)), (96, 56, (1, 2)), (48, 28, (3, 4))]
 
 

@@ -96,7 +96,7 @@ def test_an_export_serves_alone(tmp_path, flags):
     graph, picture = onnx.load(path), blob_picture((0, 1, 1), (2, 2, 3))[:, :128]
     onnx.checker.check_model(graph, full_check=True)
     assert plugin_nodes(graph) == ({"Mish_TRT": 1, "YoloLayer_TRT": 1} if flags else {})
-    assert load_model(path).nms_beta == 0.5
+    assert load_model(path).suppression.beta == 0.5
     assert plugin_nodes(export_onnx(load_model(path), True)).total() == 2
     result = Detector(path, backend="cpu").detect(picture)
     assert result == Detector(cfg, backend="cpu").detect(picture)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.support.layers import run_layer
 from tests.support.models import encode
 from tests.support.parity import rows_of
+from yoloserve.engines.conventions import Input
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.plugins.layers.yolo import YoloLayer
 from yoloserve.service.imaging.decode import open_array, open_image
@@ -45,7 +46,7 @@ def test_scale_x_y_reaches_past_the_cell():
 
 
 def test_each_head_has_its_own_mask_as_written(tiny):
-    anchors = [head.layer.anchors for head in load_model(tiny).heads]
+    anchors = [head.layer.anchors for head in load_model(tiny).output.heads]
     assert anchors == [(81, 82, 135, 169, 344, 319), (23, 27, 37, 58, 81, 82)]
 
 
@@ -86,7 +87,7 @@ def test_the_resize_is_darknets(model, width, height):
 
 @pytest.mark.parametrize(("letterbox", "top", "rows"), [(False, 0, 416), (True, 65, 285)])
 def test_stretch_and_letterbox_and_the_way_back(model, letterbox, top, rows):
-    model = replace(model, letterbox=letterbox)
+    model = replace(model, input=Input("darknet" if letterbox else "stretch"))
     expected = np.full((3, 416, 416), 0.5)
     expected[:, top : top + rows] = 1
     np.testing.assert_allclose(

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.host_gpu import HostRunner, host_picture, use_host_gpu
 from tests.support.parity import rows_of
+from yoloserve.engines.conventions import Input, Suppression
+from yoloserve.engines.graph.outputs import DecodedBoxes
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.imaging.nms import select_detections
 from yoloserve.service.imaging.tiling import Window
@@ -33,7 +35,13 @@ def crowd(seed):
 def model(blobs, monkeypatch):
     use_host_gpu(monkeypatch)
     labels = tuple(map(str, range(CLASSES)))
-    return replace(load_model(str(blobs)), width=16, height=16, labels=labels, predictions=BOXES)
+    return replace(
+        load_model(str(blobs)),
+        width=16,
+        height=16,
+        labels=labels,
+        output=DecodedBoxes(BOXES, CLASSES),
+    )
 
 
 def lane_for(model, predictions):
@@ -67,7 +75,11 @@ def assert_as_numpy(found, predictions, model, query):
     ids=repr,
 )
 def test_each_slot_gets_what_its_own_options_ask_for(model, query, letterbox, beta):
-    model = replace(model, letterbox=letterbox, nms_beta=beta)
+    model = replace(
+        model,
+        input=Input("darknet" if letterbox else "stretch"),
+        suppression=Suppression(beta=beta),
+    )
     predictions, queries = [crowd(seed) for seed in range(4)], [query, PLAIN, query]
     for slot, found in enumerate(run(lane_for(model, predictions), queries)):
         assert_as_numpy(found, predictions[slot], model, queries[slot])

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.frames import COLOURS, colourful, decoded_on_cpu, host_frame, packets_of
 from tests.support.host_gpu import HostRunner, compiled, host_picture, use_host_gpu
+from yoloserve.engines.conventions import Input
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.imaging.resize import to_input
 from yoloserve.service.imaging.tiling import Window
@@ -29,7 +30,11 @@ def host_gpu(monkeypatch):
 def model(blobs, request):
     channels, letterbox = request.param
     return replace(
-        load_model(str(blobs)), width=96, height=96, channels=channels, letterbox=letterbox
+        load_model(str(blobs)),
+        width=96,
+        height=96,
+        channels=channels,
+        input=Input("darknet" if letterbox else "stretch"),
     )
 
 

@@ -11,6 +11,6 @@ from .steps import Plan
 def plan_model(model: Model) -> Plan:
     """Raises UnsupportedModel, and says why, for a model that the kernels cannot run."""
     plan = lower(chain_pools(model.network()), is_int8=model.int8 is not None)
-    if not model.heads:
+    if not model.output.heads:
         raise UnsupportedModel("the fused backend needs [yolo] layers, which this file lacks")
     return join_chains(plan)
