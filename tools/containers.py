@@ -67,6 +67,8 @@ def chart(podman: Podman) -> None:
                 wait_until(prober(podman, client, name, host, container(group)[kind]))
             require_detections(client, f"http://{host}:8000")
             print(f"the {name} passes its probes, and answers from the worker's replicas")
+        logs = podman("exec", "worker", "sh", "-c", "cat /tmp/ray/session_latest/logs/worker-*.err")
+        assert "has a GPU, but runs on the CPU: no NVIDIA driver" in logs
         assert "yoloserve_replicas 2" in client.get(f"http://{head_host}:8000/metrics").text
 
 

@@ -64,7 +64,8 @@ class Deployment:
             log.warning("YOLOSERVE_API_KEY is empty, so the server answers without a key")
         tune_process()
         hub, application = self._hub, serve.get_replica_context().app_name
-        gpu_share = ray.get_runtime_context().get_assigned_resources().get("GPU", 1)
+        assigned = ray.get_runtime_context().get_assigned_resources()
+        gpu_share = assigned.get("GPU", 1)
         in_worker = partial(open_in_worker, application, launch, settings)
         self._replica = await asyncio.to_thread(
             Replica,
@@ -78,6 +79,8 @@ class Deployment:
             open_in_worker=in_worker if gpu_share < 1 else None,
         )
         models = self._replica.models
+        if "GPU" in assigned and not models.backend.gpus:
+            log.warning("this replica has a GPU, but runs on the CPU: %s", models.backend.reason)
         if not models.backend.gpus and len(models.pipelines) > 1:
             return_freed_memory()
         start_cameras(self._replica.cameras, application)
