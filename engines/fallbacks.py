@@ -1,15 +1,12 @@
 """A record of each time that work took a slower way than it should have."""
 
-import json
 import logging
-import os
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 log = logging.getLogger(__name__)
-
-LOGGED = "_YOLOSERVE_LOGGED"  # a variable with the lines that a parent process has logged
 
 # `report` takes no other kind, and /metrics starts a series at 0 for each of these.
 FallbackKind = Literal[
@@ -50,21 +47,17 @@ class Fallbacks:
                 self._by_kind[kind] = replace(first, count=first.count + 1)
                 return
             self._by_kind[kind] = Fallback(kind, reason)
-        if self._line(reason) not in _logged_by_parent():
-            log.warning("%s", self._line(reason))
-
-    def keep_out_of_childrens_logs(self) -> None:
-        """Processes that start from now on count the fallbacks so far, but do not log them."""
-        lines = [self._line(fallback.reason) for fallback in self.so_far()]
-        os.environ[LOGGED] = json.dumps(_logged_by_parent() + lines)
-
-    def _line(self, reason: str) -> str:
-        return f"{self._model_name}: {reason}"
+        log.warning("%s: %s", self._model_name, reason)
 
     def so_far(self) -> list[Fallback]:
         with self._lock:
             return list(self._by_kind.values())
 
 
-def _logged_by_parent() -> list[str]:
-    return json.loads(os.environ.get(LOGGED, "[]"))
+def combined(fallbacks: Iterable[Fallback]) -> list[Fallback]:
+    """One for each kind, with the first reason and the sum of the counts."""
+    by_kind: dict[FallbackKind, Fallback] = {}
+    for one in fallbacks:
+        first = by_kind.get(one.kind)
+        by_kind[one.kind] = replace(first, count=first.count + one.count) if first else one
+    return list(by_kind.values())

@@ -1,10 +1,11 @@
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from .conventions import Input, Suppression
+from .errors import ModelError
 from .graph.network import Network
 from .graph.outputs import Output
 
@@ -63,6 +64,10 @@ class Model:
     def input_shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
 
+    def without_weights(self) -> "Model":
+        """For a process that prepares this model's pictures, and leaves running it to another."""
+        return replace(self, files=(), network=_runs_elsewhere)
+
     @cached_property
     def digest(self) -> str:
         total = hashlib.sha256(repr((self.input_shape, self.family)).encode())
@@ -70,3 +75,7 @@ class Model:
             with path.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
         return total.hexdigest()
+
+
+def _runs_elsewhere() -> Network:
+    raise ModelError("this process does not have the model's weights")

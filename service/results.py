@@ -65,6 +65,11 @@ class Detections:
         return cls(np.empty(0, np.intp), np.empty(0, np.float32), np.empty((0, 4), np.float32))
 
     @classmethod
+    def from_rows(cls, rows: np.ndarray) -> "Detections":
+        """N x 6: class, score and corners."""
+        return cls(rows[:, 0].astype(np.intp), rows[:, 1], rows[:, 2:])
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Detections"]) -> "Detections":
         return cls(
             class_ids=np.concatenate([part.class_ids for part in parts]),
@@ -78,11 +83,6 @@ class Detections:
     def __getitem__(self, index: np.ndarray | slice) -> "Detections":
         return Detections(self.class_ids[index], self.scores[index], self.boxes[index])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """NumPy's own pickling would be a quarter of all that a GPU's worker does for an image."""
-        arrays = (self.class_ids, self.scores, self.boxes)
-        return _unpickle, tuple([(array.tobytes(), array.dtype.char) for array in arrays])
-
     def best_first(self) -> np.ndarray:
         """The indices that sort them by score. Equal scores keep their order."""
         return np.argsort(-self.scores, kind="stable")
@@ -95,11 +95,6 @@ class Detections:
     def rounded(self, score_decimals: int, box_decimals: int) -> "Detections":
         scores, boxes = _round(self.scores, score_decimals), _round(self.boxes, box_decimals)
         return Detections(self.class_ids, scores, boxes)
-
-
-def _unpickle(*arrays: tuple[bytes, str]) -> Detections:
-    class_ids, scores, boxes = [np.frombuffer(bytearray(data), dtype) for data, dtype in arrays]
-    return Detections(class_ids, scores, boxes.reshape(-1, 4))
 
 
 def _round(values: np.ndarray, decimals: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -7,11 +8,15 @@ from hypothesis import settings
 
 from tests.support.models import write_blob_model
 from tests.support.server import Server
+from tests.support.site import Site
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.backends.tensorrt.probe import takes_plugins
 from yoloserve.plugins.errors import PluginError
 from yoloserve.plugins.trt import is_rtx, tensorrt
 from yoloserve.service.ray.local import reserve_ports
+from yoloserve.service.server import models
+from yoloserve.service.server.hub import hub
+from yoloserve.service.server.rollout import watcher
 
 # Some tests import ONNX Runtime themselves, and it reads this only at its first import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -85,6 +90,18 @@ def gpu():
 @pytest.fixture(scope="session")
 def blobs(tmp_path_factory):
     return write_blob_model(tmp_path_factory.mktemp("blobs"))
+
+
+@pytest.fixture
+def site(tmp_path_factory, monkeypatch):
+    """A hub in this process, with quick clocks. Its members' patience is as long as ever."""
+    monkeypatch.setattr(hub, "ROUND_SECONDS", 0.05)
+    for rounds in ("SILENT_ROUNDS", "START_ROUNDS", "IDLE_ROUNDS"):
+        monkeypatch.setattr(hub, rounds, 20 * getattr(hub, rounds))
+    monkeypatch.setattr(watcher, "REST_SECONDS", 0.1)
+    monkeypatch.setattr(models, "GRACE_SECONDS", 0)
+    with closing(Site(tmp_path_factory.mktemp("site"))) as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

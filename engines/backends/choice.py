@@ -1,8 +1,9 @@
 """Chooses between our own kernels, TensorRT and the CPU."""
 
 import logging
+import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
@@ -101,6 +102,12 @@ def choose_backend(wanted: BackendName) -> Backend:
         return Backend("fused", reason, fused.gpus, alternative=replace(trt, gpus=fused.gpus))
     reason = f"{trt.reason}; fused is installed too, but has not been measured on this kind of GPU"
     return Backend("tensorrt", reason, trt.gpus, alternative=fused)
+
+
+def visible_ids(gpus: Iterable[cuda.Gpu]) -> list[str]:
+    """What CUDA_VISIBLE_DEVICES calls them."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [visible.split(",")[gpu.index] if visible else str(gpu.index) for gpu in gpus]
 
 
 def _gpu_backend(name: GpuBackend) -> Backend:

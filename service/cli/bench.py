@@ -60,9 +60,9 @@ def bench(
     else:
         pipeline, query = common.pipeline_of(settings), Query()
         call = lambda: pipeline.submit(data, query).result().seconds  # noqa: E731
-        subject = {"model": pipeline.model.name, "backend": pipeline.backend.name}
+        subject = {"model": pipeline.model.name, "backend": pipeline.device.backend}
         enough = (
-            4 * pipeline.device.batch_sizes[-1] if pipeline.backend.gpus else 2 * available_cores()
+            4 * pipeline.device.batch_sizes[-1] if pipeline.device.is_gpu else 2 * available_cores()
         )
     with common.errors.status("Measuring"):
         alone, loaded = (measure(call, count, seconds) for count in (1, clients or enough))

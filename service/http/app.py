@@ -48,9 +48,9 @@ class App:
             scope = {**scope, "method": "GET"}
         route, scope["path_params"] = find_route(scope["method"], _path(scope))
         status = HUNG_UP  # Ray cancels this task when the client hangs up
-        token, requests = object(), self._replica.models.requests
+        token, users = object(), self._replica.models.users
         if method == "POST":  # a model that --watch replaces stays open until these have ended
-            requests.add(token)
+            users[token] = None
         try:
             if self._is_foreign(host := headers.get(b"host", b"")):
                 response = await _error_reply(Request(scope), _foreign_host(host))
@@ -63,7 +63,7 @@ class App:
             else:
                 status = await self._pass_to_fastapi(scope, receive, send)
         finally:
-            requests.discard(token)
+            users.pop(token, None)
             # The route's pattern and not the path, so that clients cannot add series.
             pattern = getattr(route or scope.get("route"), "path", "other")
             seconds = time.perf_counter() - started

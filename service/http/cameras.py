@@ -29,12 +29,10 @@ EVENTS_HEADERS = {
 
 async def cameras(replica: Replica, request: Request) -> Response:
     """Each camera's state and counts."""
-    statuses = await replica.cameras.statuses()
-    configs = replica.cameras.configs.values()
-    return json_reply({"cameras": [_describe(replica, one, statuses[one.name]) for one in configs]})
+    return json_reply({"cameras": [_describe(*one) for one in await replica.cameras.all()]})
 
 
-def _describe(replica: Replica, config: CameraConfig, status: Status) -> dict[str, Any]:
+def _describe(config: CameraConfig, status: Status) -> dict[str, Any]:
     regions, size = config.regions, status.size or config.size
     drawn_on = status.regions_size or size
     scale = (size[0] / drawn_on[0], size[1] / drawn_on[1]) if size and drawn_on else (1, 1)
@@ -50,7 +48,7 @@ def _describe(replica: Replica, config: CameraConfig, status: Status) -> dict[st
         "frames": status.frames,
         "dropped": status.dropped,
         "counts": status.counts,
-        "model": config.options.model or replica.models.pipeline(None).model.name,
+        "model": config.options.model,
         "width": size and size[0],
         "height": size and size[1],
         "lines": {line.name: numbers(line) for line in regions.lines},

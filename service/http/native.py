@@ -89,7 +89,7 @@ def _server_timing(result: ImageResult) -> str:
 
 async def models(replica: Replica, request: Request) -> Response:
     """The models. The first is the default."""
-    described = await asyncio.to_thread(replica.models.describe)
+    described = await replica.describe_models()
     reply = {"default": described[0]["name"], "models": described, "notice": replica.notice}
     return json_reply(reply | {"errors": replica.models.errors})
 
@@ -101,16 +101,17 @@ async def alive(replica: Replica, request: Request) -> Response:
 
 async def ready(replica: Replica, request: Request) -> Response:
     """The server can detect."""
-    replica.check_health()
+    replica.check_ready()
     return json_reply({"status": "ready"})
 
 
 async def metrics(replica: Replica, request: Request) -> Response:
     """Prometheus series for the whole server. The cameras' series need the key."""
-    if replica.cameras.configs and not has_key(replica.settings, request):
-        return Response(await replica.scrape() + CAMERAS_LEFT_OUT, media_type=PROMETHEUS)
-    series = await asyncio.gather(replica.scrape(), replica.cameras.scrape())
-    return Response(b"".join(series), media_type=PROMETHEUS)
+    with_cameras = has_key(replica.settings, request)
+    series = await replica.member.ask("scrape", with_cameras)
+    if replica.cameras.names and not with_cameras:
+        series += CAMERAS_LEFT_OUT
+    return Response(series, media_type=PROMETHEUS)
 
 
 def error_reply(problem: Problem) -> Response:

@@ -1,9 +1,10 @@
-"""The CPU as a device: a lane for each core, and a view at a time in each."""
+"""The CPU's batcher: a lane for each core, and a view at a time in each."""
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -11,33 +12,46 @@ from yoloserve.engines.backends.onnxruntime import CpuRunner, graph_of, release_
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.model import Model
 
+from ..imaging import tiling
 from ..imaging.nms import select_detections
 from ..imaging.resize import to_input
-from ..imaging.tiling import Window
-from .device import BatchResult, Device
-from .job import View
+from ..query import Query
+from ..results import Detections
+from .batcher import Batcher, DeviceInfo
+from .job import Job
+from .scheduler import Scheduler
 
 CROWDED_SECONDS = 0.2  # a shorter gap between views is taken for part of a steady load
 
 
-class CpuDevice(Device):
-    def __init__(self, model: Model) -> None:
+class CpuBatcher(Batcher):
+    def __init__(self, model: Model, on_batch: Callable[[int], None]) -> None:
         cores = available_cores()
+        self.info = DeviceInfo("cpu", "int8" if model.int8 else "fp32", 2 * cores + 2, cores)
+        self._on_batch = on_batch
         self._lane = CpuLane(model, cores)
         release_memory()  # preparing a model takes several times the memory that it keeps
-        self.lanes = [self._lane] * cores
-        self.jpeg_decoders = []
-        self.batch_sizes = [1]
-        self.images_ahead = 2 * cores + 2
-        self.view_bytes = 0
-        self.precision = "int8" if model.int8 else "fp32"
-        self.plugins = []
-        self.preprocess = "opencv"
+        self._views = Scheduler("lane", cores)
 
-    def place(self, picture: np.ndarray, windows: Sequence[Window]) -> list[np.ndarray]:
-        return [window.crop(picture) for window in windows]
+    def put_picture(self, job: Job, picture: np.ndarray, was_jpeg: bool) -> None:
+        height, width, _ = picture.shape
+        job.windows = tiling.windows(width, height, job.query)
+        views = (partial(self._run, picture, index) for index in range(len(job.windows)))
+        self._views.put(job, *views)
+
+    def _run(self, picture: np.ndarray, index: int, job: Job) -> None:
+        started = time.perf_counter()
+        self._on_batch(1)
+        detections, seconds = self._lane.run(job.windows[index].crop(picture), job.query)
+        job.add_batch(started, seconds)
+        if job.add_detections(index, detections):
+            job.on_detected(job)
+
+    def check_health(self, patience: float) -> None:
+        self._views.check_health(patience)
 
     def close(self) -> None:
+        self._views.close()
         self._lane.close()
 
 
@@ -56,21 +70,19 @@ class CpuLane:
         self._running: set[int] = set()
         self._crowded_until = 0.0
 
-    def run(self, views: Sequence[View]) -> BatchResult:
-        (view,) = views
+    def run(self, pixels: np.ndarray, query: Query) -> tuple[Detections, dict[str, float]]:
+        """A view's detections, and the seconds of each stage."""
         with self._runner() as runner:
             started = time.perf_counter()
-            planes = to_input(view.pixels, self._model)
+            planes = to_input(pixels, self._model)
             resized = time.perf_counter()
             (predictions,) = runner.run(planes[None])
             ran = time.perf_counter()
-        window = view.window
-        detections = select_detections(
-            predictions, self._model, window.width, window.height, view.job.query
-        )
+        height, width, _ = pixels.shape
+        detections = select_detections(predictions, self._model, width, height, query)
         ended = time.perf_counter()
         seconds = {"resize": resized - started, "network": ran - resized, "nms": ended - ran}
-        return BatchResult([detections], seconds)
+        return detections, seconds
 
     def close(self) -> None:
         self._one_core.close()

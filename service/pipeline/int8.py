@@ -31,19 +31,23 @@ log = logging.getLogger(__name__)
 MOST_PICTURES = 500  # more would take longer, and change little
 
 
-def at_precision(model: Model, options: Options, backend: Backend) -> Model:
-    """The model itself, unless INT8 is asked for. `backend` is the one that will run it."""
+def check_precision(model: Model, options: Options) -> None:
     if options.precision != "int8" and (options.calibration or options.min_agreement is not None):
         raise BadOption("--calibration and --min-agreement are for --precision int8; add that too")
+    if options.precision == "int8" and not (model.int8 or options.calibration):
+        raise BadOption(
+            f"--precision int8 needs --calibration DIR, a folder of 50 or more ordinary "
+            f"pictures like those that {model.name} will see. They need no labels."
+        )
+
+
+def at_precision(model: Model, options: Options, backend: Backend) -> Model:
+    """The model itself, unless INT8 is asked for. `backend` is the one that will run it."""
+    check_precision(model, options)
     if model.int8:
         if options.calibration or options.precision not in (None, "int8"):
             log.warning("%s: its file is in INT8 already, and runs as it is", model.name)
-    elif options.precision == "int8":
-        if not options.calibration:
-            raise BadOption(
-                f"--precision int8 needs --calibration DIR, a folder of 50 or more ordinary "
-                f"pictures like those that {model.name} will see. They need no labels."
-            )
+    elif options.calibration:
         pictures = CalibrationFolder(options.calibration, model)
         judge = _gpu_judge(model, options, backend)
         model = load_or_quantize(model, pictures, options.min_agreement, judge)

@@ -30,8 +30,6 @@ class Job:
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     windows: list[Window] = field(default_factory=list)  # of its views; the first is the whole
     detections: dict[int, Detections] = field(default_factory=dict)  # by the view's index
-    _has_cpu_nms: bool = False
-    _parked: list["View"] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)  # lanes share a job's views
 
     def add_batch(self, started: float, seconds: Mapping[str, float]) -> None:
@@ -46,32 +44,6 @@ class Job:
         with self._lock:
             self.detections[index] = detections
             return len(self.detections) == len(self.windows)
-
-    def claim_cpu_nms(self, view: "View") -> bool:
-        """Whether a view's predictions may wait for the CPU's NMS. If not, the view is parked.
-
-        Predictions take megabytes, so a job has one set waiting. A parked view runs again later.
-        """
-        with self._lock:
-            is_first, self._has_cpu_nms = not self._has_cpu_nms, True
-            if not is_first:
-                self._parked.append(view)
-        if not is_first:
-            parked = self._parked  # views hold their job, so they must not outlast it here
-            self.future.add_done_callback(lambda _: parked.clear())
-        return is_first
-
-    def release_cpu_nms(self) -> None:
-        with self._lock:
-            self._has_cpu_nms = False
-
-    def unpark(self) -> list["View"]:
-        """A parked view, if there is one and it could now have the CPU's NMS."""
-        with self._lock:
-            if self._has_cpu_nms:
-                return []
-            views, self._parked[-1:] = self._parked[-1:], []
-            return views
 
     def attempt(self, step: Callable[..., None], *arguments: object) -> None:
         """Call `step(job, *arguments)`, unless the job has ended. An exception fails this job."""
@@ -91,16 +63,3 @@ class Job:
             error = type(error)(str(error))  # without its traceback, which holds the image
         with suppress(InvalidStateError):
             self.future.set_exception(error)
-
-
-@dataclass(slots=True)
-class View:
-    """A rectangle of a decoded picture: the whole of it, or a tile."""
-
-    job: Job
-    index: int  # into the job's windows
-    pixels: Any  # where the device keeps them: see `Device.place`
-
-    @property
-    def window(self) -> Window:
-        return self.job.windows[self.index]

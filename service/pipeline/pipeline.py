@@ -10,16 +10,17 @@ quick to open, so `submit` opens and admits that one itself, and the batcher dec
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from yoloserve.engines.errors import EngineError
+from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.labels import shown_classes
 from yoloserve.engines.model import Model
 
@@ -30,6 +31,8 @@ from ..imaging.jpeg import BaselineJpeg, read_baseline
 from ..query import Query
 from ..results import Detection, ImageResult
 from .batcher import Batcher
+from .gpu.batcher import GpuBatcher
+from .gpu.frame import FrameFormat, GpuFrame, VideoDecoder
 from .intake import LARGE, DecodeQueue, Intake, LargeImages
 from .job import Job
 from .scheduler import Scheduler
@@ -38,21 +41,21 @@ OPENERS = 2
 QUICK_BYTES = 16 << 20  # `submit` searches a file for its end marker, so it leaves longer ones
 
 
-@dataclass(slots=True)
-class _Unopened:
-    job: Job
-    open: Callable[[Job], None]
-
-
 class Pipeline:
     """`LocalPipeline` is the usual way to make one."""
 
     def __init__(
-        self, model: Model, batcher: Batcher, max_pixels: int, large_images: LargeImages | None
+        self,
+        model: Model,
+        batcher: Batcher,
+        fallbacks: Fallbacks,
+        max_pixels: int,
+        large_images: LargeImages | None,
     ) -> None:
         """Pipelines that are given the same `large_images` decode one at a time between them."""
         self.model = model
-        self.images_ahead = batcher.appetite.images_ahead
+        self.device = batcher.info
+        self.fallbacks = fallbacks
         self._batcher = batcher
         self._shown_classes = shown_classes(model.labels)
         self._max_pixels = max_pixels
@@ -60,13 +63,13 @@ class Pipeline:
         self._unfinished: set[Future] = set()
         self._closed = False
         self._lock = threading.Lock()
-        self._openers = Scheduler[_Unopened]("open", [_attempt_opening] * OPENERS, [1])
-        self._intake = Intake(self.images_ahead, large_images)
+        self._openers = Scheduler("open", OPENERS)
+        self._intake = Intake(self.device.images_ahead, large_images)
         # These keep slow work in NumPy off the batcher's threads.
         self._mergers = ThreadPoolExecutor(2, "merge")
 
     def submit(
-        self, image: bytes | np.ndarray, query: Query, request: Hashable | None = None
+        self, image: bytes | np.ndarray | GpuFrame, query: Query, request: Hashable | None = None
     ) -> Future[ImageResult]:
         """Returns at once. A bad image fails its own future, and cancelling that drops its work.
 
@@ -75,18 +78,19 @@ class Pipeline:
         """
         job = self._new_job(query, request)
         try:
-            if jpeg := self._for_device_decoder(image):
+            if isinstance(image, GpuFrame):
+                job.attempt(self._gpu.put_frame, image)
+            elif jpeg := self._for_device_decoder(image):
                 job.attempt(self._admit_jpeg, jpeg)
             else:
-                self._openers.put([_Unopened(job, partial(self._open, source=image))])
+                self._openers.put(job, partial(self._open, source=image))
         except BaseException:  # after Ctrl-C here, `close` must not wait for a job in no queue
             job.future.cancel()
             raise
         return job.future
 
     def _for_device_decoder(self, image: bytes | np.ndarray) -> BaselineJpeg | None:
-        takes_jpegs = self._batcher.appetite.takes_jpegs
-        if takes_jpegs and isinstance(image, bytes) and len(image) <= QUICK_BYTES:
+        if self.device.takes_jpegs and isinstance(image, bytes) and len(image) <= QUICK_BYTES:
             jpeg = read_baseline(image)
             if jpeg and jpeg.width * jpeg.height <= min(LARGE, self._max_pixels):
                 return jpeg
@@ -109,13 +113,13 @@ class Pipeline:
     def _admit_jpeg(self, job: Job, jpeg: BaselineJpeg) -> None:
         queue, size = self._queue_and_size(job, jpeg.width, jpeg.height, jpeg.width * jpeg.height)
         on_refused = partial(queue.run, job, self._decode_refused, jpeg.data)
-        queue.put(job, size, start=partial(self._batcher.put_jpeg, job, jpeg, on_refused))
+        queue.put(job, size, start=partial(self._gpu.put_jpeg, job, jpeg, on_refused))
 
     def _queue_and_size(
         self, job: Job, width: int, height: int, effort: int
     ) -> tuple[DecodeQueue, int]:
         views = len(tiling.windows(width, height, job.query))
-        size = 3 * width * height + views * self._batcher.appetite.view_bytes
+        size = 3 * width * height + views * self.device.view_bytes
         return self._intake.queue_for(effort, views), size
 
     # Decode on the CPU, and hand the picture to the batcher.
@@ -161,12 +165,12 @@ class Pipeline:
             job.succeed(draw_jpeg(image.decode(), detections))
 
         job = self._new_job(Query(), request=None)
-        self._openers.put([_Unopened(job, admit)])
+        self._openers.put(job, admit)
         return job.future
 
     def describe(self) -> dict[str, Any]:
         """The model's entry in /models."""
-        model = self.model
+        model, device = self.model, self.device
         return {
             "name": model.name,
             "labels": list(model.labels),
@@ -175,8 +179,19 @@ class Pipeline:
             "channels": model.channels,
             "letterbox": model.input.is_letterbox,
             "family": model.family,
-            **self._batcher.describe(),
+            "backend": device.backend,
+            "precision": device.precision,
+            "preprocess": device.preprocess,
+            "plugins": list(device.plugins),
+            "batch_sizes": list(device.batch_sizes),
         }
+
+    def open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder:
+        """A decoder on the GPU, whose frames `submit` takes. A stream `reorders` with B-frames."""
+        return self._gpu.open_video(codec, format, reorders)
+
+    def check_ready(self) -> None:
+        self._batcher.check_ready()
 
     def check_health(self, patience: float) -> None:
         self._batcher.check_health(patience)
@@ -195,6 +210,12 @@ class Pipeline:
         self._batcher.close()
         self._mergers.shutdown()
 
+    @property
+    def _gpu(self) -> GpuBatcher:
+        """Only it takes JPEGs and video."""
+        assert isinstance(self._batcher, GpuBatcher)
+        return self._batcher
+
     def _new_job(self, query: Query, request: Hashable | None) -> Job:
         if os.getpid() != self._process:
             raise EngineError(
@@ -210,8 +231,3 @@ class Pipeline:
             self._unfinished.add(job.future)
         job.future.add_done_callback(self._unfinished.discard)
         return job
-
-
-def _attempt_opening(batch: list[_Unopened]) -> None:
-    for item in batch:
-        item.job.attempt(item.open)

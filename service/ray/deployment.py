@@ -3,26 +3,31 @@
 import asyncio
 import logging
 import os
+import secrets
 import time
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
-import ray
 from ray import serve
 from starlette.types import ASGIApp
 
+from ..errors import Unavailable
 from ..http.app import App
 from ..http.cors import with_cors
 from ..logs import start_logging
 from ..server.causes import cause_of
-from ..server.metrics import Metrics
+from ..server.hub.messages import HUB, Identity
+from ..server.member import LEAVE_SECONDS, Member
 from ..server.replica import Replica
 from ..settings import Settings
-from .cameras import start_cameras
-from .hub import HubClient
+from ..video.cameras.config import with_cameras_read
+from .cluster import session_folder
+from .hub import with_hub
+from .internals import drain_check
+from .members import own_gpu
 from .proxy import require_places_for_rules
+from .proxy.failure import note_start
 from .tuning import return_freed_memory, tune_process
-from .worker import open_in_worker
 
 log = logging.getLogger(__name__)
 
@@ -45,58 +50,47 @@ log = logging.getLogger(__name__)
 class Deployment:
     async def __init__(self, options: dict[str, Any], notice: str | None, launch: int) -> None:  # type: ignore[misc]
         """Replicas of the same `launch`, the time of their deployment, serve the same bytes."""
-        metrics = Metrics()
-        self._hub = HubClient(serve.get_replica_context().app_name, metrics.snapshot)
+        json_logs = bool(options.get("json_logs"))
+        start_logging(json_logs)
+        self._cluster = with_hub(serve.get_replica_context().app_name, json_logs)
+        self._member: Member | None = None
         try:
-            await self._start(Settings.given(**options), metrics, notice, launch)
+            await self._start(with_cameras_read(Settings.given(**options)), notice, launch)
         except Exception as error:
             log.error("a replica cannot start: %s", cause_of(error))
-            await self._hub.note_start(failed=True)
-            await self._hub.close()
+            await self._note_start(failed=True)
+            await self.__del__()
             raise
-        await self._hub.note_start(failed=False)
+        await self._note_start(failed=False)
 
-    async def _start(
-        self, settings: Settings, metrics: Metrics, notice: str | None, launch: int
-    ) -> None:
+    async def _start(self, settings: Settings, notice: str | None, launch: int) -> None:
         start_logging(settings.json_logs)
         if not settings.api_key and "YOLOSERVE_API_KEY" in os.environ:  # as from an empty Secret
             log.warning("YOLOSERVE_API_KEY is empty, so the server answers without a key")
         tune_process()
-        hub, application = self._hub, serve.get_replica_context().app_name
-        assigned = ray.get_runtime_context().get_assigned_resources()
-        gpu_share = assigned.get("GPU", 1)
-        in_worker = partial(open_in_worker, application, launch, settings)
-        self._replica = await asyncio.to_thread(
-            Replica,
-            settings,
-            metrics,
-            notice,
-            hub.scrape,
-            gpu_share=gpu_share,
-            coordinator=hub.coordinator(launch),
-            name=hub.replica,
-            open_in_worker=in_worker if gpu_share < 1 else None,
-        )
-        models = self._replica.models
-        if "GPU" in assigned and not models.backend.gpus:
-            log.warning("this replica has a GPU, but runs on the CPU: %s", models.backend.reason)
-        if not models.backend.gpus and len(models.pipelines) > 1:
+        identity = Identity(f"replica-{secrets.token_hex(4)}", "replica", launch, own_gpu(settings))
+        self._member = Member(identity, settings, self._cluster.call, session_folder)
+        await self._member.start()
+        self._replica = Replica(self._member, notice)
+        if not identity.gpu and len(self._member.models.pipelines) > 1:
             return_freed_memory()
-        start_cameras(self._replica.cameras, application)
+        self._feeding = asyncio.create_task(self._replica.cameras.run(drain_check()))
+
+    async def _note_start(self, failed: bool) -> None:
+        """Tell this node's proxy and the head's."""
+        note_start(failed)
+        with suppress(Unavailable, TimeoutError):
+            await asyncio.wait_for(self._cluster.call(HUB, "note_start", failed), LEAVE_SECONDS)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return with_cors(App(self._replica), self._replica.settings.cors_origin)
 
     async def __del__(self) -> None:  # Serve awaits this once the replica has drained
-        if hasattr(self, "_replica"):
-            await self._replica.cameras.close()
-            self._replica.models.stop_watching()
-        if hasattr(self, "_hub"):
-            await self._hub.close()
+        if member := vars(self).pop("_member", None):
+            await member.close()
 
     async def check_health(self) -> None:
-        self._replica.check_health()
+        self._replica.member.check_health()
 
 
 def application(options: dict[str, Any]) -> serve.Application:

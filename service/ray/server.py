@@ -12,25 +12,21 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from yoloserve.engines.backends.choice import Backend, choose_backend
-from yoloserve.engines.build.loading import prepare_engine
+from yoloserve.engines.backends.choice import choose_backend, visible_ids
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.errors import EngineError
-from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import from_any_folder, load_models
 from yoloserve.engines.model import Model
-from yoloserve.engines.options import Options
-from yoloserve.plugins.cuda import Gpu
 from yoloserve.plugins.errors import Error
 
 from .. import origins
 from ..errors import BadOption
-from ..pipeline.int8 import at_precision
+from ..pipeline.int8 import check_precision
 from ..pipeline.local import check_preprocess
 from ..server.rollout.last_good import LastGood
 from ..server.sizing import replicas_per_gpu
 from ..settings import Settings
-from ..video.cameras.config import check_against_models, configured_cameras, with_cameras_read
+from ..video.cameras.config import check_against_models, with_cameras_read
 from . import internals
 from .local import FAST, private_environment
 from .proxy import APPLICATION, require_places_for_rules
@@ -74,21 +70,13 @@ def _start(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
     backend = choose_backend(settings.backend)
     log.info("backend %s: %s", backend.name, backend.reason)
     check_preprocess(settings.preprocess, backend)
-    try:
-        models = _prepare_models(settings, backend)
-    except Error:
-        if not (settings.watch and (earlier := LastGood(settings).versions())):
-            raise
-        # The replicas will say what is wrong, and serve what they did before.
-        check_against_models(settings, {name: one.labels for name, one in earlier.items()})
-        models = []
-    _hide_other_gpus(backend.gpus)
-    gpus = len(backend.gpus)
-    replicas = settings.replicas or 1
-    if gpus and not settings.replicas:
-        cameras = len(configured_cameras(settings))
-        replicas = gpus * replicas_per_gpu(models, backend.gpus, cameras)
-    # Where `auto` chooses model by model, each replica makes the same choices again.
+    models = _check_models(settings)
+    # Ray hands out the first GPUs that it sees, which may be too old for the backend.
+    if devices := visible_ids(backend.gpus):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
+    gpus = len(devices)
+    replicas = settings.replicas or (gpus * replicas_per_gpu(models, backend.gpus) if gpus else 1)
+    # Where `auto` chooses model by model, the workers make the same choices again.
     decided = {"backend": "auto" if backend.alternative else backend.name}
     preload = [f"{__package__}.deployment"] if available_cores() > 4 else []
     with private_environment(frugal=not gpus and available_cores() <= 4) as folder:
@@ -110,7 +98,7 @@ def _start(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
                 **internals.local_init_options(folder, preload),
             )
             internals.require_shielded_daemons()
-            _serve(settings.model_copy(update=decided), notice, replicas, gpus, on_ready)
+            _serve(settings.model_copy(update=decided), notice, replicas, gpus, on_ready, devices)
         finally:
             _ignore(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
             import ray
@@ -118,33 +106,20 @@ def _start(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
             ray.shutdown()
 
 
-def _prepare_models(settings: Settings, backend: Backend) -> list[Model]:
-    """Here a failure is one clear message, and not one for each replica."""
-    models = load_models(settings.model, settings.names, settings.input_size, settings.cfg)
-    check_against_models(settings, {model.name: model.labels for model in models})
-    for model in models:
-        _prepare(at_precision(model, settings.options, backend), settings.options, backend)
-    return models
-
-
-def _prepare(model: Model, options: Options, backend: Backend) -> None:
-    def build(on: Backend) -> None:
-        if on.name == "cpu":
-            model.network()
-        else:
-            prepare_engine(model, options, on.gpus[0], fallbacks, backend=on.name)
-
-    fallbacks = Fallbacks(model.name)
-    backend.for_model(model, options).with_failover(build, fallbacks)
-    fallbacks.keep_out_of_childrens_logs()
-
-
-def _hide_other_gpus(usable: Sequence[Gpu]) -> None:
-    """Ray hands out the first GPUs that it sees, which may be too old for the backend."""
-    if usable:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        ids = [visible.split(",")[gpu.index] if visible else str(gpu.index) for gpu in usable]
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(ids)
+def _check_models(settings: Settings) -> list[Model]:
+    """Says what is wrong with the options before Ray starts. No weights are loaded for that."""
+    try:
+        models = load_models(settings.model, settings.names, settings.input_size, settings.cfg)
+        check_against_models(settings, {model.name: model.labels for model in models})
+        for model in models:
+            check_precision(model, settings.options)
+        return models
+    except Error:
+        if not (settings.watch and (earlier := LastGood(settings).versions())):
+            raise
+    # The reader will say what is wrong, and serve what it did before.
+    check_against_models(settings, {name: one.labels for name, one in earlier.items()})
+    return []
 
 
 def _join(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
@@ -164,16 +139,8 @@ def _join(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
         )
     log.info("joined a Ray cluster; using %d GPUs", gpus)
     decided = {"backend": settings.backend if gpus else "cpu"}
-    try:
-        replicas = settings.replicas or 2 * gpus or 1
-        _serve(settings.model_copy(update=decided), notice, replicas, gpus, on_ready)
-    finally:
-        from .cameras import remove_switchboard
-        from .hub import remove_hub
-
-        internals.delete_without_waiting(APPLICATION)
-        remove_switchboard(APPLICATION)
-        remove_hub(APPLICATION)
+    replicas = settings.replicas or 2 * gpus or 1
+    _serve(settings.model_copy(update=decided), notice, replicas, gpus, on_ready)
 
 
 def _import_ray() -> None:
@@ -211,35 +178,53 @@ def _serve(
     replicas: int,
     gpus: int,
     on_ready: OnReady,
+    own_gpus: Sequence[str] = (),
 ) -> None:
+    import ray
     from ray import serve
     from ray.exceptions import RayError
 
+    from ..server.hub.messages import GpuId
     from .deployment import Deployment
-    from .hub import served_names
+    from .hub import with_hub
 
     require_places_for_rules()
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     quiet = {"log_level": "ERROR", "enable_access_log": False}
-    names = settings.names and settings.names.absolute()
     deployment = Deployment.options(  # type: ignore[attr-defined]
         num_replicas=replicas,
         ray_actor_options={"num_cpus": 0, "num_gpus": _gpu_share(replicas, gpus)},
     )
+    options = settings.for_replicas() | {
+        "names": settings.names and settings.names.absolute(),
+        "cfg": settings.cfg and settings.cfg.absolute(),
+    }
+    launch, cluster = time.time_ns(), with_hub(APPLICATION, settings.json_logs)
     try:
-        serve.start(
-            http_options={"host": settings.host, "port": settings.port}, logging_config=quiet
-        )
-        options = settings.for_replicas() | {
-            "names": names,
-            "cfg": settings.cfg and settings.cfg.absolute(),
-        }
-        application = deployment.bind(options, notice, launch := time.time_ns())
-        serve.run(application, name=APPLICATION, logging_config=quiet)
-    except (RuntimeError, TimeoutError, RayError) as error:
-        raise EngineError(f"Ray Serve did not start: {cause(str(error))}") from None
-    noun = "replica" if replicas == 1 else "replicas"
-    on_ready(served_names(APPLICATION, launch), f"{settings.backend}, {replicas} {noun}")
+        # The workers load the models while Serve starts.
+        node = ray.get_runtime_context().get_node_id()
+        workers = [GpuId(node, device) for device in own_gpus]
+        cluster.hub.configure.remote(launch, Settings.given(**options), workers)
+        try:
+            serve.start(
+                http_options={"host": settings.host, "port": settings.port}, logging_config=quiet
+            )
+            application = deployment.bind(options, notice, launch)
+            serve.run(application, name=APPLICATION, logging_config=quiet)
+        except (RuntimeError, TimeoutError, RayError) as error:
+            raise EngineError(f"Ray Serve did not start: {cause(str(error))}") from None
+        names = ray.get(cluster.hub.served_names.remote(launch))
+        on_ready(names, f"{settings.backend}, {replicas} replica{'s' if replicas > 1 else ''}")
+        _wait_for_signal(settings)
+    finally:
+        if settings.ray_address:
+            internals.delete_without_waiting(APPLICATION)
+            cluster.remove_hub()
+
+
+def _wait_for_signal(settings: Settings) -> None:
+    from ray import serve
+
     try:
         while settings.ray_address or internals.find_raylet():
             time.sleep(1)

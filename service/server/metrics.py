@@ -1,6 +1,6 @@
-"""Prometheus series. Each replica counts for itself, and `merged` sums them for the server."""
+"""Prometheus series. Each process counts for itself, and `merged` sums them for the server."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from functools import cache
 from itertools import chain
@@ -50,7 +50,6 @@ class Metrics:
         self._request_seconds = cache(request_seconds.labels)
         self._stage_seconds = cache(stage_seconds.labels)
         self._fallbacks: list[tuple[str, Fallbacks]] = []  # with the model's name
-        self._has_errors: Callable[[], Mapping[str, bool]] = dict  # by the model's name
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self._requests(route, status).inc()
@@ -67,19 +66,8 @@ class Metrics:
     def watch_fallbacks(self, model: str, fallbacks: Fallbacks) -> None:
         self._fallbacks.append((model, fallbacks))
 
-    def watch_models(self, has_errors: Callable[[], Mapping[str, bool]]) -> None:
-        self._has_errors = has_errors
-
     def snapshot(self) -> list[Metric]:
-        return [*self._registry.collect(), self._collect_fallbacks(), self._collect_errors()]
-
-    def _collect_errors(self) -> Metric:
-        family = GaugeMetricFamily(
-            "yoloserve_model_error", "1 while --watch cannot use a model's files.", labels=["model"]
-        )
-        for model, has_error in self._has_errors().items():
-            family.add_metric([model], int(has_error))
-        return family
+        return [*self._registry.collect(), self._collect_fallbacks()]
 
     def _collect_fallbacks(self) -> Metric:
         family = CounterMetricFamily(
@@ -92,6 +80,15 @@ class Metrics:
             for kind, count in counts.items():
                 family.add_metric([model, kind], count)
         return family
+
+
+def error_family(served: Iterable[str], errors: Mapping[str, str]) -> Metric:
+    family = GaugeMetricFamily(
+        "yoloserve_model_error", "1 while --watch cannot use a model's files.", labels=["model"]
+    )
+    for model in dict.fromkeys([*served, *errors]):
+        family.add_metric([model], int(model in errors))
+    return family
 
 
 def merged(snapshots: Iterable[Iterable[Metric]]) -> list[Metric]:

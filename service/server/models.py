@@ -1,86 +1,113 @@
-"""A replica's models, each with its pipeline."""
+"""A process's models, each with its pipeline."""
 
 import gc
-import tempfile
+import logging
 import threading
 import time
 from collections.abc import Mapping
-from functools import partial
-from pathlib import Path
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.backends.choice import Backend, choose_backend
 from yoloserve.engines.backends.onnxruntime import release_memory
 from yoloserve.engines.errors import EngineError
+from yoloserve.engines.fallbacks import Fallback, Fallbacks
 from yoloserve.engines.model import Model
 
 from ..errors import NotFound
+from ..imaging.decode import silence_decoders
+from ..pipeline.gpu.batcher import GpuBatcher
 from ..pipeline.int8 import at_precision
+from ..pipeline.intake import LargeImages
 from ..pipeline.local import LocalPipeline
 from ..pipeline.pipeline import Pipeline
 from ..settings import Settings
 from .metrics import Metrics
-from .opener import Opener, OpenInWorker
-from .rollout.coordinator import Coordinator
 from .rollout.follower import Follower
+from .rollout.transfer import HubCalls, downloaded
 from .rollout.version import Version
+from .worker.link import WorkerAddress, WorkerLink
+
+log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 2.0  # for a caller that has asked for a pipeline, and is about to submit to it
 
 
 class Models:
     def __init__(
-        self,
-        settings: Settings,
-        metrics: Metrics,
-        gpu_share: float = 1,
-        coordinator: Coordinator | None = None,
-        replica: str = "only",
-        open_in_worker: OpenInWorker | None = None,
+        self, settings: Settings, metrics: Metrics, hub: HubCalls, worker: WorkerAddress | None
     ) -> None:
-        """The replicas of a server share a `coordinator`. Without one, this is the only replica.
-
-        Without `open_in_worker`, the networks run in this process.
-        """
-        self.backend = choose_backend(settings.backend)
+        silence_decoders()
         self.pipelines: dict[str, Pipeline] = {}  # by name; the first is the default
-        # A token for each request that may keep a pipeline. One that is replaced waits for them.
-        self.requests: set[object] = set()
-        self._served: Mapping[Version, Pipeline] = {}
-        self._settings = settings
-        if coordinator is None:
-            self._folder = tempfile.TemporaryDirectory(prefix="yoloserve-")
-            coordinator = Coordinator(Path(self._folder.name))
-        calibrate = partial(at_precision, options=settings.options, backend=self.backend)
-        self._opener = Opener(settings, self.backend, metrics, gpu_share, open_in_worker)
-        self._follower = Follower(
-            replica, coordinator, settings, calibrate, self._open, self._serve
+        # A token for each request or link that may keep a pipeline, with its version's id if that
+        # is known. A pipeline that is replaced waits for them.
+        self.users: dict[object, str | None] = {}
+        self._settings, self._metrics, self._hub, self._worker = settings, metrics, hub, worker
+        self._max_pixels = round(settings.max_megapixels * 1e6)
+        self._large_images = LargeImages()
+        self._follower = Follower(hub, settings, self._calibrate, self._open, self._retire)
+        self.start, self.stop, self.loaded = (
+            self._follower.start,
+            self._follower.stop,
+            self._follower.loaded,
         )
-        self._follower.start()
-        metrics.watch_models(self._has_errors)
+        self._follower.on_swap = self._swap
 
-    def _open(self, model: Model) -> Pipeline:
-        """Every model comes through here, at the start and with --watch."""
-        return self._opener.open(model)
+    @cached_property
+    def _backend(self) -> Backend:
+        if self._hub.member.role != "worker":
+            return choose_backend("cpu")
+        if not (backend := choose_backend(self._settings.backend)).gpus:
+            log.warning("a replica has a GPU, but runs on the CPU: %s", backend.reason)
+        return backend
 
-    def _serve(self, served: Mapping[Version, Pipeline]) -> None:
-        before, self._served = self._served, served
-        self.pipelines = {version.name: pipeline for version, pipeline in served.items()}
-        if replaced := [before[version] for version in before.keys() - served.keys()]:
-            threading.Thread(target=self._retire, args=[replaced], daemon=True).start()
+    def _open(self, version: Version) -> Pipeline:
+        """The one place that decides where a model runs: in the worker, if it runs on a GPU."""
+        if self._worker and (link := WorkerLink.open(self._worker, version.id)):
+            fallbacks = Fallbacks(version.name)
+            batcher = GpuBatcher(link.model, link, fallbacks)
+            pipeline = Pipeline(
+                link.model, batcher, fallbacks, self._max_pixels, self._large_images
+            )
+        else:
+            with downloaded(version, self._hub, self._settings) as model:
+                pipeline = self._open_here(model)
+        self._metrics.watch_fallbacks(version.name, pipeline.fallbacks)
+        return pipeline
 
-    def _retire(self, replaced: list[Pipeline]) -> None:
-        earlier = self.requests.copy()
-        time.sleep(GRACE_SECONDS)
-        while earlier & self.requests:
-            time.sleep(0.1)
-        while replaced:
-            replaced.pop().close()
-        gc.collect()  # a pipeline's parts refer to each other
-        release_memory()
+    def _open_here(self, model: Model) -> LocalPipeline:
+        options = self._settings.options
+        return LocalPipeline(
+            model,
+            self._backend,
+            replace(options, calibration=None) if model.int8 else options,  # the reader has used it
+            preprocess=self._settings.preprocess,
+            large_images=self._large_images,
+            max_pixels=self._max_pixels,
+            on_batch=self._metrics.batch_size.labels(model.name).observe,
+        )
+
+    def _calibrate(self, model: Model) -> Model:
+        return at_precision(model, self._settings.options, self._backend)
+
+    def _swap(self) -> None:
+        self.pipelines = {one.name: pipeline for one, pipeline in self._follower.serving.items()}
+
+    def _retire(self, version: Version, pipeline: Pipeline) -> None:
+        def close(retired: list[Pipeline]) -> None:
+            earlier = {user for user, id in self.users.copy().items() if id in (None, version.id)}
+            time.sleep(GRACE_SECONDS)
+            while earlier & self.users.copy().keys():
+                time.sleep(0.1)
+            retired.pop().close()
+            gc.collect()  # a pipeline's parts refer to each other
+            release_memory()
+
+        threading.Thread(target=close, args=[[pipeline]], daemon=True).start()
 
     def pipeline(self, name: str | None) -> Pipeline:
-        """Ask again for each image, or stand in `requests`: with --watch a pipeline is replaced."""
+        """Ask again for each image, or stand in `users`: with --watch a pipeline is replaced."""
         pipelines = self.pipelines
         if not name:
             return next(iter(pipelines.values()))
@@ -88,34 +115,24 @@ class Models:
             raise NotFound(f"there is no model {name[:100]!r}; there are {', '.join(pipelines)}")
         return pipelines[name]
 
-    def own_pipeline(self, name: str) -> LocalPipeline:
-        """For a camera. A replica with cameras uses no worker, as it decodes on the GPU itself."""
-        pipeline = self.pipeline(name)
-        assert isinstance(pipeline, LocalPipeline)
-        return pipeline
-
     @property
     def errors(self) -> Mapping[str, str]:
         """By a model's name, why its present files are not served. It may be a new model."""
         return self._follower.plan.errors
 
+    def fallbacks(self) -> dict[str, list[Fallback]]:
+        return {name: pipeline.fallbacks.so_far() for name, pipeline in self.pipelines.items()}
+
     def describe(self) -> list[dict[str, Any]]:
-        """The entries of /models. It may wait for the worker."""
+        """The entries of /models, but for the fallbacks, which the hub sums."""
         return [
             pipeline.describe() | {"sha256": version.sha256, "error": self.errors.get(version.name)}
-            for version, pipeline in self._served.items()
+            for version, pipeline in self._follower.serving.items()
         ]
 
-    def _has_errors(self) -> dict[str, bool]:
-        """The server's metrics are the sum of its replicas', so only one of them counts errors."""
-        errors = self.errors if self._follower.is_reader else {}
-        return {name: name in errors for name in (*self.pipelines, *errors)}
-
     def check_health(self) -> None:
-        if failure := self._follower.failure:
-            raise EngineError(f"this replica cannot load what the others serve: {failure}")
+        """Raise if only a new process would help."""
+        if failure := self._follower.failure or self._follower.plan.failure:
+            raise EngineError(f"this process cannot load what the others serve: {failure}")
         for pipeline in self.pipelines.values():
             pipeline.check_health(self._settings.hang_seconds)
-
-    def stop_watching(self) -> None:
-        self._follower.stop()

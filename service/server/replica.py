@@ -1,7 +1,9 @@
-"""What one server process holds: its models, its limits and its metrics."""
+"""What a replica holds: its models, its limits and its view of the cameras."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
 
 from yoloserve.engines.cores import available_cores
 
@@ -9,48 +11,27 @@ from ..errors import RequestError
 from ..pipeline.pipeline import Pipeline
 from ..query import Query
 from ..results import ImageResult
-from ..settings import Settings
-from ..video.cameras.config import configured_cameras
 from .admission import Bodies, ImageQueue, Refusals
-from .cameras.cameras import Cameras
-from .gathering import Gathering
-from .metrics import Metrics
-from .models import Models
-from .opener import OpenInWorker
-from .rollout.coordinator import Coordinator
+from .cameras.view import CameraView
+from .member import Member
 from .videos import Videos
 
 
 class Replica:
-    def __init__(
-        self,
-        settings: Settings,
-        metrics: Metrics,
-        notice: str | None,
-        scrape: Callable[[], Awaitable[bytes]],
-        gpu_share: float = 1,
-        coordinator: Coordinator | None = None,
-        name: str = "only",
-        open_in_worker: OpenInWorker | None = None,
-    ) -> None:
-        self.settings = settings
-        self.metrics = metrics
-        self.notice = notice  # tells users that the model is a stand-in
-        self.scrape = scrape  # gives the metrics of all replicas together
-        cameras = configured_cameras(settings)
-        if cameras:  # NVDEC's frames are in this process's memory, so their pipeline must be too
-            open_in_worker = None
-        self.models = Models(settings, metrics, gpu_share, coordinator, name, open_in_worker)
-        self.cameras = Cameras(cameras, self.models.own_pipeline)
-        default_places = 256 if self.models.backend.gpus else max(64, 8 * available_cores())
-        self.queue = ImageQueue(settings.max_queue or default_places)
-        largest = round(settings.max_request_mib * 2**20)
+    def __init__(self, member: Member, notice: str | None = None) -> None:
+        """`member` has started. A `notice` tells users that the model is a stand-in."""
+        self.member, self.notice = member, notice
+        self.settings, self.metrics, self.models = member.settings, member.metrics, member.models
+        self.cameras = CameraView(member)
+        is_gpu = any(pipeline.device.is_gpu for pipeline in self.models.pipelines.values())
+        default_places = 256 if is_gpu else max(64, 8 * available_cores())
+        self.queue = ImageQueue(self.settings.max_queue or default_places)
+        largest = round(self.settings.max_request_mib * 2**20)
         self.bodies = Bodies(largest=largest, places=self.queue.places)
         self.videos = Videos(largest)
         self.refusals = Refusals()
-        self._gathering = Gathering()
-        metrics.replicas.set(1)
-        metrics.queue_depth.set_function(lambda: self.queue.images)
+        self.metrics.replicas.set(1)
+        self.metrics.queue_depth.set_function(lambda: self.queue.images)
 
     @property
     def room(self) -> int:
@@ -62,8 +43,6 @@ class Replica:
         self, pipeline: Pipeline, images: Sequence[bytes], query: Query
     ) -> list[ImageResult | RequestError]:
         """A result or an error for each image. If all are bad, the first error is raised."""
-        if self.models.backend.gpus:  # the CPU runs no batches
-            await self._gathering.join()
         request = object()  # the images share one turn in the pipeline's queues
         futures = [pipeline.submit(image, query, request) for image in images]
         results: list[ImageResult | RequestError] = []
@@ -86,5 +65,14 @@ class Replica:
             raise errors[0]
         return results
 
-    def check_health(self) -> None:
-        self.models.check_health()
+    async def describe_models(self) -> list[dict[str, Any]]:
+        fallbacks = await self.member.ask("fallbacks", self.member.identity.launch)
+        return [
+            entry | {"fallbacks": list(map(asdict, fallbacks.get(entry["name"], ())))}
+            for entry in self.models.describe()
+        ]
+
+    def check_ready(self) -> None:
+        self.member.check_health()
+        for pipeline in self.models.pipelines.values():
+            pipeline.check_ready()

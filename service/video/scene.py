@@ -15,7 +15,7 @@ import numpy as np
 from ..query import Query
 from ..results import Box, Detections, ImageResult
 from .counting import LineCounter, ZoneCounter
-from .frames import FrameResult, TrackedDetection
+from .frames import Event, FrameResult, TrackedDetection
 from .regions import Regions
 from .thresholds import split, with_weak_boxes
 from .tracker import Tracker
@@ -87,6 +87,11 @@ class Scene:
             events=events,
             counts=self.counts,
         )
+
+    def end(self) -> list[Event]:
+        """Ends every track, and gives the exits of those that were in a zone."""
+        step = self._tracker.end()
+        return [event for counter in self._counters for event in counter.update(step)]
 
     def _warn_of_regions_outside(self, width: int, height: int) -> None:
         for region in self.regions.lines + self.regions.zones:

@@ -59,6 +59,10 @@ class Tracker:
         self._time: float | None = None
         self._interval = np.inf  # between the last two frames
 
+    def end(self) -> Step:
+        ended, self._tracks = self._tracks, []
+        return Step([], [], ended)
+
     def update(
         self, time: float, strong: Detections, weak: Detections, size: tuple[int, int]
     ) -> Step:

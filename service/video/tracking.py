@@ -44,7 +44,7 @@ class Tracking:
         """`videos` says how many fill the batches together just now. Each submits its share."""
         self._videos = videos
         self._pipeline, self._video, self._scene = pipeline, video, scene
-        self._ahead = 1 if video.is_live else pipeline.images_ahead
+        self._ahead = 1 if video.is_live else pipeline.device.images_ahead
         self._submitted: deque[_Submitted] = deque()
 
     def run(self) -> Generator[tuple[np.ndarray, FrameResult], None, None]:

@@ -1,7 +1,7 @@
 import re
 
 from yoloserve.service.server.cameras.metrics import camera_families
-from yoloserve.service.server.metrics import Metrics
+from yoloserve.service.server.metrics import Metrics, error_family
 
 from .dashboard import DASHBOARD, check_queries
 from .support import ROOT, tool
@@ -13,7 +13,7 @@ def families(text):
 
 
 def test_the_dashboard_and_the_manual_cover_exactly_the_real_series():
-    general = {family.name for family in Metrics().snapshot()}
+    general = {family.name for family in [*Metrics().snapshot(), error_family([], {})]}
     of_cameras = {family.name for family in camera_families({})}
     assert families(DASHBOARD) == general | of_cameras
     assert families((ROOT / "docs/deployment.md").read_text()) == general

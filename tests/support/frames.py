@@ -1,13 +1,11 @@
 """Encoded video with known colours, and frames in the host's memory that pass for a GPU's."""
 
 from fractions import Fraction
-from types import SimpleNamespace
 
 import av
 import cv2
 import numpy as np
 
-from yoloserve.service.imaging.tiling import Window
 from yoloserve.service.pipeline.gpu.frame import BT601, BT709, BT2020, GpuFrame
 
 COLOURS = [(matrix, full) for matrix in (BT601, BT709, BT2020) for full in (False, True)]
@@ -48,15 +46,13 @@ def decoded_on_cpu(packets, codec="h264"):
     return [frame for packet in [*packets, None] for frame in decoder.decode(packet)]
 
 
-class HostFrame(GpuFrame):
-    def download(self):
-        return self.memory.planes
+def nv12_of(decoded):
+    return np.ascontiguousarray(decoded.to_ndarray(format="nv12", **_same_colours(decoded)))
 
 
 def host_frame(decoded, format):
-    planes = np.ascontiguousarray(decoded.to_ndarray(format="nv12", **_same_colours(decoded)))
-    memory = SimpleNamespace(planes=planes, address=planes.ctypes.data)
-    return HostFrame(None, memory, format, Window(0, 0, format.width, format.height))
+    planes = nv12_of(decoded)
+    return GpuFrame(0, format, download=lambda: planes)
 
 
 def _same_colours(frame):

@@ -60,6 +60,10 @@ bool run_warp(unsigned first) {
 
 // False if its threads disagree about a barrier, which may hang a GPU.
 bool run_block() {
+#ifdef INDEPENDENT_THREADS  // which need no coroutines, and run many times as fast without
+  for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x) kernel();
+  return true;
+#endif
   for (Thread* thread = threads; thread < threads + blockDim.x; ++thread) {
     getcontext(&thread->context);
     thread->context.uc_stack = {.ss_sp = thread->stack, .ss_size = sizeof thread->stack};

@@ -8,6 +8,7 @@ import ctypes
 import shutil
 import subprocess
 import tempfile
+import threading
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,10 +20,12 @@ from yoloserve.engines.backends.runner import GpuRunner
 from yoloserve.plugins import cuda
 from yoloserve.plugins.cuda import kernels
 from yoloserve.plugins.cuda.compiler import HEADERS
+from yoloserve.service.pipeline.gpu.comparison import run_views
 from yoloserve.service.pipeline.gpu.lane import RESIZE
-from yoloserve.service.pipeline.gpu.picture import GpuPicture
+from yoloserve.service.pipeline.gpu.records import Layout
 
 KERNELS = {"resize.cu": ["resize"], "nms.cu": ["collect", "suppress"]}
+ONE_KERNEL = threading.Lock()  # their threads' state is static
 
 
 def use_host_gpu(monkeypatch):
@@ -40,6 +43,8 @@ def compiled(source):
         command = ["c++", "-std=c++20", "-shared", "-fPIC", "-fno-gnu-unique", "-o", library]
         command += ["-I", HEADERS, "-I", RESIZE.parent]
         command += [f'-DSOURCE="{source}"', f"-DEXPORTS={exports}"]
+        if "sync" not in source.read_text():
+            command += ["-DINDEPENDENT_THREADS"]
         subprocess.run([*command, Path(__file__).with_suffix(".cpp")], check=True)
         return ctypes.CDLL(library)
 
@@ -55,7 +60,8 @@ class HostModule:
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         function = self._library[f"launch_{name}"]
         function.restype = ctypes.c_bool
-        assert function(*grid, *[1] * (2 - len(grid)), threads, pointers), "threads have diverged"
+        with ONE_KERNEL:
+            assert function(*grid, *[1] * (2 - len(grid)), threads, pointers), "threads diverged"
 
 
 def tensor_of(array):
@@ -67,6 +73,9 @@ class HostStream:
 
     handle = 0
 
+    def __init__(self, urgent=False):
+        pass
+
     def pinned(self, shape, dtype):
         return np.zeros(shape, dtype)
 
@@ -77,6 +86,8 @@ class HostStream:
         tensor = self.zeros(shape, dtype)
         ctypes.memset(tensor.address, 0xFF, tensor.nbytes)
         return tensor
+
+    borrow = empty
 
     def upload(self, target, array):
         target.buffer[: len(array)] = array
@@ -90,6 +101,15 @@ class HostStream:
         return SimpleNamespace(launch=work)
 
     def wait(self):
+        pass
+
+    def close(self):
+        pass
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
         pass
 
 
@@ -113,12 +133,16 @@ class HostRunner(GpuRunner):
         for head, part in zip(self.predictions, parts, strict=True):
             head.buffer[:batch] = part
 
+    def close(self):
+        pass
 
-def host_picture(picture):
-    """What `GpuDevice.place` would upload."""
+
+def upload(address, size):
+    return tensor_of(np.frombuffer(ctypes.string_at(address, size), np.uint8))
+
+
+def run_picture(lane, picture, views):
+    """One batch. `views` are pairs of a window and a query."""
+    picture = np.ascontiguousarray(picture)
     height, width, channels = picture.shape
-    return GpuPicture.dense(tensor_of(np.ascontiguousarray(picture)), width, height, channels)
-
-
-def place(picture, windows):
-    return [host_picture(picture).crop(window) for window in windows]
+    return run_views(lane, Layout.dense(width, height, channels), picture.ctypes.data, views)

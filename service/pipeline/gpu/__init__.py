@@ -1,1 +1,7 @@
-"""A GPU as a device: a picture goes up once, as bytes, and only its boxes come back."""
+"""A GPU's part of the pipeline. It has two halves, which may be in different processes.
+
+    Pipeline -> GpuBatcher ── a Link ──> GpuExecutor -> decoders, lanes
+                one job at a time        whole batches, as arrays of records
+
+`records.py` has what passes between them.
+"""

@@ -6,7 +6,7 @@ runs at each start. It also spares the first request the wait for kernels and me
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import cv2
 import numpy as np
@@ -16,16 +16,16 @@ from yoloserve.engines.errors import BackendFailed
 from yoloserve.engines.model import Model
 
 from ...imaging.decode import open_image
-from ...imaging.jpeg import read_baseline
 from ...imaging.nms import select_detections
 from ...imaging.resize import to_input
 from ...imaging.tiling import Window
 from ...query import Query
 from ...results import Detections
-from ..job import Job, View
 from .decoder import GpuDecoder
 from .lane import GpuLane
+from .memory import Block
 from .nvjpeg import NvJpegError
+from .records import Layout, pack_view, record_type
 
 WHOLE, TILE = Window(0, 0, 640, 426), Window(101, 33, 402, 400)
 CANDIDATES = 200  # that the NMS is given
@@ -34,21 +34,18 @@ DECODER_LIMIT = 2 / 255  # of the mean: JPEG decoders may round otherwise
 NMS_SHARE = 0.9  # of detections that must be equal; an overlap at the limit can fall either way
 
 
-def check_lane(
-    lane: GpuLane, model: Model, place: Callable[[np.ndarray, Sequence[Window]], Sequence[Any]]
-) -> None:
+def check_lane(lane: GpuLane, model: Model, upload: Callable[[int, int], Block]) -> None:
     """Raises unless the graph of each batch size resizes, infers and suppresses as it should."""
     picture, windows = _probe(model, model.channels), [TILE, WHOLE]
-    pixels = place(picture, windows)
+    block = upload(picture.ctypes.data, picture.nbytes)
+    run = partial(run_views, lane, Layout.dense(*WHOLE[2:], model.channels), block.address)
     inputs = np.stack([to_input(window.crop(picture), model) for window in windows])
     predictions = [lane.runner.run(planes[None])[0] for planes in inputs]
     query = Query(confidence=_threshold(predictions[0], CANDIDATES))
-    job = Job(request=None, query=query, windows=windows)
     for size in lane.runner.batch_sizes:
-        views = [View(job, slot % 2, pixels[slot % 2]) for slot in range(size)]
-        found = lane.run(views).by_view
+        found = run([(windows[slot % 2], query) for slot in range(size)])
         for slot in {0, size - 1}:
-            window, index = views[slot].window, views[slot].index
+            window, index = windows[slot % 2], slot % 2
             actual = lane.runner.download_predictions(slot)
             expected = select_detections(actual, model, window.width, window.height, query)
             if not np.abs(_input_of(lane, slot) - inputs[index]).max() <= RESIZE_LIMIT:
@@ -58,37 +55,45 @@ def check_lane(
                 predictions[index] = lane.runner.download_predictions(slot)
             if disagreement([actual[None]], [predictions[index][None]]) > LIMIT:
                 raise _disagreement(model, "network", size)
-            if isinstance(kept := found[slot], Detections) and not _agree(kept, expected):
+            if not _agree(found[slot], expected):
                 raise _disagreement(model, "NMS", size)
-    _check_nms_options(lane, model, pixels[0], predictions[0], query.confidence)
 
-
-def _check_nms_options(
-    lane: GpuLane, model: Model, tile: Any, predictions: np.ndarray, low: float
-) -> None:
-    """The kernels have branches that only a request with these options takes."""
-    high = _threshold(predictions, CANDIDATES // 4)
+    # The kernels have branches that only a request with these options takes.
+    low, high = query.confidence, _threshold(predictions[0], CANDIDATES // 4)
     by_class = tuple((class_id, high) for class_id in range(0, len(model.labels), 2))
     for query in (Query(low, agnostic=True), Query(low, class_confidence=by_class)):
-        (kept,) = lane.run([View(Job(request=None, query=query, windows=[TILE]), 0, tile)]).by_view
+        (kept,) = run([(TILE, query)])
         actual = lane.runner.download_predictions(0)
-        expected = select_detections(actual, model, TILE.width, TILE.height, query)
-        if isinstance(kept, Detections) and not _agree(kept, expected):
+        if not _agree(kept, select_detections(actual, model, TILE.width, TILE.height, query)):
             raise _disagreement(model, "NMS", lane.runner.batch_sizes[0])
 
 
 def check_decoder(decoder: GpuDecoder, lane: GpuLane, model: Model) -> None:
     """Raises NvJpegError unless a JPEG reaches the network as it would from the CPU's decoder."""
-    data = cv2.imencode(".jpg", _probe(model, channels=3))[1].tobytes()
-    jpeg = read_baseline(data)
-    assert jpeg is not None
-    picture = decoder.decode([jpeg] * lane.runner.batch_sizes[-1])[-1]
-    if picture is None:
+    file = cv2.imencode(".jpg", _probe(model, channels=3))[1]
+    facts = (file.ctypes.data, file.nbytes, WHOLE.width, WHOLE.height)
+    block = decoder.decode(*(np.full(lane.runner.batch_sizes[-1], fact) for fact in facts))[-1]
+    if block is None:
         raise NvJpegError("the GPU's decoder refused an ordinary JPEG")
-    lane.run([View(Job(request=None, query=Query(confidence=1), windows=[WHOLE]), 0, picture)])
-    expected = to_input(open_image(data).decode(model.channels), model)
+    layout = Layout.dense(WHOLE.width, WHOLE.height, 3)
+    run_views(lane, layout, block.address, [(WHOLE, Query(confidence=1))])
+    expected = to_input(open_image(file.tobytes()).decode(model.channels), model)
     if not np.abs(_input_of(lane, 0) - expected).mean() <= DECODER_LIMIT:
         raise NvJpegError("the GPU's decoder gives other pixels than the CPU's")
+
+
+def run_views(
+    lane: GpuLane, layout: Layout, address: int, views: Sequence[tuple[Window, Query]]
+) -> list[Detections | None]:
+    """One batch of views of one picture. None stands for one that overflows the GPU's NMS."""
+    packed = b"".join(pack_view(lane.model, query, layout, window) for window, query in views)
+    records = np.frombuffer(packed, record_type(lane.model))
+    counts, rows, _ = lane.run(records, np.full(len(views), address))
+    parts = np.split(rows, np.maximum(counts, 0).cumsum()[:-1])
+    return [
+        None if count < 0 else Detections.from_rows(part)
+        for count, part in zip(counts, parts, strict=True)
+    ]
 
 
 def _probe(model: Model, channels: int) -> np.ndarray:
@@ -108,7 +113,9 @@ def _threshold(predictions: np.ndarray, candidates: int) -> float:
     return float(np.clip(0.99 * np.partition(scores, rank)[rank], 0, 1))
 
 
-def _agree(actual: Detections, expected: Detections) -> bool:
+def _agree(actual: Detections | None, expected: Detections) -> bool:
+    if actual is None:  # the CPU would do that NMS
+        return True
     same = actual.class_ids[:, None] == expected.class_ids
     same &= np.isclose(actual.scores[:, None], expected.scores, rtol=1e-4)
     same &= (np.abs(actual.boxes[:, None] - expected.boxes) < 0.5).all(axis=2)

@@ -1,15 +1,12 @@
 """JPEG decoding in a GPU's own hardware. Whatever it refuses goes to the CPU's decoder."""
 
-from collections.abc import Sequence
+import numpy as np
 
 from yoloserve.plugins.cuda import Gpu, Stream
 from yoloserve.plugins.errors import OutOfGpuMemory
 
-from ...imaging.jpeg import BaselineJpeg
-from ...imaging.tiff import exif_orientation
-from .memory import PictureMemory
+from .memory import Block, PictureMemory
 from .nvjpeg import NvJpeg, NvJpegError
-from .picture import GpuPicture
 
 
 class GpuDecoder:
@@ -21,31 +18,32 @@ class GpuDecoder:
         # The hardware's last step is a small kernel, which should not wait behind the network's.
         self._stream = Stream(urgent=True)
 
-    def decode(self, jpegs: Sequence[BaselineJpeg]) -> list[GpuPicture | None]:
-        """Upright RGB pictures that any stream may read, or None for a file that is refused."""
+    def decode(
+        self, files: np.ndarray, lengths: np.ndarray, widths: np.ndarray, heights: np.ndarray
+    ) -> list[Block | None]:
+        """`files` are addresses. Gives RGB that any stream may read, or None for a refused file."""
         self._gpu.activate_once()
-        taken = [index for index, jpeg in enumerate(jpegs) if self._nvjpeg.takes(jpeg)]
+        # nvJPEG checks one header at a time. Its size must be the one that the memory is made for.
+        columns = (column.tolist() for column in (files, lengths, widths, heights))
+        taken = np.array(list(map(self._nvjpeg.takes, *columns)))
         try:
-            decoded = self._decode([jpegs[index] for index in taken]) if taken else []
+            blocks = list(map(self._memory.take, (3 * widths * heights)[taken].tolist()))
+            if blocks:
+                self._decode(files[taken], lengths[taken], widths[taken], blocks)
         except (NvJpegError, OutOfGpuMemory):  # nvJPEG does not say which file was at fault
-            return [None] * len(jpegs)
-        pictures = dict(zip(taken, decoded, strict=True))
-        return [pictures.get(index) for index in range(len(jpegs))]
+            return [None] * len(files)
+        pictures = np.full(len(files), None)
+        pictures[taken] = blocks
+        return pictures.tolist()
 
-    def _decode(self, jpegs: Sequence[BaselineJpeg]) -> list[GpuPicture]:
-        pictures = []
-        for jpeg in jpegs:
-            memory = self._memory.take(3 * jpeg.width * jpeg.height)
-            pictures.append(GpuPicture.dense(memory, jpeg.width, jpeg.height, channels=3))
-        addresses = [picture.address for picture in pictures]
+    def _decode(
+        self, files: np.ndarray, lengths: np.ndarray, widths: np.ndarray, blocks: list[Block]
+    ) -> None:
+        addresses = [block.address for block in blocks]
         try:
-            self._nvjpeg.decode(jpegs, addresses, self._stream.handle)
+            self._nvjpeg.decode(files, lengths, widths, addresses, self._stream.handle)
         finally:
             self._stream.wait()
-        for picture, jpeg in zip(pictures, jpegs, strict=True):
-            if jpeg.exif:
-                picture.turn_upright(exif_orientation(jpeg.exif))
-        return pictures
 
     def close(self) -> None:
         self._gpu.activate()

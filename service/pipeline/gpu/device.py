@@ -1,9 +1,7 @@
 """Puts a GPU's parts together: lanes, decoders, and the way up for pictures from the CPU."""
 
-from collections.abc import Sequence
+import math
 from contextlib import ExitStack, closing
-
-import numpy as np
 
 from yoloserve.engines.backends.choice import Backend
 from yoloserve.engines.build.loading import load_runners
@@ -11,24 +9,21 @@ from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import Options
+from yoloserve.plugins import cuda
 from yoloserve.plugins.cuda import Stream
-from yoloserve.plugins.errors import OutOfGpuMemory
 
-from ...imaging.resize import to_input
-from ...imaging.tiling import Window
 from ...settings import Preprocess
-from ..device import Device
+from ..batcher import DeviceInfo
 from . import comparison
 from .decoder import GpuDecoder
 from .lane import GpuLane
 from .memory import Block, PictureMemory
 from .nvjpeg import NvJpegError, require_library
-from .picture import GpuPicture
 
-DECODERS = 2  # one's batch is in the hardware while the other does its Python
+LANES = DECODERS = 2  # one's batch is on the GPU while the other does its Python
 
 
-class GpuDevice(Device):
+class GpuDevice:
     def __init__(
         self,
         model: Model,
@@ -36,44 +31,43 @@ class GpuDevice(Device):
         options: Options,
         preprocess: Preprocess,
         fallbacks: Fallbacks,
-        gpu_share: float = 1,
     ) -> None:
         if preprocess == "gpu":
             _require_decoder_library()
         assert backend.name != "cpu"
-        gpu = backend.gpus[0]
+        self.gpu = backend.gpus[0]
         self._model = model
-        self._gpu = gpu
         self._fallbacks = fallbacks
-        # A second lane keeps the GPU busy while the first does its Python. With three processes
-        # or more the others do that, and its memory is saved.
-        lane_count = 2 if gpu_share > 1 / 3 else 1
-        loaded = load_runners(model, options, gpu, lane_count, fallbacks, backend.name)
-        self.precision = loaded.precision
-        self.plugins = loaded.plugins
-        self.batch_sizes = loaded.runners[0].batch_sizes
-        self.preprocess = "opencv" if preprocess == "opencv" else "gpu"
-        # A batch in each lane and in each decoder, and as many again that wait.
-        self.images_ahead = 2 * (lane_count + DECODERS) * max(self.batch_sizes[-1], 8)
-        planes = model.channels * model.height * model.width
-        self.view_bytes = 4 * planes if preprocess == "opencv" else 0
-
+        loaded = load_runners(model, options, self.gpu, LANES, fallbacks, backend.name)
         with ExitStack() as opened:
             for runner in loaded.runners:
                 opened.enter_context(runner)
             self._uploads = opened.enter_context(Stream())
             self._pictures = opened.enter_context(closing(PictureMemory(self._uploads)))
-            lanes = [GpuLane(model, runner) for runner in loaded.runners]
-            for lane in lanes:
-                comparison.check_lane(lane, model, self.place)
-            self.lanes = lanes
-            self.jpeg_decoders = [] if preprocess == "opencv" else self._decoders(lanes[0], opened)
+            self.lanes = [GpuLane(model, runner) for runner in loaded.runners]
+            for lane in self.lanes:
+                comparison.check_lane(lane, model, self.upload)
+            is_on_cpu = preprocess == "opencv"
+            self.jpeg_decoders = [] if is_on_cpu else self._decoders(self.lanes[0], opened)
             self._opened = opened.pop_all()
+        batch_sizes = tuple(loaded.runners[0].batch_sizes)
+        self.info = DeviceInfo(
+            backend.name,
+            loaded.precision,
+            # A batch in each lane and in each decoder, and as many again that wait.
+            images_ahead=2 * (LANES + DECODERS) * max(batch_sizes[-1], 8),
+            lanes=LANES,
+            preprocess="opencv" if is_on_cpu else "gpu",
+            plugins=loaded.plugins,
+            batch_sizes=batch_sizes,
+            view_bytes=4 * math.prod(model.input_shape) if is_on_cpu else 0,
+            takes_jpegs=bool(self.jpeg_decoders),
+        )
 
     def _decoders(self, lane: GpuLane, opened: ExitStack) -> list[GpuDecoder]:
         try:
             decoders = [
-                opened.enter_context(closing(GpuDecoder(self._gpu, self._pictures)))
+                opened.enter_context(closing(GpuDecoder(self.gpu, self._pictures)))
                 for _ in range(DECODERS)
             ]
             for decoder in decoders:
@@ -83,29 +77,16 @@ class GpuDevice(Device):
             return []
         return decoders
 
-    def place(self, picture: np.ndarray, windows: Sequence[Window]) -> Sequence[GpuPicture | Block]:
-        self._gpu.activate_once()
-        if self.preprocess == "gpu":
-            try:
-                height, width, channels = picture.shape
-                whole = GpuPicture.dense(self._upload(picture), width, height, channels)
-                return [whole.crop(window) for window in windows]
-            except OutOfGpuMemory:
-                self._fallbacks.report(
-                    "resize_on_cpu",
-                    "the CPU resizes a picture for which the GPU lacks the memory; /metrics "
-                    "counts further ones",
-                )
-        return [self._upload(to_input(window.crop(picture), self._model)) for window in windows]
-
-    def _upload(self, array: np.ndarray) -> Block:
-        block = self._pictures.take(array.nbytes)
-        self._uploads.upload(block.tensor, np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    def upload(self, address: int, size: int) -> Block:
+        """A copy of the host's bytes there, which any stream may read."""
+        self.gpu.activate_once()
+        block = self._pictures.take(size)
+        cuda.copy(block.address, address, size, self._uploads.handle)
         self._uploads.wait()
         return block
 
     def close(self) -> None:
-        self._gpu.activate()
+        self.gpu.activate()
         self._opened.close()
 
 

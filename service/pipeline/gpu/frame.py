@@ -1,13 +1,18 @@
-"""Video frames in a GPU's memory, in the planes that its decoder gives. Cropping copies nothing."""
+"""Video frames in a GPU's memory, in the planes that its decoder gives."""
 
+import itertools
+import secrets
 import threading
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from yoloserve.plugins.cuda import Gpu, Stream, Tensor
 
-from ...imaging.tiling import Window
 from .memory import Block, PictureMemory
 
 BT709, UNSPECIFIED, BT470, BT601, BT2020 = 1, 2, 5, 6, 9  # colour matrices, by their H.273 codes
@@ -39,30 +44,26 @@ class FrameFormat:
         return self.width * self.height * 3 // 2
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class GpuFrame:
-    store: "FrameStore"
-    memory: Block  # held, so that it is not reused
+    """It keeps its memory for as long as it is held, also once its decoder is closed."""
+
+    number: int  # its key in the `frame_memory` of the process that has the GPU
     format: FrameFormat
-    window: Window  # the part that counts
+    download: Callable[[], np.ndarray]  # its planes, one below the other; any thread may call it
 
-    @property
-    def width(self) -> int:
-        return self.window.width
 
-    @property
-    def height(self) -> int:
-        return self.window.height
+class VideoDecoder(Protocol):
+    """For one thread, and frames of one format."""
 
-    def crop(self, window: Window) -> "GpuFrame":
-        """`window` counts from the corner of the whole frame."""
-        return replace(self, window=window)
+    def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
+        """`data` is one frame's, with start codes. Gives the frames now due, with their times."""
 
-    def download(self) -> np.ndarray:
-        """The whole frame's planes, one below the other. Any thread may call it."""
-        self.store.gpu.activate()
-        planes = Tensor(self.memory.address, self.format.shape, np.dtype(np.uint8))
-        return self.store.stream.download(planes)
+    def close(self) -> None: ...
+
+
+frame_memory = WeakValueDictionary[int, Block]()
+_numbers = itertools.count(secrets.randbits(62))  # unlike those of an earlier worker
 
 
 class FrameStore:
@@ -70,13 +71,19 @@ class FrameStore:
 
     def __init__(self, gpu: Gpu) -> None:
         gpu.activate()
-        self.gpu = gpu
-        self.stream = Stream()
-        self._memory = PictureMemory(self.stream)
+        self._gpu = gpu
+        self._stream = Stream()
+        self._memory = PictureMemory(self._stream)
 
-    def empty(self, format: FrameFormat) -> GpuFrame:
-        whole = Window(0, 0, format.width, format.height)
-        return GpuFrame(self, self._memory.take(format.nbytes), format, whole)
+    def empty(self, format: FrameFormat) -> tuple[GpuFrame, int]:
+        """A frame, and the address at which to fill it."""
+        number = next(_numbers)
+        frame_memory[number] = block = self._memory.take(format.nbytes)
+        return GpuFrame(number, format, partial(self._download, block, format)), block.address
+
+    def _download(self, block: Block, format: FrameFormat) -> np.ndarray:
+        self._gpu.activate()
+        return self._stream.download(Tensor(block.address, format.shape, np.dtype(np.uint8)))
 
 
 _stores: dict[Gpu, FrameStore] = {}

@@ -12,7 +12,7 @@ import numpy as np
 from yoloserve.plugins import cuda
 from yoloserve.plugins.errors import CudaError, Error
 
-from .frame import FrameFormat, GpuFrame, frame_store
+from .frame import FrameFormat, GpuFrame, VideoDecoder, frame_store
 
 CODECS = {"h264": "H264", "hevc": "HEVC"}  # FFmpeg's names, and NVDEC's
 CLOCK_WRAP = 2**31  # the milliseconds that go with a packet must stay below this
@@ -50,8 +50,8 @@ def _failures() -> Iterator[None]:
         raise NvDecError(f"NVDEC has failed: {' '.join(str(error).split())}") from error
 
 
-class NvDecoder:
-    """For one thread, and frames of one format: the library would scale any others to it."""
+class NvDecoder(VideoDecoder):
+    """The library would scale frames of any other format to this one."""
 
     @_failures()
     def __init__(self, gpu: cuda.Gpu, codec: str, format: FrameFormat, reorders: bool) -> None:
@@ -74,7 +74,6 @@ class NvDecoder:
 
     @_failures()
     def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
-        """`data` is one frame's, with start codes. Gives the frames now due, with their times."""
         packet = library().PacketData()
         packet.bsl_data, packet.bsl = np.frombuffer(data, np.uint8).ctypes.data, len(data)
         packet.pts, packet.decode_flag = milliseconds, self._flags
@@ -84,14 +83,13 @@ class NvDecoder:
             if size != self._format.nbytes:
                 raise NvDecError("NVDEC gives frames of another size than the CPU's decoder")
             # The library will write the next packet's frame over this one.
-            frame = self._store.empty(self._format)
-            cuda.copy(frame.memory.address, decoded.GetPtrToPlane(0), size, self._stream.handle)
+            frame, address = self._store.empty(self._format)
+            cuda.copy(address, decoded.GetPtrToPlane(0), size, self._stream.handle)
             frames.append((frame, decoded.getPTS()))
         self._stream.wait()
         return frames
 
     def close(self) -> None:
-        """The frames that it has given stay valid."""
         with _closing:
             del self._decoder
             time.sleep(CLOSING_PAUSE)

@@ -13,8 +13,6 @@ import numpy as np
 
 from yoloserve.plugins.errors import Error
 
-from ...imaging.jpeg import BaselineJpeg
-
 # From nvjpeg.h.
 BACKEND_HARDWARE, OUTPUT_RGB_INTERLEAVED, ARCH_MISMATCH = 3, 5, 7
 SMOOTH_CHROMA = 1 << 5  # with this, its pixels are the CPU decoder's
@@ -26,10 +24,6 @@ class NvJpegError(Error):
 
 class NoJpegHardware(NvJpegError):
     pass
-
-
-class _Destination(ctypes.Structure):
-    _fields_ = (("channel", c_void_p * 4), ("pitch", c_size_t * 4))
 
 
 @cache
@@ -65,40 +59,38 @@ class NvJpeg:
         preallocate = self._slow.nvjpegDecodeBatchedPreAllocate
         _check(preallocate(self._handle, self._state, 1, 1, 1, 0, OUTPUT_RGB_INTERLEAVED), "start")
 
-    def takes(self, jpeg: BaselineJpeg) -> bool:
-        """Whether the hardware reads this file, and at the size that its memory is made for."""
-        library, refused, width, height = self._quick, c_int(1), c_uint(), c_uint()
-        length = c_size_t(jpeg.length)
-        if library.nvjpegJpegStreamParseHeader(self._handle, _start(jpeg), length, self._parsed):
+    def takes(self, file: int, length: int, width: int, height: int) -> bool:
+        """Whether the hardware reads the file at that address, and at that size."""
+        library, handle, parsed = self._quick, self._handle, self._parsed
+        if library.nvjpegJpegStreamParseHeader(handle, c_void_p(file), c_size_t(length), parsed):
             return False
-        library.nvjpegDecodeBatchedSupported(self._handle, self._parsed, byref(refused))
-        library.nvjpegJpegStreamGetFrameDimensions(self._parsed, byref(width), byref(height))
-        return not refused.value and (width.value, height.value) == (jpeg.width, jpeg.height)
+        refused, own_width, own_height = c_int(1), c_uint(), c_uint()
+        library.nvjpegDecodeBatchedSupported(handle, parsed, byref(refused))
+        library.nvjpegJpegStreamGetFrameDimensions(parsed, byref(own_width), byref(own_height))
+        return not refused.value and (own_width.value, own_height.value) == (width, height)
 
-    def decode(self, jpegs: Sequence[BaselineJpeg], addresses: Sequence[int], stream: int) -> None:
-        """Put on `stream` the work of writing each one's dense RGB pixels to its address."""
-        count = len(jpegs)
-        files = (c_void_p * count)(*map(_start, jpegs))
-        lengths = (c_size_t * count)(*(jpeg.length for jpeg in jpegs))
-        destinations = (_Destination * count)()
-        for destination, jpeg, address in zip(destinations, jpegs, addresses, strict=True):
-            destination.channel[0] = address
-            destination.pitch[0] = 3 * jpeg.width
+    def decode(
+        self,
+        files: np.ndarray,
+        lengths: np.ndarray,
+        widths: np.ndarray,
+        addresses: Sequence[int],
+        stream: int,
+    ) -> None:
+        """Put on `stream` the work of writing each file's dense RGB pixels to its address."""
+        count = len(files)
+        destinations = np.zeros((count, 2, 4), np.int64)  # nvjpegImage_t: channels, and pitches
+        destinations[:, 0, 0], destinations[:, 1, 0] = addresses, 3 * widths
+        arrays = [np.ascontiguousarray(one, np.int64) for one in (files, lengths, destinations)]
         initialize = self._quick.nvjpegDecodeBatchedInitialize
         _check(initialize(self._handle, self._state, count, 1, OUTPUT_RGB_INTERLEAVED), "decode")
-        status = self._slow.nvjpegDecodeBatched(
-            self._handle, self._state, files, lengths, destinations, c_void_p(stream)
-        )
-        _check(status, "decode")
+        pointers = map(c_void_p, [*(array.ctypes.data for array in arrays), stream])
+        _check(self._slow.nvjpegDecodeBatched(self._handle, self._state, *pointers), "decode")
 
     def close(self) -> None:
         self._slow.nvjpegJpegStreamDestroy(self._parsed)
         self._slow.nvjpegJpegStateDestroy(self._state)
         self._slow.nvjpegDestroy(self._handle)
-
-
-def _start(jpeg: BaselineJpeg) -> c_void_p:
-    return c_void_p(np.frombuffer(jpeg.data, np.uint8).ctypes.data)
 
 
 def _check(status: int, action: str) -> None:

@@ -1,6 +1,6 @@
 #include "common.cuh"
 
-// One view of a batch, with its request's settings. slot.py writes it.
+// One view of a batch, with its request's settings. records.py writes it.
 struct Slot {
   const void* source;             // the view's top left pixel; null if the slot is unused
   int channels;                   // bytes a pixel; 0 for FP32 planes that the CPU has resized

@@ -1,5 +1,4 @@
-"""Cameras in a server of many replicas. Frames never leave the replica that reads their camera.
+"""Cameras in a server. A picture leaves the host that reads its camera only as a preview.
 
-replica: Cameras ──report──> Switchboard ──mail──> replica: Cameras ──> Listeners ──> clients
-                 <──leases──   (Leases)
+CameraHost ── counts, numbered frames ──> hub ── frames that clients want ──> replica: Listeners
 """

@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from ...errors import Busy
 
 MOST_LISTENERS = 1024
-MOST_FRAMES = 128  # that wait for a listener; the oldest go first
+# That wait for a listener: without events, and in all. The oldest go first.
+MOST_FRAMES, MOST_WITH_EVENTS = 128, 4096
 QUIET_SECONDS = 15.0
 
 
 @dataclass(slots=True, eq=False)
 class _Listener:
-    frames: deque[bytes] = field(default_factory=lambda: deque(maxlen=MOST_FRAMES))
+    frames: deque[bytes] = field(default_factory=lambda: deque(maxlen=MOST_WITH_EVENTS))
+    plain: deque[bytes] = field(default_factory=deque)  # those of `frames` that have no events
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -48,16 +50,23 @@ class Listeners:
                 listener.has_news.clear()
                 frames = list(listener.frames)
                 listener.frames.clear()
+                listener.plain.clear()
                 yield frames
         finally:
             self.count -= 1
             self._by_camera[camera].remove(listener)
             if not self._by_camera[camera]:
                 del self._by_camera[camera]
+            self._on_change()
 
-    def publish(self, camera: str, frame: bytes) -> None:
+    def publish(self, camera: str, frame: bytes, has_events: bool) -> None:
         for listener in self._by_camera.get(camera, ()):
             listener.frames.append(frame)
+            if not has_events:
+                listener.plain.append(frame)
+            if len(listener.plain) > MOST_FRAMES:
+                with suppress(ValueError):  # the second limit has dropped it already
+                    listener.frames.remove(listener.plain.popleft())
             listener.has_news.set()
 
     def close(self) -> None:

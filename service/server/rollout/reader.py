@@ -1,4 +1,4 @@
-"""What the one replica does that looks at the user's files."""
+"""What the one process does that looks at the user's files."""
 
 import logging
 from collections.abc import Callable, Container, Sequence
@@ -12,9 +12,8 @@ from yoloserve.engines.loaders.sources import find_models, require_unique_names
 from ...settings import Settings
 from ...video.cameras.config import configured_cameras
 from ..causes import cause_of
-from .coordinator import Coordinator
 from .last_good import LastGood
-from .transfer import Reading, download_file, read_model, upload_file
+from .transfer import FoundModel, HubCalls, download_file, read_model, upload_file
 from .version import Version
 from .watcher import Stamp, Watcher
 
@@ -22,9 +21,9 @@ log = logging.getLogger(__name__)
 
 
 class Reader:
-    def __init__(self, settings: Settings, coordinator: Coordinator) -> None:
+    def __init__(self, settings: Settings, hub: HubCalls) -> None:
         self._settings = settings
-        self._coordinator = coordinator
+        self._hub = hub
         self._sources = settings.model or ["yolov4-tiny"]
         self._watcher = Watcher(self._sources)
         self._last_good = LastGood(settings)
@@ -34,21 +33,21 @@ class Reader:
         self._served_from: dict[str, dict[Path, Stamp | None]] = {}
 
     def read_first(
-        self, publish: Callable[[Reading], Version], load: Callable[[Version], None]
+        self, publish: Callable[[FoundModel], Version], load: Callable[[Version], None]
     ) -> None:
         """At the server's start. Without --watch, any bad file is an error."""
         if self._settings.watch:
-            self._coordinator.start_with(self._resume(publish, load))
+            self._hub.start_with(self._resume(publish, load))
             return
         paths = find_models(self._sources, self._settings.cfg)
         require_unique_names(paths)
-        readings = [read_model(path, self._settings) for path in paths]
-        for reading in readings:
-            log.info("%s: %s", reading.version.name, reading)
-        self._coordinator.start_with(tuple(map(publish, readings)))
+        models = [read_model(path, self._settings) for path in paths]
+        for found in models:
+            log.info("%s: %s", found.version.name, found)
+        self._hub.start_with(tuple(map(publish, models)))
 
     def _resume(
-        self, publish: Callable[[Reading], Version], load: Callable[[Version], None]
+        self, publish: Callable[[FoundModel], Version], load: Callable[[Version], None]
     ) -> tuple[Version, ...]:
         """Go on as the last run would have: with its default, and its models for bad files."""
         earlier, (paths, errors) = self._last_good.versions(), self._find()
@@ -57,18 +56,18 @@ class Reader:
         for name in names:
             try:
                 if name not in errors:
-                    reading = read_model(paths[name], self._settings)
-                    self._watcher.add(reading.stamps)
+                    found = read_model(paths[name], self._settings)
+                    self._watcher.add(found.stamps)
                     if name in earlier:
-                        self._check_cameras(earlier[name], reading.version, name == names[0])
-                    log.info("%s: %s", name, reading)
-                    load(version := publish(reading))
-                    serving[name], self._served_from[name] = version, reading.stamps
+                        self._check_cameras(earlier[name], found.version, name == names[0])
+                    log.info("%s: %s", name, found)
+                    load(version := publish(found))
+                    serving[name], self._served_from[name] = version, found.stamps
             except Exception as error:
                 errors[name] = cause_of(error)
             if name not in serving and name in earlier:
                 for _, digest in earlier[name].files:
-                    upload_file(self._last_good.file(digest), digest, self._coordinator)
+                    upload_file(self._last_good.file(digest), digest, self._hub)
                 serving[name] = earlier[name]
         # Only one of a folder's models can be left out.
         for name, cause in errors.items():
@@ -78,10 +77,10 @@ class Reader:
         self._report(errors, serving)
         return tuple(serving.values())
 
-    def look(self, serving: Sequence[Version], roll_out: Callable[[Reading], None]) -> None:
+    def look(self, serving: Sequence[Version], roll_out: Callable[[FoundModel], None]) -> None:
         """Roll out the models that have changed or are new. A bad one holds up no other."""
         if serving != self._saved:
-            self._last_good.save(serving, partial(download_file, self._coordinator))
+            self._last_good.save(serving, partial(download_file, self._hub))
             self._saved = serving
         if not self._watcher.is_due():
             return
@@ -98,7 +97,7 @@ class Reader:
         self._report(errors, old)
 
     def _report(self, errors: dict[str, str], old: Container[str]) -> None:
-        self._coordinator.set_errors(errors)
+        self._hub.set_errors(errors)
         for name, cause in errors.items():
             self._served_from.pop(name, None)
             if cause != self._errors.get(name):
@@ -122,25 +121,29 @@ class Reader:
         return paths, errors
 
     def _update(
-        self, path: Path, old: Version | None, is_default: bool, roll_out: Callable[[Reading], None]
+        self,
+        path: Path,
+        old: Version | None,
+        is_default: bool,
+        roll_out: Callable[[FoundModel], None],
     ) -> None:
         now, then = self._watcher.stamps, self._served_from.get(path.stem, {})
         has_labels = old is not None and not are_numbers(old.labels)
         if has_labels and path in then and all(now.get(file) == then[file] for file in then):
             return
-        reading = read_model(path, self._settings)
-        self._watcher.add(reading.stamps)
-        if any(now.get(file, seen) != seen for file, seen in reading.stamps.items()):
+        found = read_model(path, self._settings)
+        self._watcher.add(found.stamps)
+        if any(now.get(file, seen) != seen for file, seen in found.stamps.items()):
             return  # it is being written again, and the watcher will say when that has ended
-        if has_labels and are_numbers(reading.version.labels):
+        if has_labels and are_numbers(found.version.labels):
             raise ModelError("its labels would become class numbers. Is its names file gone?")
         if old:
-            self._check_cameras(old, reading.version, is_default)
-        if reading.version != old:
-            log.info("%s: loading %s", path.stem, reading)
-            roll_out(reading)
-            log.info("%s: every replica serves sha256 %s", path.stem, reading.version.sha256[:12])
-        self._served_from[path.stem] = {file: now.get(file) for file in reading.stamps}
+            self._check_cameras(old, found.version, is_default)
+        if found.version != old:
+            log.info("%s: loading %s", path.stem, found)
+            roll_out(found)
+            log.info("%s: every replica serves sha256 %s", path.stem, found.version.sha256[:12])
+        self._served_from[path.stem] = {file: now.get(file) for file in found.stamps}
 
     def _check_cameras(self, old: Version, new: Version, is_default: bool) -> None:
         """Raise if the new labels would stop a camera that works with the old ones."""

@@ -1,8 +1,8 @@
-"""One process, the *worker*, runs the networks for all the replicas of a GPU.
+"""The GPU's worker: the one process of a server that has a CUDA context on that GPU.
 
-A replica's Python answers too few requests to keep a GPU busy, so a GPU has several. If each ran
-the networks itself, the GPU would switch between their processes, and hold each model many times.
+Each replica and camera host has a socket to it for each model, and shares memory with it. Pictures
+go through the memory, and their records and answers (`pipeline/gpu/records.py`) through the socket.
 
-    in a replica:   Pipeline -> RemoteBatcher -> Client -> Channel
-    in the worker:  Channel -> Session -> DeviceBatcher
+    replica, host:  Pipeline -> GpuBatcher -> WorkerLink ── socket ──> worker: GpuExecutor
+    host:           HardwareDecoder -> RemoteDecoder ────── socket ──> worker: NvDecoder
 """

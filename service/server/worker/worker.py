@@ -1,64 +1,89 @@
-"""The worker: it listens on a socket, and has a session for each replica that connects."""
+"""The worker's side: it listens, and joins each link to its model's executor."""
 
+import asyncio
+import mmap
+import secrets
 import socket
 import threading
-import time
 from contextlib import suppress
-from pathlib import Path
 
-from yoloserve.engines.errors import EngineError
+import numpy as np
 
-from ...settings import Settings
-from ..metrics import Metrics
-from .channel import Channel
-from .session import Session
-from .shelf import Shelf
+from yoloserve.plugins.errors import Error
+
+from ...pipeline.gpu.executor import GpuExecutor
+from ...pipeline.gpu.queue import Client
+from ...pipeline.local import LocalPipeline
+from ..member import Member
+from . import wire
+from .video import VideoFormat, serve_decoder
 
 
 class Worker:
-    def __init__(self, settings: Settings, metrics: Metrics, address: Path) -> None:
-        self._shelf = Shelf(settings, metrics)
-        self._address = address
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._loop = asyncio.get_running_loop()
         self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(str(address))
-        address.chmod(0o600)  # whoever connects can run code here
-        self._listener.listen()
-        self._sessions: set[Session] = set()
-        self._last_used = time.monotonic()
-        self._acceptor = threading.Thread(target=self._accept, name="accept", daemon=True)
-        self._acceptor.start()
+        member.address = f"yoloserve-{secrets.token_hex(16)}"
+        self._listener.bind(f"\0{member.address}")
+        self._listener.listen(socket.SOMAXCONN)
+        self._connections: set[socket.socket] = set()
 
-    def expect_replica(self) -> None:
-        self._last_used = time.monotonic()
-
-    @property
-    def idle_seconds(self) -> float:
-        """For how long no replica has been connected."""
-        return 0 if self._sessions else time.monotonic() - self._last_used
-
-    def check_health(self) -> None:
-        if not self._acceptor.is_alive():
-            raise EngineError("it can accept no more connections; is it out of file descriptors?")
-        self._shelf.check_health()
-
-    def close(self) -> None:
-        """Hang up on the replicas. It does not wait, as a batch may hang."""
-        self._address.unlink(missing_ok=True)
-        with suppress(OSError):  # it is closed already
-            self._listener.shutdown(socket.SHUT_RDWR)
-        for session in self._sessions.copy():
-            session.channel.hang_up()
+    async def run(self) -> None:
+        threading.Thread(target=self._accept, name="accept", daemon=True).start()
+        try:
+            await self._member.start()
+            await self._member.run_until_stopped()
+        finally:
+            for connection in [self._listener, *self._connections]:
+                with suppress(OSError):  # it has just been closed
+                    connection.shutdown(socket.SHUT_RDWR)
+            await self._member.close()
 
     def _accept(self) -> None:
-        with self._listener, suppress(OSError):  # `close` ends it so
+        with self._listener, suppress(OSError):  # `run` ends it so
             while True:
-                session = Session(Channel(self._listener.accept()[0]), self._shelf)
-                self._sessions.add(session)
-                threading.Thread(target=self._run, args=[session], daemon=True).start()
+                connection, _ = self._listener.accept()
+                self._connections.add(connection)
+                threading.Thread(target=self._serve, args=[connection], daemon=True).start()
 
-    def _run(self, session: Session) -> None:
+    def _serve(self, connection: socket.socket) -> None:
+        with connection, suppress(OSError):
+            memory, greeting = wire.accept(connection)
+            try:
+                if isinstance(greeting, VideoFormat):
+                    serve_decoder(connection, memory, self._any_executor().device.gpu, greeting)
+                else:
+                    self._serve_link(connection, memory, greeting)
+            except Error as error:
+                wire.send(connection, type(error)(str(error)))
+        self._connections.discard(connection)
+
+    def _any_executor(self) -> GpuExecutor:
+        for pipeline in self._member.models.loaded().values():
+            if isinstance(pipeline, LocalPipeline) and pipeline.executor:
+                return pipeline.executor
+        raise wire.WorkerAway
+
+    def _serve_link(self, connection: socket.socket, memory: mmap.mmap, version: str) -> None:
+        """Returns when the other end has hung up."""
+        models = self._member.models
+        models.users[connection] = version
         try:
-            session.run()
+            pipeline = models.loaded().get(version)
+            if not isinstance(pipeline, LocalPipeline):
+                raise wire.WorkerAway
+            if not (executor := pipeline.executor):
+                wire.send(connection, None)
+                return
+            wire.send(connection, (pipeline.model.without_weights(), pipeline.device))
+            ended = threading.Event()
+            channel = wire.Channel(
+                self._loop, lambda records: executor.put(client, b"".join(records)), ended.set
+            )
+            client = Client(channel.send, memory, np.frombuffer(memory, np.uint8, 1).ctypes.data)
+            asyncio.run_coroutine_threadsafe(channel.open(connection.dup()), self._loop).result()
+            ended.wait()
+            executor.drop(client)
         finally:
-            self._last_used = time.monotonic()
-            self._sessions.discard(session)
+            del models.users[connection]

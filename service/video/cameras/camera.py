@@ -13,7 +13,7 @@ from yoloserve.plugins.errors import Error
 
 from ...errors import TooLarge
 from ...pipeline.gpu.frame import GpuFrame
-from ...pipeline.local import LocalPipeline
+from ...pipeline.pipeline import Pipeline
 from ...results import ImageResult
 from ..frames import FrameResult
 from ..pictures import Picture, as_array
@@ -50,11 +50,11 @@ class Camera:
     def __init__(
         self,
         config: CameraConfig,
-        find_pipeline: Callable[[str], LocalPipeline],
+        find_pipeline: Callable[[str], Pipeline],
         on_result: Callable[[FrameResult], None],
         carried_over: Status,
     ) -> None:
-        self._config, self._find_pipeline, self._on_result = config, find_pipeline, on_result
+        self.config, self._find_pipeline, self._on_result = config, find_pipeline, on_result
         self._observer = Observer(config, carried_over)
         self._newest: Frame | None = None  # waits for room in the pipeline, or for its successor
         self._submitted: deque[_Submitted] = deque()
@@ -78,13 +78,16 @@ class Camera:
         self._stopped.set()
         self._news.set()
 
+    def join(self, seconds: float) -> None:
+        self._thread.join(seconds)
+
     def _stop_and_wait(self) -> None:
         self.stop()
-        self._thread.join(EXIT_SECONDS)
+        self.join(EXIT_SECONDS)
 
-    def _pipeline(self) -> LocalPipeline:
+    def _pipeline(self) -> Pipeline:
         """It is looked up each time, as --watch may have replaced it."""
-        return self._find_pipeline(self._config.options.model)
+        return self._find_pipeline(self.config.options.model)
 
     def _run(self) -> None:
         self._keep_connected()
@@ -98,7 +101,7 @@ class Camera:
             if self._stopped.is_set():
                 return
             if cause != self._observer.status.error:
-                log.warning("camera %s is down, and will be retried: %s", self._config.name, cause)
+                log.warning("camera %s is down, and will be retried: %s", self.config.name, cause)
             self._observer.status = self._observer.status.not_live("down", cause)
             if time.monotonic() - began > LONGEST_PAUSE:
                 pause = FIRST_PAUSE
@@ -107,7 +110,7 @@ class Camera:
 
     def _try_connection(self) -> str | None:
         """Returns why it has ended."""
-        stream = Stream(self._config, self._pipeline, self._news.set)
+        stream = Stream(self.config, self._pipeline, self._news.set)
         try:
             return self._follow(stream)
         except TooLarge as error:
@@ -115,12 +118,12 @@ class Camera:
         except Error as error:  # the model is gone, lacks a class, or has failed
             return f"cannot detect: {error}"
         except Exception:
-            log.exception("camera %s has failed", self._config.name)
+            log.exception("camera %s has failed", self.config.name)
             return "an internal error; the server's log has the details"
         finally:
-            stream.close()
             self._keep_newest(None)
-            self._cancel_submitted()
+            self._end_tracks()
+            stream.close()
 
     def _follow(self, stream: Stream) -> str | None:
         while not self._stopped.is_set():
@@ -149,28 +152,25 @@ class Camera:
         if not self._has_room(pipeline):
             return False
         if pipeline.model.labels != self._observer.labels:
-            self._cancel_submitted()
+            self._end_tracks()
             self._observer.use_labels(pipeline.model.labels)
         status, picture = self._observer.status, frame.picture()
         if not resizes_on_gpu(pipeline):
             picture = as_array(picture)
         number = status.frames + status.dropped + len(self._submitted) + 1
         # As one request, the camera's frames get no more turns than an HTTP client's image does.
-        if isinstance(picture, GpuFrame):
-            future = pipeline.submit_frame(picture, self._observer.query, request=self)
-        else:
-            future = pipeline.submit(picture, self._observer.query, request=self)
+        future = pipeline.submit(picture, self._observer.query, request=self)
         _under_way.add(future)
         future.add_done_callback(_under_way.discard)
         future.add_done_callback(lambda _: self._news.set())
         self._submitted.append(_Submitted(frame, number, picture, future))
         return True
 
-    def _has_room(self, pipeline: LocalPipeline) -> bool:
-        if pipeline.backend.gpus:
+    def _has_room(self, pipeline: Pipeline) -> bool:
+        if pipeline.device.is_gpu:
             return len(self._submitted) < AHEAD_ON_GPU
         # A further frame is worth it only for an idle core. In a queue it would just grow old.
-        cores = len(pipeline.device.lanes)
+        cores = pipeline.device.lanes
         return not self._submitted or max(len(self._submitted), len(_under_way)) < cores
 
     def _finish(self, done: _Submitted) -> None:
@@ -181,10 +181,12 @@ class Camera:
         if not was_live:
             message = "camera %s is live: %d x %d pixels, decoded on the %s"
             place = "GPU" if isinstance(done.picture, GpuFrame) else "CPU"
-            log.info(message, self._config.name, result.width, result.height, place)
+            log.info(message, self.config.name, result.width, result.height, place)
         self._on_result(result)
 
-    def _cancel_submitted(self) -> None:
+    def _end_tracks(self) -> None:
         while self._submitted:
             self._submitted.pop().future.cancel()
             self._observer.status.dropped += 1
+        if last := self._observer.end_tracks():
+            self._on_result(last)

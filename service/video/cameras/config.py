@@ -76,6 +76,11 @@ class CameraConfig:
     def is_device(self) -> bool:
         return self.address.startswith("/dev/")
 
+    def with_model(self, default: str) -> "CameraConfig":
+        """With `default` as its model, unless it names one."""
+        options = self.options.model_copy(update={"model": self.options.model or default})
+        return replace(self, options=options)
+
     def query(self, labels: Sequence[str]) -> Query:
         options = self.options
         return replace(

@@ -6,16 +6,15 @@ and NVDEC's own must equal it. So NVDEC never sees a size that is over the limit
 """
 
 import re
+from collections.abc import Callable
 
 import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import ColorRange
 
-from yoloserve.plugins.cuda import Gpu
-
-from ...pipeline.gpu.frame import MATRICES, FrameFormat, GpuFrame
-from ...pipeline.gpu.nvdec import CLOCK_WRAP, CODECS, NvDecError, NvDecoder
+from ...pipeline.gpu.frame import MATRICES, FrameFormat, GpuFrame, VideoDecoder
+from ...pipeline.gpu.nvdec import CLOCK_WRAP, CODECS, NvDecError
 from ..limits import decode_within
 from .config import CameraConfig
 from .frame import ITS_PICTURE, Frame
@@ -31,14 +30,19 @@ PATIENCE = 40  # packets that may give no frame; a codec holds back up to 16 fra
 class HardwareDecoder:
     """It raises NvDecError where the CPU has to take over. The first packet must be a keyframe."""
 
-    def __init__(self, gpu: Gpu, config: CameraConfig, stream: av.VideoCodecContext) -> None:
+    def __init__(
+        self,
+        open_video: Callable[[str, FrameFormat, bool], VideoDecoder],
+        config: CameraConfig,
+        stream: av.VideoCodecContext,
+    ) -> None:
         if stream.name not in CODECS or not config.address.startswith("rtsp"):
             raise NvDecError("NVDEC is used only for H.264 and H.265 over RTSP")
         if config.options.transport == "udp":
             raise NvDecError("UDP loses packets, and NVDEC would pass broken frames as whole ones")
-        self._gpu, self._codec, self._max_pixels = gpu, stream.name, config.max_pixels
+        self._open, self._codec, self._max_pixels = open_video, stream.name, config.max_pixels
         self._announced = stream.extradata or b""  # some cameras send parameters only in the SDP
-        self._decoder: NvDecoder | None = None
+        self._decoder: VideoDecoder | None = None
         self._parameters = PARAMETERS[self._codec].findall(self._announced)
         self._expected: np.ndarray | None = None  # the planes of the next frame to come out
         self._silent_packets = 0
@@ -76,7 +80,7 @@ class HardwareDecoder:
         self._latest_arrival = max(self._latest_arrival, self._arrivals.pop(milliseconds, now))
         return Frame(lambda: picture, self._latest_arrival, milliseconds / 1000)
 
-    def _start(self, keyframe: bytes) -> NvDecoder:
+    def _start(self, keyframe: bytes) -> VideoDecoder:
         guide = av.CodecContext.create(self._codec, "r")
         assert isinstance(guide, av.VideoCodecContext)
         guide.thread_count = 1
@@ -92,7 +96,7 @@ class HardwareDecoder:
             raise NvDecError("its keyframe is no whole picture")
         format = _format_of(frames[0])
         self._expected = _planes_of(frames[0])
-        return NvDecoder(self._gpu, self._codec, format, reorders=guide.has_b_frames)
+        return self._open(self._codec, format, guide.has_b_frames)
 
     def close(self) -> None:
         decoder, self._decoder = self._decoder, None

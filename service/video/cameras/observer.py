@@ -59,6 +59,13 @@ class Observer:
         self._overlay = Overlay(self._scene)
         self.labels = labels
 
+    def end_tracks(self) -> FrameResult | None:
+        """If any were in a zone, the last frame once more, with their exits and no detections."""
+        if not (self._latest and (exits := self._scene.end())):
+            return None
+        self.status.counts = counts = self._scene.counts
+        return replace(self._latest[1], detections=[], truncated=False, events=exits, counts=counts)
+
     @property
     def query(self) -> Query:
         return self._scene.query

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import av
 
+from ...pipeline.gpu.frame import FrameFormat, VideoDecoder
 from ...pipeline.gpu.nvdec import NvDecError
 from ...pipeline.intake import SMALL
-from ...pipeline.local import LocalPipeline
+from ...pipeline.pipeline import Pipeline
 from ..gaps import Gaps
 from ..limits import decode_within
 from ..pictures import PictureMaker
@@ -28,7 +29,7 @@ class Stream:
     def __init__(
         self,
         config: CameraConfig,
-        find_pipeline: Callable[[], LocalPipeline],
+        find_pipeline: Callable[[], Pipeline],
         on_news: Callable[[], None],
     ) -> None:
         self._config, self._find_pipeline = config, find_pipeline
@@ -96,9 +97,11 @@ class Stream:
     def _try_hardware(self, decoder: av.VideoCodecContext) -> None:
         if self._tries_left and time.monotonic() >= self._next_try:
             self._tries_left -= 1
-            pipeline = self._find_pipeline()
-            if resizes_on_gpu(pipeline):
-                self._hardware = HardwareDecoder(pipeline.backend.gpus[0], self._config, decoder)
+            if resizes_on_gpu(self._find_pipeline()):
+                self._hardware = HardwareDecoder(self._open_video, self._config, decoder)
+
+    def _open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder:
+        return self._find_pipeline().open_video(codec, format, reorders)
 
     def _decode_on_cpu(
         self, decoder: av.VideoCodecContext, packet: av.Packet, arrived: float
@@ -142,5 +145,5 @@ class Stream:
             hardware.close()
 
 
-def resizes_on_gpu(pipeline: LocalPipeline) -> bool:
+def resizes_on_gpu(pipeline: Pipeline) -> bool:
     return pipeline.device.preprocess == "gpu"

@@ -1,15 +1,11 @@
+from contextlib import ExitStack, closing
+
 import pytest
 from starlette.testclient import TestClient
 
 from tests.support.models import write_blob_model
+from tests.support.site import Site
 from yoloserve.service.http.app import App
-from yoloserve.service.server.metrics import Metrics
-from yoloserve.service.server.replica import Replica
-from yoloserve.service.settings import Settings
-
-
-async def scrape():
-    return b""
 
 
 @pytest.fixture(scope="package")
@@ -18,11 +14,8 @@ def app(tmp_path_factory):
     folder = tmp_path_factory.mktemp("in-process")
     write_blob_model(folder)
     write_blob_model(folder, "fruit", ("2", "1", "plum, ripe"))
-    settings = Settings(model=[str(folder)], backend="cpu", max_images=3)
-    replica = Replica(settings, Metrics(), None, scrape)
-    yield App(replica)
-    for pipeline in replica.models.pipelines.values():
-        pipeline.close()
+    with closing(Site(tmp_path_factory.mktemp("site"))) as site:
+        yield App(site.replica(folder, max_images=3))
 
 
 @pytest.fixture(scope="package")
@@ -32,15 +25,12 @@ def client(app):
 
 
 @pytest.fixture
-def app_with(blobs):
+def app_with(blobs, tmp_path_factory):
     """Makes an app with settings of its own."""
-    replicas = []
 
     def make(**options):
-        settings = Settings.given(model=[str(blobs)], backend="cpu", **options)
-        replicas.append(Replica(settings, Metrics(), None, scrape))
-        return App(replicas[-1])
+        site = sites.enter_context(closing(Site(tmp_path_factory.mktemp("site"))))
+        return App(site.replica(blobs, **options))
 
-    yield make
-    for replica in replicas:
-        replica.models.pipeline(None).close()
+    with ExitStack() as sites:
+        yield make

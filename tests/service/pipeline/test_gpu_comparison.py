@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.host_gpu import HostRunner, place, use_host_gpu
+from tests.support.host_gpu import HostRunner, upload, use_host_gpu
 from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.loaders.sources import load_model
@@ -16,7 +16,7 @@ def compare(monkeypatch):
     model = load_model("codes", size=(96, 96))
     with CpuRunner(model, threads=1) as network:
         runner = HostRunner(model, network.run, batch_sizes=[1, 2])
-        yield lambda: check_lane(lane_module.GpuLane(model, runner), model, place)
+        yield lambda: check_lane(lane_module.GpuLane(model, runner), model, upload)
 
 
 def test_it_passes_the_kernels_that_ship(compare):

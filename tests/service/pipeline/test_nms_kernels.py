@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.support.host_gpu import HostRunner, host_picture, use_host_gpu
+from tests.support.host_gpu import HostRunner, run_picture, use_host_gpu
 from tests.support.parity import rows_of
 from yoloserve.engines.conventions import Input, Suppression
 from yoloserve.engines.graph.outputs import DecodedBoxes
@@ -13,7 +13,6 @@ from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.imaging.nms import select_detections
 from yoloserve.service.imaging.tiling import Window
 from yoloserve.service.pipeline.gpu.lane import GpuLane
-from yoloserve.service.pipeline.job import Job, View
 from yoloserve.service.query import Query
 
 BOXES, CLASSES = 150, 40  # more classes than a warp has lanes
@@ -49,9 +48,8 @@ def lane_for(model, predictions):
 
 
 def run(lane, queries):
-    picture = host_picture(np.zeros((HEIGHT, WIDTH, 3), np.uint8))
-    jobs = [Job(None, query, windows=[Window(0, 0, WIDTH, HEIGHT)]) for query in queries]
-    return lane.run([View(job, 0, picture) for job in jobs]).by_view
+    views = [(Window(0, 0, WIDTH, HEIGHT), query) for query in queries]
+    return run_picture(lane, np.zeros((HEIGHT, WIDTH, 3), np.uint8), views)
 
 
 def assert_as_numpy(found, predictions, model, query):

@@ -5,7 +5,6 @@ import sys
 import threading
 import weakref
 from concurrent.futures import wait
-from contextlib import closing
 
 import cv2
 import numpy as np
@@ -14,18 +13,13 @@ import pytest
 from tests.support.models import blob_picture, encode, with_scans
 from tests.support.server import wait_until
 from yoloserve.engines.backends.choice import choose_backend
-from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
-from yoloserve.plugins.errors import CudaError
 from yoloserve.service.errors import BadOption, TooLarge
 from yoloserve.service.imaging.decode import ImageFile
-from yoloserve.service.imaging.nms import select_detections
-from yoloserve.service.imaging.resize import to_input
-from yoloserve.service.pipeline import batcher, cpu, intake
-from yoloserve.service.pipeline.cpu import CpuDevice, CpuLane
-from yoloserve.service.pipeline.device import BatchResult
+from yoloserve.service.pipeline import cpu, intake
+from yoloserve.service.pipeline.cpu import CpuBatcher, CpuLane
 from yoloserve.service.pipeline.local import LocalPipeline
 from yoloserve.service.query import Query
 
@@ -35,14 +29,13 @@ TILED = Query(tile=128, overlap=0)  # the sheet's whole, and 24 tiles
 
 
 class Gate:
-    """Lets a given number of views run, and notes the request and picture of each."""
+    """Lets a given number of views run, and notes the picture of each."""
 
     def __init__(self):
-        self.permits, self.requests, self.pictures = threading.Semaphore(0), [], []
+        self.permits, self.pictures = threading.Semaphore(0), []
 
-    def before(self, view):
-        self.requests.append(view.job.request)
-        self.pictures.append(weakref.ref(view.pixels.base))
+    def before(self, pixels):
+        self.pictures.append(weakref.ref(pixels.base))
         assert self.permits.acquire(timeout=60)
 
     def open(self):
@@ -53,9 +46,9 @@ class Gate:
 def gate(monkeypatch):
     gate, run = Gate(), CpuLane.run
 
-    def gated(lane, views):
-        gate.before(views[0])
-        return run(lane, views)
+    def gated(lane, pixels, query):
+        gate.before(pixels)
+        return run(lane, pixels, query)
 
     monkeypatch.setattr(CpuLane, "run", gated)
     return gate
@@ -64,13 +57,13 @@ def gate(monkeypatch):
 @pytest.fixture
 def placed(monkeypatch):
     """The width of each picture that has been decoded."""
-    widths, place = [], CpuDevice.place
+    widths, place = [], CpuBatcher.put_picture
 
-    def noted(device, picture, windows):
+    def noted(batcher, job, picture, was_jpeg):
         widths.append(picture.shape[1])
-        return place(device, picture, windows)
+        return place(batcher, job, picture, was_jpeg)
 
-    monkeypatch.setattr(CpuDevice, "place", noted)
+    monkeypatch.setattr(CpuBatcher, "put_picture", noted)
     return widths
 
 
@@ -85,7 +78,7 @@ def pipeline(blobs, gate, placed, monkeypatch):
 
 def wait_for_queued_views(pipeline, gate, count):
     """Before the lane takes its first view, `count` could be reached with an image to come."""
-    wait_until(lambda: gate.requests and len(pipeline.batcher._views._waiting) == count)
+    wait_until(lambda: gate.pictures and len(pipeline._batcher._views) == count)
 
 
 def test_a_photo_is_answered_within_two_turns_of_tiled_requests(pipeline, gate):
@@ -110,7 +103,7 @@ def test_a_photo_passes_a_request_of_64_images_which_decodes_only_a_few_ahead(
     assert len(placed) == ahead
     for turn in range(1, 2 * ahead + 3):
         gate.permits.release()
-        wait_until(lambda turn=turn: len(placed) == ahead + turn and len(gate.requests) > turn)
+        wait_until(lambda turn=turn: len(placed) == ahead + turn and len(gate.pictures) > turn)
     assert photo.result(60).width == 192
     assert sum(future.done() for future in many) < 2 * ahead + 2
     gate.open()
@@ -119,11 +112,11 @@ def test_a_photo_passes_a_request_of_64_images_which_decodes_only_a_few_ahead(
 
 def test_cancelling_drops_the_views_not_yet_run_and_frees_the_picture(pipeline, gate):
     tiled = pipeline.submit(SHEET, TILED, request="tiled")
-    wait_until(lambda: gate.requests)
+    wait_until(lambda: gate.pictures)
     assert tiled.cancel()
     gate.open()
     pipeline.submit(PHOTO, Query(), request="photo").result(60)
-    assert gate.requests == ["tiled", "photo"]
+    assert len(gate.pictures) == 2
     wait_until(lambda: all(picture() is None for picture in gate.pictures))
 
 
@@ -174,7 +167,7 @@ def test_a_large_tiled_image_does_not_hold_up_a_large_plain_one(pipeline, gate):
 
 def test_a_job_that_is_cancelled_while_it_waits_lets_go_of_its_upload(pipeline, gate):
     pipeline.submit(blob_picture(scale=26), Query())
-    wait_until(lambda: gate.requests)
+    wait_until(lambda: gate.pictures)
     upload = blob_picture(scale=26)
     waiting, held = pipeline.submit(upload, Query()), weakref.ref(upload)
     del upload
@@ -183,40 +176,12 @@ def test_a_job_that_is_cancelled_while_it_waits_lets_go_of_its_upload(pipeline, 
     wait_until(lambda: held() is None, 10)
 
 
-def test_views_that_overflow_a_gpus_nms_take_the_cpus_one_to_a_job(blobs, monkeypatch):
-    def overflow(lane, views):
-        planes = to_input(views[0].pixels, model)
-        return BatchResult([runner.run(planes[None])[0]], {})
-
-    def select(*arguments):
-        assert go_on.wait(60)
-        order.append(arguments[2])
-        return select_detections(*arguments)
-
-    model, go_on, order = load_model(blobs), threading.Event(), []
-    with closing(LocalPipeline(model, choose_backend("cpu"), Options())) as pipeline:
-        expected = pipeline.submit(SHEET, TILED).result(60).detections
-        runner = CpuRunner(model, 1)
-        monkeypatch.setattr(CpuLane, "run", overflow)
-        monkeypatch.setattr(batcher, "select_detections", select)
-        tiled = [pipeline.submit(SHEET, TILED) for _ in range(3)]
-        photo = pipeline.submit(PHOTO, Query())
-        wait_until(lambda: pipeline.batcher._suppressors._work_queue.qsize() == 3)
-        go_on.set()
-        assert photo.result(60).width == 192
-        for future in tiled:
-            np.testing.assert_allclose(future.result(60).detections.boxes, expected.boxes, 1e-4)
-    assert (order.index(192) < 4, len(order)) == (True, 3 * 25 + 1)
-
-
-def test_a_gpu_that_fails_in_an_upload_fails_the_health_check(pipeline, monkeypatch):
-    def fail(*_):
-        raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS")
-
-    monkeypatch.setattr(CpuDevice, "place", fail)
-    assert isinstance(pipeline.submit(PHOTO, Query()).exception(60), CudaError)
-    with pytest.raises(EngineError, match="ILLEGAL_ADDRESS"):
-        pipeline.check_health(patience=600)
+def test_a_view_that_hangs_fails_the_health_check(pipeline, gate):
+    pipeline.submit(PHOTO, Query())
+    wait_until(lambda: gate.pictures)
+    pipeline.check_health(patience=600)
+    with pytest.raises(EngineError, match="running for over"):
+        pipeline.check_health(patience=0)
 
 
 def test_limits_are_met_before_any_decoding(pipeline, placed):

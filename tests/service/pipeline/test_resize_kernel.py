@@ -5,16 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.support.frames import COLOURS, colourful, decoded_on_cpu, host_frame, packets_of
-from tests.support.host_gpu import HostRunner, compiled, host_picture, use_host_gpu
+from tests.support.frames import COLOURS, colourful, decoded_on_cpu, host_frame, nv12_of, packets_of
+from tests.support.host_gpu import HostRunner, compiled, use_host_gpu
 from yoloserve.engines.conventions import Input
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.imaging.resize import to_input
 from yoloserve.service.imaging.tiling import Window
+from yoloserve.service.pipeline.gpu.comparison import run_views
 from yoloserve.service.pipeline.gpu.frame import FrameFormat
 from yoloserve.service.pipeline.gpu.lane import RESIZE, GpuLane
-from yoloserve.service.pipeline.gpu.slot import SLOT_BYTES
-from yoloserve.service.pipeline.job import Job, View
+from yoloserve.service.pipeline.gpu.records import SLOT, Layout
+from yoloserve.service.query import Query
 from yoloserve.service.video.pictures import PictureMaker, as_array
 
 PICTURE = colourful()
@@ -42,10 +43,11 @@ def sees_nothing(inputs):
     return np.zeros((len(inputs), 24, 8))
 
 
-def errors(model, pixels, rgb):
+def errors(model, layout, pixels, rgb):
     """Of each input value, in levels of 255, against the CPU's resize."""
-    job, runner = Job(None, windows=WINDOWS), HostRunner(model, sees_nothing, [len(WINDOWS)])
-    GpuLane(model, runner).run([View(job, i, pixels.crop(one)) for i, one in enumerate(WINDOWS)])
+    runner = HostRunner(model, sees_nothing, [len(WINDOWS)])
+    views = [(window, Query()) for window in WINDOWS]
+    run_views(GpuLane(model, runner), layout, pixels.ctypes.data, views)
     actual = runner.stream.download(runner.input)
     if model.channels == 1:
         rgb = np.round(rgb @ [[0.299], [0.587], [0.114]]).astype(np.uint8)
@@ -53,23 +55,22 @@ def errors(model, pixels, rgb):
 
 
 def test_python_and_cuda_agree_on_a_slots_size():
-    assert compiled(RESIZE).slot_bytes() == SLOT_BYTES
+    assert compiled(RESIZE).slot_bytes() == SLOT.itemsize
 
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_picture_is_resized_as_on_the_cpu(model, channels):
-    stored = PICTURE[..., :channels]
-    picture = host_picture(stored)
+    stored, layout = PICTURE[..., :channels].copy(), Layout.dense(320, 182, channels)
     rgb = np.broadcast_to(stored, PICTURE.shape).copy()
-    assert errors(model, picture, rgb).max() < (0.51 if model.channels == 1 else 0.02)
+    assert errors(model, layout, stored, rgb).max() < (0.51 if model.channels == 1 else 0.02)
 
 
 @pytest.mark.parametrize(("matrix", "full_range"), COLOURS)
 def test_a_video_frame_gets_the_colours_that_the_cpu_gives_it(model, matrix, full_range):
     (decoded,) = decoded_on_cpu(packets_of([PICTURE], matrix=matrix, full_range=full_range))
-    frame = host_frame(decoded, FrameFormat(320, 182, matrix, full_range))
+    layout = Layout.of_video(FrameFormat(320, 182, matrix, full_range))
     bgr = PictureMaker()(decoded)
-    off = errors(model, frame, bgr[..., ::-1].copy())
+    off = errors(model, layout, nv12_of(decoded), bgr[..., ::-1].copy())
     assert off.mean() < 1.5
     assert off.max() < 4  # FFmpeg's quick conversion rounds down
 

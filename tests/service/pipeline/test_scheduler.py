@@ -1,103 +1,88 @@
-import queue
-from dataclasses import dataclass
+"""The order of turns, on the CPU (`Turns`) and on a GPU (`ViewQueue`), and a GPU's batches."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.server import wait_until
-from yoloserve.engines.errors import EngineError
-from yoloserve.plugins.errors import CudaError, OutOfGpuMemory
-from yoloserve.service.pipeline.job import Job
-from yoloserve.service.pipeline.scheduler import Scheduler
+from yoloserve.engines.loaders.sources import load_model
+from yoloserve.service.pipeline.gpu.queue import JPEG, READY, Client, ViewQueue
+from yoloserve.service.pipeline.gpu.records import Kind, record_type
 from yoloserve.service.pipeline.turns import Turns
 
-
-@dataclass
-class Item:
-    job: Job
-    name: object
+RECORD = record_type(load_model("codes"))
+CLIENT = Client(send=None)
 
 
-class SteppedWorker:
-    """Reports each batch, then waits to be told how it ends."""
-
-    def __init__(self):
-        self.batches, self.outcomes = queue.Queue(), queue.Queue()
-
-    def __call__(self, items):
-        self.batches.put([item.name for item in items])
-        if error := self.outcomes.get(timeout=60):
-            raise error
-
-    def next(self):
-        return self.batches.get(timeout=60)
+class Block:
+    address = 0
 
 
-def start(workers=1):
-    worker = SteppedWorker()
-    return worker, Scheduler("test", [worker] * workers, [1, 4, 8], least_when_busy=4)
+def put(queue, ticket, views=1, kind=Kind.FRAME):
+    records = np.zeros(views, RECORD)
+    records["ticket"], records["kind"] = ticket, kind
+    records["index"] = records["rank"] = range(views)
+    queue.put(CLIENT, records, [Block()] * views if kind == Kind.FRAME else ())
 
 
-def items(names):
-    return [Item(Job(request=name), name) for name in names]
+def run_batch(queue, which=READY):
+    with queue.taking(which) as batch:
+        queue.remove(batch)
+    return batch.records["ticket"].tolist()
 
 
-def test_a_lone_item_runs_at_once_and_the_rest_form_batches_without_the_cancelled():
-    worker, scheduler = start()
-    scheduler.put(items([0]))
-    assert worker.next() == [0]
-    waiting = items(range(1, 15))
-    waiting[1].job.future.cancel()
-    scheduler.put(waiting)
-    for expected in ([1, 3, 4, 5, 6, 7, 8, 9], [10, 11, 12, 13], [14]):
-        worker.outcomes.put(None)
-        assert worker.next() == expected
-    worker.outcomes.put(None)
-    scheduler.close()
+def test_a_lone_view_runs_at_once_and_the_rest_form_batches_without_the_cancelled():
+    queue = ViewQueue(RECORD, [1, 4, 8])
+    put(queue, 0)
+    assert run_batch(queue) == [0]
+    for ticket in range(1, 15):
+        put(queue, ticket)
+    assert queue.cancel(np.array([2])).records["ticket"].tolist() == [2]
+    batches = [run_batch(queue) for _ in range(3)]
+    assert batches == [[1, 3, 4, 5, 6, 7, 8, 9], [10, 11, 12, 13], [14]]
 
 
-def test_a_second_worker_starts_only_for_enough_items():
-    worker, scheduler = start(workers=2)
-    scheduler.put(items([0]))
-    assert worker.next() == [0]
-    for item in items([1, 2, 3, 4]):
-        scheduler.put([item])
-    assert worker.next() == [1, 2, 3, 4]
-    scheduler.put(items([5]))
-    for _ in range(3):
-        worker.outcomes.put(None)
-    assert worker.next() == [5]
-    scheduler.close()
+@pytest.mark.parametrize(("which", "kind"), [(READY, Kind.FRAME), (JPEG, Kind.JPEG)])
+def test_while_a_lane_is_busy_a_small_batch_grows_until_that_has_ended(which, kind):
+    queue = ViewQueue(RECORD, [1, 4, 8])
+    put(queue, 0)
+    with ThreadPoolExecutor(1) as pool:
+        with queue.taking(READY):
+            second = pool.submit(run_batch, queue, which)
+            for ticket in range(1, 9):
+                put(queue, ticket, kind=kind)
+            assert second.result(60) == list(range(1, 9))
+            third = pool.submit(run_batch, queue, which)
+            put(queue, 9, kind=kind)
+            with pytest.raises(TimeoutError):
+                third.result(0.1)
+        assert third.result(60) == [9]
 
 
-def test_a_small_batch_grows_during_a_hold_but_never_waits_for_a_second_one():
-    worker, scheduler = start()
-    with scheduler.holding():
-        with scheduler.holding():
-            for item in items([0, 1, 2]):
-                scheduler.put([item])
-            with pytest.raises(queue.Empty):
-                worker.batches.get(timeout=0.1)
-        assert worker.next() == [0, 1, 2]
-    worker.outcomes.put(None)
-    scheduler.close()
+def test_a_job_that_is_cancelled_while_it_is_decoded_gives_up_each_view_once():
+    queue = ViewQueue(RECORD, [4])
+    put(queue, 1, views=3, kind=Kind.JPEG)
+    put(queue, 2, views=2, kind=Kind.JPEG)
+    with queue.taking(JPEG) as firsts:
+        assert queue.cancel(np.array([1])).records["index"].tolist() == [1, 2]
+        assert queue.place(firsts, [Block(), Block()], 0).records["index"].tolist() == [0]
+    assert run_batch(queue) == [2, 2]
 
 
-def test_a_hang_or_a_lost_gpu_fails_the_health_check_and_a_full_one_does_not():
-    worker, scheduler = start()
-    for error in (OutOfGpuMemory("full"), CudaError("CUDA_ERROR_ILLEGAL_ADDRESS")):
-        (item,) = items([0])
-        scheduler.put([item])
-        worker.next()
-        scheduler.check_health(patience=600)
-        with pytest.raises(EngineError, match="running for over"):
-            scheduler.check_health(patience=0)
-        worker.outcomes.put(error)
-        wait_until(item.job.future.done)
-        assert item.job.future.exception() is error
-    with pytest.raises(EngineError, match="ILLEGAL_ADDRESS"):
-        scheduler.check_health(patience=600)
+@pytest.mark.parametrize("size", [1, 8])
+def test_on_a_gpu_photos_and_tiled_requests_get_half_of_the_turns_each(size):
+    queue = ViewQueue(RECORD, [size])
+    for tiled in range(20):
+        put(queue, tiled, views=100)
+    first = [ticket for _ in range(64 // size) for ticket in run_batch(queue)]
+    assert set(first) == set(range(20))
+    for photo in range(100, 300):
+        put(queue, photo)
+    taken = [ticket for _ in range(80 // size) for ticket in run_batch(queue)]
+    assert [one for one in taken if one >= 100] == list(range(100, 140))
+    assert {one for one in taken if one < 100} == set(range(20))
 
 
 def test_a_photo_passes_any_number_of_tiled_requests():

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -40,9 +41,10 @@ class Cluster:
 
 
 @contextmanager
-def ray_cluster(gpus=0):
+def ray_cluster(gpus=0, env=None):
     """A Ray that somebody else has started. It takes our word for its GPUs."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    pipes["env"] = os.environ | (env or {})
     with subprocess.Popen([sys.executable, "-c", CLUSTER, str(gpus)], **pipes) as process:
         cluster = Cluster(process, *json.loads(process.stdout.readline()))
         try:

@@ -1,6 +1,6 @@
 """`serve --ray-address`, against a Ray that somebody else started.
 
-It claims to have a GPU, so two replicas share a worker, which runs the model on what it finds.
+It has a simulated GPU, so two replicas share a worker.
 """
 
 import re
@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import simulated_gpu
 from tests.support.models import blob_picture, encode
 from tests.support.server import Server, answers, wait_until
 
@@ -20,7 +21,7 @@ BLUE = encode(blob_picture((2, 1, 1)))
 
 @pytest.fixture(scope="module")
 def cluster():
-    with ray_cluster(gpus=1) as running:
+    with ray_cluster(gpus=1, env=simulated_gpu.environment()) as running:
         yield running
 
 
@@ -40,7 +41,8 @@ def test_the_clusters_replicas_answer_through_one_worker(cluster, joined):
     with ThreadPoolExecutor(4) as pool:
         assert list(map(labels, pool.map(joined.detect, [BLUE] * 20))) == [["blue"]] * 20
     assert joined.detect(b"text").status_code == 415
-    assert joined.client.get("/models").json()["models"][0]["labels"] == ["red", "green", "blue"]
+    (model,) = joined.client.get("/models").json()["models"]
+    assert (model["labels"], model["backend"]) == (["red", "green", "blue"], "fused")
     assert not joined.replicas()  # they are the cluster's processes
     assert [len(cluster.titled(title)) for title in ("ServeReplica", "GpuWorker")] == [2, 1]
     metrics = joined.client.get("/metrics").text
@@ -51,15 +53,17 @@ def test_the_clusters_replicas_answer_through_one_worker(cluster, joined):
     wait_until(lambda: "do not pass through yoloserve-haproxy" in joined.log)
 
 
-def test_a_frozen_worker_is_replaced(cluster, joined):
-    (worker,) = cluster.titled("GpuWorker")
-    worker.suspend()
+@pytest.mark.parametrize("fault", ["kill", "suspend"])
+def test_a_lost_worker_is_replaced_without_its_replicas(cluster, joined, fault):
+    (worker,), replicas = cluster.titled("GpuWorker"), cluster.titled("ServeReplica")
+    getattr(worker, fault)()
     reply = joined.detect(BLUE)
     assert reply.status_code == 503
-    wait_until(lambda: re.search("get a 503: .*worker process", joined.log))
+    wait_until(lambda: re.search("get a 503: .*worker is being replaced", joined.log))
     wait_until(lambda: not worker.is_running())
     wait_until(lambda: answers(joined.client, "/readyz"))
     assert labels(wait_until(lambda: (r := joined.detect(BLUE)).is_success and r)) == ["blue"]
+    assert cluster.titled("ServeReplica") == replicas
 
 
 def test_stopping_leaves_the_cluster_running_and_nothing_of_ours(cluster, joined):

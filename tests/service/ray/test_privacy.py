@@ -41,7 +41,7 @@ def test_a_server_is_private_and_leaves_nothing_when_it_is_killed(blobs):
         folder = Path(titled("raylet/raylet", processes)[0].environ()["HOME"]).parent
         assert (folder.parent, stat.S_IMODE(folder.stat().st_mode)) == (Path("/tmp"), 0o700)
         assert blobs.with_suffix(".weights").read_bytes() in [
-            file.read_bytes() for file in folder.glob("*/session_2*/yoloserve/*/*/files/*")
+            file.read_bytes() for file in folder.glob("*/session_2*/yoloserve/*/*/*")
         ]
 
         for title, port in open_ports(filter(is_alive, processes)):

@@ -1,24 +1,25 @@
 import re
 from pathlib import Path
 
+from tests.support.server import wait_until
 from yoloserve.engines.fallbacks import Fallbacks
-from yoloserve.service.server.metrics import Metrics, exposition, merged
-from yoloserve.service.server.models import Models
-from yoloserve.service.settings import Settings
+from yoloserve.service.server.metrics import Metrics, exposition
 
 
-def test_fallbacks_are_summed_over_replicas(blobs):
-    first, second, others = Metrics(), Metrics(), Fallbacks("blobs")
-    pipeline = Models(Settings.given(model=[str(blobs)], backend="cpu"), first).pipeline(None)
-    pipeline.close()
-    second.watch_fallbacks("blobs", others)
-    for fallbacks in (pipeline.fallbacks, pipeline.fallbacks, others):
-        fallbacks.report("jpeg_on_cpu", "a reason")
-    others.report("smaller_batch", "a reason")
-    lines = exposition(merged([first.snapshot(), second.snapshot()])).decode().splitlines()
+def test_fallbacks_are_summed_over_replicas(site, blobs):
+    first, second = replicas = [site.replica(blobs) for _ in range(2)]
+    for replica in (first, first, second):
+        replica.models.pipeline(None).fallbacks.report("jpeg_on_cpu", "a reason")
+    second.models.pipeline(None).fallbacks.report("smaller_batch", "a reason")
+    counts = {"jpeg_on_cpu": 3, "smaller_batch": 1}
+    wait_until(lambda: len(site.run(first.describe_models())[0]["fallbacks"]) == 2)
+    for replica in replicas:
+        (model,) = site.run(replica.describe_models())
+        assert {one["kind"]: one["count"] for one in model["fallbacks"]} == counts
+    lines = site.ask("scrape", False).decode().splitlines()
     assert "# TYPE yoloserve_fallbacks_total counter" in lines
-    for kind, count in {"jpeg_on_cpu": 3.0, "smaller_batch": 1.0, "nms_on_cpu": 0.0}.items():
-        assert f'yoloserve_fallbacks_total{{kind="{kind}",model="blobs"}} {count}' in lines
+    for kind, count in (counts | {"nms_on_cpu": 0}).items():
+        assert f'yoloserve_fallbacks_total{{kind="{kind}",model="blobs"}} {count}.0' in lines
 
 
 def test_every_kind_in_the_manual_starts_at_zero():

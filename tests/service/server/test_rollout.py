@@ -1,4 +1,4 @@
-"""Replicas that share a coordinator, in one process. tests/test_training.py has them on Ray."""
+"""Replicas that share a hub, in one process. tests/test_training.py has them on Ray."""
 
 import asyncio
 import hashlib
@@ -8,7 +8,6 @@ import shutil
 import threading
 import time
 import weakref
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -24,69 +23,56 @@ from yoloserve.engines.errors import EngineError, ModelError
 from yoloserve.service.http.app import App
 from yoloserve.service.query import Query
 from yoloserve.service.server import models as models_module
-from yoloserve.service.server.metrics import Metrics, exposition, merged
-from yoloserve.service.server.models import Models
-from yoloserve.service.server.replica import Replica
-from yoloserve.service.server.rollout import follower, watcher
-from yoloserve.service.server.rollout.coordinator import Coordinator
+from yoloserve.service.server.hub import hub
+from yoloserve.service.server.rollout import watcher
 from yoloserve.service.server.rollout.last_good import LastGood
-from yoloserve.service.server.worker.client import WorkerLost
+from yoloserve.service.server.rollout.transfer import downloaded
 from yoloserve.service.settings import Settings
 
 RED = blob_picture((0, 1, 1))
 
 
 class Cluster:
-    def __init__(self, folder):
-        self.dead, self.replicas, self.metrics, self._folder = set(), {}, [], folder
-        self.restart_coordinator()
+    def __init__(self, site):
+        self.site, self.launch = site, 1
 
-    def restart_coordinator(self):
-        self.coordinator = Coordinator(self._folder, lambda name: name not in self.dead)
-
-    def start(self, source, kind=Models, **options):
-        name, metrics = f"replica {len(self.metrics)}", Metrics()
-        self.metrics.append(metrics)
-        settings = Settings.given(model=[str(source)], backend="cpu", **options)
-        try:
-            self.replicas[name] = kind(settings, metrics, 1, self.coordinator, name)
-        except Exception:
-            self.coordinator.leave(name)
-            raise
-        return self.replicas[name]
+    def start(self, source, **options):
+        return self.site.replica(source, launch=self.launch, **options).models
 
     def restart(self, source, **options):
         """As a new server, once the old one has saved what it serves."""
-        settings = Settings.given(model=[str(source)], **options)
-        for name, models in self.replicas.items():
-            served = [(one["name"], one["sha256"]) for one in models.describe()]
-            saved = LastGood(settings).versions
-            wait_until(lambda: [(n, v.sha256) for n, v in saved().items()] == served, 60)  # noqa: B023
-            models.stop_watching()
-            self.dead.add(name)
-        self._folder = self._folder / "next"
-        self.restart_coordinator()
+        saved = LastGood(Settings.given(model=[str(source)], **options)).versions
+        (member,) = self.site.named("replica")
+        served = [(one["name"], one["sha256"]) for one in member.models.describe()]
+        wait_until(lambda: [(name, one.sha256) for name, one in saved().items()] == served, 60)
+        self.site.end(member)
+        self.launch += 1
         return self.start(source, **options)
 
     def wait_for(self, condition):
-        alive = [models for name, models in self.replicas.items() if name not in self.dead]
-        wait_until(lambda: all(map(condition, alive)), 60)
+        wait_until(lambda: all(condition(one.models) for one in self.site.named("replica")), 60)
 
     def has_series(self, line):
-        return line in exposition(merged(one.snapshot() for one in self.metrics)).decode()
+        return line in self.site.ask("scrape", False).decode()
 
 
 @pytest.fixture
-def cluster(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(follower, "POLL_SECONDS", 0.02)
-    monkeypatch.setattr(watcher, "REST_SECONDS", 0.1)
-    monkeypatch.setattr(models_module, "GRACE_SECONDS", 0)
-    cluster = Cluster(tmp_path_factory.mktemp("hub"))
-    yield cluster
-    for models in cluster.replicas.values():
-        models.stop_watching()
-        for pipeline in models.pipelines.values():
-            pipeline.close()
+def cluster(site):
+    return Cluster(site)
+
+
+@pytest.fixture
+def before_opening(monkeypatch):
+    """Give it a function, which is called with the process's name whenever a model is loaded."""
+
+    def install(hook):
+        def hooked(version, hub, settings):
+            hook(hub.member.name)
+            return downloaded(version, hub, settings)
+
+        monkeypatch.setattr(models_module, "downloaded", hooked)
+
+    return install
 
 
 @pytest.fixture
@@ -113,7 +99,7 @@ def test_a_later_replica_gets_the_bytes_that_the_server_started_with(cluster, we
     weights.with_suffix(".names").write_text("a\nb\nc")
     second = cluster.start(weights)
     weights.unlink()
-    cluster.restart_coordinator()
+    cluster.site.restart_hub()
     for models in (first, second, cluster.start(weights)):
         assert (label(models), models.describe()[0]["sha256"]) == ("red", digest)
 
@@ -143,9 +129,9 @@ def test_new_weights_reach_every_replica_and_no_request_fails(cluster, weights):
     def client(models):
         answers = []
         while not stop.wait(0.01) or not answers:
-            models.requests.add(token := object())
+            models.users[token := object()] = None
             answers.append(label(models))
-            models.requests.discard(token)
+            del models.users[token]
         return [*answers, label(models)]
 
     with ThreadPoolExecutor(2) as pool:
@@ -161,18 +147,18 @@ def test_new_weights_reach_every_replica_and_no_request_fails(cluster, weights):
         assert answers == sorted(answers, reverse=True)  # no red follows a green
     wait_until(lambda: old() is None, 60)
     assert label(cluster.start(weights)) == "green"
-    assert len(list((cluster.coordinator.scratch / "files").iterdir())) == 2
+    assert len(list((cluster.site.folder / "hub/1").iterdir())) == 2
 
 
 def test_a_request_keeps_its_pipeline_until_it_ends(cluster, weights):
     models = cluster.start(weights, watch=True)
-    models.requests.add(token := object())
+    models.users[token := object()] = None
     old = models.pipeline(None)
     weights.with_suffix(".names").write_text("rot\ngr\u00fcn\nblau")
     cluster.wait_for(lambda models: label(models) == "rot")
     time.sleep(0.3)
     assert len(old.submit(RED, Query()).result().detections) == 1
-    models.requests.discard(token)
+    del models.users[token]
     old = weakref.ref(old)
     wait_until(lambda: old() is None, 60)
 
@@ -264,38 +250,34 @@ def test_a_configmap_changes_by_one_link(cluster, tmp_path):
     cluster.wait_for(lambda models: label(models) == "x")
 
 
-def test_if_one_replica_cannot_load_it_none_swaps_until_it_can(cluster, weights, monkeypatch):
+def test_if_one_replica_cannot_load_it_none_swaps_until_it_can(
+    cluster, weights, monkeypatch, before_opening
+):
+    def refuse_if_full(name):
+        if name in full:
+            raise EngineError("the GPU is out of memory")
+
     monkeypatch.setattr(watcher, "FIRST_RETRY_SECONDS", 0.2)
-    is_full = threading.Event()
-
-    class Crowded(Models):
-        def _open(self, model):
-            if is_full.is_set():
-                raise EngineError("the GPU is out of memory")
-            return super()._open(model)
-
-    replicas = [cluster.start(weights, kind, watch=True) for kind in (Models, Crowded)]
-    is_full.set()
+    replicas, full = [cluster.start(weights, watch=True) for _ in range(2)], {"replica-1"}
+    before_opening(refuse_if_full)
     weights.write_bytes(retrained(weights))
     cluster.wait_for(lambda models: models.errors == {"blobs": "the GPU is out of memory"})
     assert [label(models) for models in replicas] == ["red", "red"]
-    is_full.clear()
+    full.clear()
     cluster.wait_for(lambda models: label(models) == "green" and not models.errors)
 
 
-def test_files_that_killed_a_replica_are_not_given_to_the_next(cluster, weights):
-    opened = Counter()
+def test_files_that_killed_a_replica_are_not_given_to_the_next(
+    site, cluster, weights, monkeypatch, before_opening
+):
+    def die(name):
+        if name == "replica-0":
+            site.end(site.members[name])
+            monkeypatch.setattr(hub, "SILENT_ROUNDS", 40)
+            threading.Event().wait()
 
-    class Doomed(Models):
-        def _open(self, model):
-            opened[self] += 1
-            if opened[self] == 2:
-                cluster.dead.add("replica 0")
-                threading.Event().wait()  # as its process would be gone, it tells nobody
-            return super()._open(model)
-
-    cluster.start(weights, Doomed, watch=True)
-    survivor = cluster.start(weights, watch=True)
+    _, survivor = (cluster.start(weights, watch=True) for _ in range(2))
+    before_opening(die)
     weights.write_bytes(retrained(weights))
     wait_until(lambda: "a process died" in survivor.errors.get("blobs", ""), 60)
     assert label(survivor) == "red"
@@ -303,21 +285,15 @@ def test_files_that_killed_a_replica_are_not_given_to_the_next(cluster, weights)
     cluster.wait_for(lambda models: label(models) == "green")
 
 
-def test_files_that_killed_a_gpus_worker_are_not_tried_again(cluster, weights, monkeypatch):
-    monkeypatch.setattr(watcher, "FIRST_RETRY_SECONDS", 0.2)
-    opened = []
-
-    class Bereaved(Models):
-        def _open(self, model):
-            opened.append(model)
-            if len(opened) == 2:
-                raise WorkerLost("the GPU's worker process has ended")
-            return super()._open(model)
-
-    models = cluster.start(weights, Bereaved, watch=True)
-    weights.write_bytes(retrained(weights))
-    wait_until(lambda: "a process died" in models.errors.get("blobs", ""), 60)
-    assert (label(models), len(opened)) == ("red", 2)
+def test_a_replica_starts_after_a_cleaner_has_removed_the_servers_files(site, cluster, weights):
+    cluster.start(weights)
+    weights.unlink()
+    shutil.rmtree(site.folder / "hub")
+    assert label(cluster.start(weights)) == "red"
+    wait_until(lambda: len(list((site.folder / "hub/1").glob("?" * 64))) == 2)
+    wait_until((site.folder / "hub/checkpoint").exists)
+    site.restart_hub()
+    assert label(cluster.start(weights)) == "red"
 
 
 def test_every_replica_gets_the_readers_int8_model(cluster, weights, tmp_path, monkeypatch):
@@ -342,9 +318,7 @@ def test_every_replica_gets_the_readers_int8_model(cluster, weights, tmp_path, m
 
 
 def test_a_video_under_way_ends_on_the_old_model(cluster, weights, tmp_path):
-    settings = Settings.given(model=[str(weights)], backend="cpu", watch=True)
-    replica = Replica(settings, Metrics(), None, scrape=None, coordinator=cluster.coordinator)
-    cluster.replicas["only"] = replica.models
+    replica = cluster.site.replica(weights, watch=True)
     upload = [
         {"type": "http.request", "body": write_clip(tmp_path / "a.mp4", [RED] * 200).read_bytes()}
     ]

@@ -1,261 +1,228 @@
-"""A worker and its replicas' stand-ins, over a real socket, in one process."""
+"""Replicas, a camera host and their GPU's worker, over real sockets and shared memory."""
 
+import io
 import os
 import socket
-import stat
-import tempfile
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import replace
-from pathlib import Path
-from types import SimpleNamespace
+from concurrent.futures import wait
 
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
-from tests.support.models import blob_picture, encode
+from tests.service.video.cameras.support import clip, rtsp_server, write_wide_model
+from tests.support.models import blob_picture, encode, write_blob_model
+from tests.support.parity import rows_of
 from tests.support.server import wait_until
-from yoloserve.engines.errors import EngineError, ModelError
-from yoloserve.engines.loaders.sources import load_model
+from tests.support.simulated_gpu import simulate_gpu
+from tools.cameras.rtsp import Publisher
+from yoloserve.engines.errors import EngineError
+from yoloserve.plugins.errors import CudaError, OutOfGpuMemory
+from yoloserve.service import Detector
 from yoloserve.service.errors import Unsupported
-from yoloserve.service.imaging.decode import MAX_PIXELS
-from yoloserve.service.pipeline.cpu import CpuDevice, CpuLane
-from yoloserve.service.pipeline.local import LocalPipeline
-from yoloserve.service.pipeline.pipeline import Pipeline
+from yoloserve.service.pipeline.gpu.device import GpuDevice
+from yoloserve.service.pipeline.gpu.frame import frame_memory
+from yoloserve.service.pipeline.gpu.lane import GpuLane
+from yoloserve.service.pipeline.gpu.records import Outcome
 from yoloserve.service.query import Query
-from yoloserve.service.server.metrics import Metrics
-from yoloserve.service.server.opener import Opener
-from yoloserve.service.server.worker import channel
-from yoloserve.service.server.worker.client import Client
-from yoloserve.service.server.worker.remote import RemoteBatcher
-from yoloserve.service.server.worker.worker import Worker
-from yoloserve.service.settings import Settings
+from yoloserve.service.server.worker import memory, wire
 
 PICTURE = blob_picture((0, 1, 1), (2, 4, 2, 0.8), scale=2)
+JPEG = encode(PICTURE, ".jpg")
 
 
-class Rig:
-    def __init__(self, address, model):
-        self.address, self.model = address, model
-        self.worker = Worker(Settings.given(backend="cpu", hang_seconds=0.01), Metrics(), address)
-        self.opened, self.closed = [], []  # the worker's own pipelines
+def turned():
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    Image.fromarray(PICTURE[::-1, ::-1, ::-1]).save(file := io.BytesIO(), "JPEG", exif=exif)
+    return file.getvalue()
 
-    def client(self):
-        connection = socket.socket(socket.AF_UNIX)
-        connection.connect(str(self.address))
-        return Client(connection, end_worker=lambda: None)
 
-    def connect(self, model=None):
-        batcher = RemoteBatcher(model or self.model, self.client)
-        return closing(Pipeline(model or self.model, batcher, MAX_PIXELS, None))
+@pytest.fixture(autouse=True)
+def simulated(monkeypatch):
+    simulate_gpu(monkeypatch)
 
 
 @pytest.fixture
-def rig(blobs, monkeypatch):
-    open_pipeline, close = Opener.open_here, LocalPipeline.close
-
-    def note_opened(opener, model):
-        rig.opened.append(open_pipeline(opener, model))
-        return rig.opened[-1]
-
-    monkeypatch.setattr(Opener, "open_here", note_opened)
-    monkeypatch.setattr(LocalPipeline, "close", lambda self: (close(self), rig.closed.append(self)))
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        rig = Rig(Path(folder, "socket"), load_model(blobs))
-        with closing(rig.worker):
-            yield rig
-        wait_until(lambda: len(rig.closed) == len(rig.opened))
+def replica(site, blobs):
+    return site.replica(blobs, backend="auto")
 
 
 @pytest.fixture
-def gate(monkeypatch):
-    """The lanes wait for it. `views` counts what they were given."""
-    gate, run = threading.Event(), CpuLane.run
-    gate.views = []
+def remote(replica):
+    return replica.models.pipeline(None)
 
-    def run_when_open(lane, views):
-        gate.views += views
+
+@pytest.fixture
+def gate(remote, monkeypatch):
+    """The lanes wait for it. `tickets` has the job of each view that they were given."""
+    gate, run = threading.Event(), GpuLane.run
+    gate.tickets = []
+
+    def run_when_open(lane, records, addresses):
+        gate.tickets += records["ticket"].tolist()
         assert gate.wait(60)
-        return run(lane, views)
+        return run(lane, records, addresses)
 
-    monkeypatch.setattr(CpuLane, "run", run_when_open)
+    monkeypatch.setattr(GpuLane, "run", run_when_open)
     yield gate
     gate.set()
 
 
-@pytest.mark.parametrize("image", [encode(PICTURE), PICTURE], ids=["file", "array"])
-@pytest.mark.parametrize("query", [Query(), Query(tile=200), Query(max_detections=1)])
-def test_results_are_those_of_the_pipeline_itself(rig, image, query):
-    with rig.connect() as remote:
-        ours, theirs = (one.submit(image, query).result() for one in (remote, *rig.opened))
-        assert remote.describe() == rig.opened[0].describe()
-    assert ours.to_result(rig.model.labels) == theirs.to_result(rig.model.labels)
-    assert [view.to_list() for view in ours.by_view] == [view.to_list() for view in theirs.by_view]
-    assert len(ours.detections) > 0 and ours.seconds.keys() == theirs.seconds.keys()
+def fallbacks(site, replica):
+    (model,) = site.run(replica.describe_models())
+    return {one["kind"]: one["count"] for one in model["fallbacks"]}
 
 
-class Decoder:
-    """Stands in for a GPU's. It refuses a JPEG that is higher than wide."""
-
-    def decode(self, jpegs):
-        return [self.picture(jpeg) if jpeg.width >= jpeg.height else None for jpeg in jpegs]
-
-    def picture(self, jpeg):
-        pixels = cv2.imdecode(np.frombuffer(jpeg.data, np.uint8), cv2.IMREAD_COLOR_RGB)
-        return SimpleNamespace(width=jpeg.width, height=jpeg.height, crop=lambda w: w.crop(pixels))
+def assert_as_on_the_cpu(found, model, image, **options):
+    with Detector(model, backend="cpu") as cpu:
+        expected = rows_of(cpu.detect(image, **options))
+    assert len(expected)
+    np.testing.assert_allclose(rows_of(found.detections), expected, atol=0.02)
 
 
-@pytest.fixture
-def decoder(monkeypatch):
-    start = CpuDevice.__init__
-
-    def start_with_decoder(device, model):
-        start(device, model)
-        device.jpeg_decoders = [Decoder()]
-
-    monkeypatch.setattr(CpuDevice, "__init__", start_with_decoder)
-
-
-def test_the_worker_decodes_jpegs_and_the_replica_those_that_it_refuses(rig, decoder):
-    sizes = [(192 + 12 * index, 128) for index in range(40)] + [(192, 512)]
-    with rig.connect() as remote:
-        jpegs = [encode(cv2.resize(PICTURE, size), ".jpg") for size in sizes]
-        results = [one.result(60) for one in [remote.submit(jpeg, Query()) for jpeg in jpegs]]
-        (fallback,) = remote.describe()["fallbacks"]
-    assert [(result.width, result.height) for result in results] == sizes
-    assert {tuple(result.detections.class_ids) for result in results} == {(0, 2)}
-    assert (fallback["kind"], fallback["count"]) == ("jpeg_on_cpu", 1)
+@pytest.mark.parametrize("preprocess", ["auto", "opencv"])
+def test_every_kind_of_input_gets_the_cpus_answer_here_and_in_a_worker(site, blobs, preprocess):
+    replica = site.replica(blobs, backend="auto", preprocess=preprocess)
+    remote, (worker,) = replica.models.pipeline(None), site.named("worker")
+    refused = encode(cv2.resize(PICTURE, (192, 256)), ".jpg")
+    cases = [(image, {}) for image in (JPEG, turned(), refused, encode(PICTURE), PICTURE)]
+    cases += [(JPEG, {"tile": 256}), (PICTURE, {"tile": 256}), (JPEG, {"classes": (2,)})]
+    for pipeline in (remote, worker.models.pipeline(None)):
+        futures = [pipeline.submit(image, Query(**options)) for image, options in cases]
+        assert isinstance(pipeline.submit(b"text", Query()).exception(60), Unsupported)
+        for future, (image, options) in zip(futures, cases, strict=True):
+            assert_as_on_the_cpu(future.result(60), blobs, image, **options)
+    assert futures[0].result().seconds.keys() == {"decode", "queue", "resize", "network", "nms"}
+    assert (remote.describe()["backend"], remote.model.files) == ("fused", ())
+    expected = {"jpeg_on_cpu": 2} if preprocess == "auto" else {}
+    wait_until(lambda: fallbacks(site, replica) == expected, 30)
 
 
-def test_errors_keep_their_kind_and_spare_other_images(rig, monkeypatch):
-    class Unpicklable(Exception):
-        pass
-
-    def fail(*_):
-        raise Unpicklable("the cause")
-
-    with rig.connect() as remote:
-        bad, good = (remote.submit(image, Query()) for image in (b"text", PICTURE))
-        assert isinstance(bad.exception(), Unsupported) and len(good.result().detections) == 2
-        with monkeypatch.context() as patch:
-            patch.setattr(CpuLane, "run", fail)
-            assert "Unpicklable: the cause" in str(remote.submit(PICTURE, Query()).exception())
-        assert len(remote.submit(PICTURE, Query()).result().detections) == 2
+def test_a_model_that_the_gpu_cannot_run_stays_in_the_replicas(site, blobs):
+    pipeline = site.replica(blobs, backend="auto", precision="fp32").models.pipeline(None)
+    assert pipeline.describe()["backend"] == "cpu"
+    assert_as_on_the_cpu(pipeline.submit(JPEG, Query()).result(60), blobs, JPEG)
 
 
-def test_a_model_is_loaded_once_and_freed_with_its_last_replica(rig):
-    renamed = replace(rig.model, labels=("a", "b", "c"))
-    with rig.connect() as first:
-        with rig.connect(), rig.connect(renamed) as other:
-            assert (len(rig.opened), other.describe()["labels"]) == (2, ["a", "b", "c"])
-        wait_until(lambda: rig.closed == rig.opened[1:])
-        assert len(first.submit(PICTURE, Query()).result().detections) == 2
-        assert rig.worker.idle_seconds == 0
-    wait_until(lambda: len(rig.closed) == 2 and rig.worker.idle_seconds > 0)
-
-
-def test_a_model_that_does_not_load_leaves_the_others(rig, tmp_path):
-    (weights := tmp_path / "short.weights").write_bytes(rig.model.files[1].read_bytes()[:-8])
-    with rig.connect() as remote:
-        with pytest.raises(ModelError, match=r"short\.weights"):
-            rig.connect(replace(rig.model, files=(rig.model.files[0], weights)))
-        assert len(remote.submit(PICTURE, Query()).result().detections) == 2
-
-
-def test_a_hang_up_cancels_the_views_that_have_not_run(rig, gate):
-    with rig.connect() as remote:
-        tiled = remote.submit(PICTURE, Query(tile=64))
-        wait_until(lambda: gate.views)
-        tiled.cancel()
-        wait_until(gate.views[0].job.future.cancelled)
-        gate.set()
-        remote.submit(PICTURE, Query()).result()
-    assert len(gate.views) <= len(rig.opened[0].device.lanes) + 1 < len(gate.views[0].job.windows)
-
-
-def test_one_requests_images_share_a_turn_and_no_others_do(rig, gate):
-    request = object()
+def test_batches_are_filled_across_replicas_and_a_cancelled_picture_is_not_run(
+    site, blobs, remote, gate
+):
+    other = site.replica(blobs, backend="auto").models.pipeline(None)
+    first = remote.submit(PICTURE, Query())
+    wait_until(lambda: gate.tickets)
+    futures = [one.submit(PICTURE, Query()) for one in (remote, other)]
+    wait_until(lambda: len(gate.tickets) == 3)  # the second lane starts only for a full batch
+    cancelled = [remote.submit(image, Query(tile=64)) for image in (JPEG, PICTURE)]
+    futures.append(remote.submit(JPEG, Query()))
+    for future in cancelled:
+        future.cancel()
+    site.ask("scrape", False)  # by its end the loop has passed the cancellations on
     gate.set()
-    with rig.connect() as first, rig.connect() as second:
-        calls = [(first, request), (first, request), (second, request), (first, None)]
-        for remote, given in calls:
-            remote.submit(PICTURE, Query(), given).result()
-    turns = [view.job.request for view in gate.views]
-    assert turns[0] == turns[1] and len(set(turns)) == 3
+    assert [len(one.result(60).detections) for one in (first, *futures)] == [2] * 4
+    assert (len(gate.tickets), len(site.named("worker"))) == (4, 1)
 
 
-def test_a_photo_passes_pictures_that_are_slow_to_copy(rig, monkeypatch):
-    copied, place = threading.Event(), CpuDevice.place
+def test_a_picture_that_does_not_fit_the_gpu_is_resized_on_the_cpu(
+    site, blobs, replica, monkeypatch
+):
+    def only_inputs(device, address, size, upload=GpuDevice.upload):
+        if size == PICTURE.nbytes:
+            raise OutOfGpuMemory("full")
+        return upload(device, address, size)
 
-    def place_tiles_slowly(device, picture, windows):
-        assert len(windows) == 1 or copied.wait(60)
-        return place(device, picture, windows)
-
-    monkeypatch.setattr(CpuDevice, "place", place_tiles_slowly)
-    with rig.connect() as remote:
-        tiled = [remote.submit(PICTURE, Query(tile=200)) for _ in range(6)]
-        for _ in range(10):
-            assert len(remote.submit(PICTURE, Query()).result(30).detections) == 2
-        assert not any(future.done() for future in tiled)
-        copied.set()
+    monkeypatch.setattr(GpuDevice, "upload", only_inputs)
+    found = replica.models.pipeline(None).submit(PICTURE, Query(tile=256)).result(60)
+    assert_as_on_the_cpu(found, blobs, PICTURE, tile=256)
+    wait_until(lambda: fallbacks(site, replica) == {"resize_on_cpu": 1}, 30)
 
 
-def test_a_loaded_model_opens_while_another_is_being_built(rig, monkeypatch):
-    building, built, open_here = threading.Event(), threading.Event(), Opener.open_here
+def test_views_that_overflow_the_gpus_nms_all_get_the_cpus(site, blobs, monkeypatch):
+    def overflow(lane, records, addresses, run=GpuLane.run):
+        counts, detections, seconds = run(lane, records, addresses)
+        return np.full_like(counts, Outcome.OVERFLOW), detections[:0], seconds
 
-    def open_slowly(opener, model):
-        building.set()
-        assert built.wait(60)
-        return open_here(opener, model)
-
-    with rig.connect(), ThreadPoolExecutor(1) as pool:
-        monkeypatch.setattr(Opener, "open_here", open_slowly)
-        other = pool.submit(rig.connect, replace(rig.model, name="other"))
-        assert building.wait(60)
-        with rig.connect():
-            assert not other.done()
-        built.set()
-        with other.result():
-            assert len(rig.opened) == 2
+    monkeypatch.setattr("yoloserve.service.pipeline.gpu.queue.MOST_OVERFLOWS", 1)
+    pipeline = site.replica(blobs, backend="auto").models.pipeline(None)
+    monkeypatch.setattr(GpuLane, "run", overflow)
+    cases = [{"tile": 192}, {"max_detections": 1}, {"classes": (2,)}]
+    futures = [pipeline.submit(JPEG, Query(**options)) for options in cases]
+    for future, options in zip(futures, cases, strict=True):
+        assert_as_on_the_cpu(future.result(60), blobs, JPEG, **options)
 
 
-def test_a_batch_that_hangs_fails_the_check_even_after_its_replica_has_left(rig, gate):
-    with rig.connect() as remote:
-        hanging = remote.submit(PICTURE, Query())
-        wait_until(lambda: gate.views)
-        hanging.cancel()
-    wait_until(lambda: rig.opened[0]._closed)
-    time.sleep(0.02)
-    with pytest.raises(EngineError, match="a batch has been running"):
-        rig.worker.check_health()
+def test_a_gpu_that_fails_gets_a_new_worker_and_the_replica_goes_on(
+    site, replica, remote, monkeypatch
+):
+    def fail(*_):
+        raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS")
+
+    (first,) = site.named("worker")
+    with monkeypatch.context() as patch:
+        patch.setattr(GpuDevice, "upload", fail)
+        assert "ILLEGAL_ADDRESS" in str(remote.submit(PICTURE, Query(tile=256)).exception(60))
+    wait_until(lambda: site.named("worker") not in ([first], []))
+    wait_until(lambda: not remote.submit(JPEG, Query()).exception(60))
+    replica.check_ready()
 
 
-def test_a_worker_that_ends_fails_every_image_and_the_health_check(rig, gate, decoder):
-    jpeg, told = encode(PICTURE, ".jpg"), []
-    with rig.connect() as remote:
-        remote.check_health(1)
-        waiting = [remote.submit(jpeg, Query()) for _ in range(1000)]
-        for future in waiting:
-            future.add_done_callback(told.append)
-        wait_until(lambda: gate.views)
-        rig.worker.close()
-        for future in (*waiting, remote.submit(PICTURE, Query())):
-            assert "worker process has ended" in str(future.exception(60))
-        wait_until(lambda: len(told) == 1000, 30)
-        with pytest.raises(EngineError, match="has ended"):
-            remote.check_health(1)
+def test_a_worker_that_dies_fails_the_images_under_way_and_no_health_check(
+    site, replica, remote, gate
+):
+    waiting = [remote.submit(JPEG, Query()) for _ in range(20)]
+    wait_until(lambda: gate.tickets)
+    site.end(*site.named("worker"))
+    assert not wait(waiting, 60).not_done
+    assert all("being replaced" in str(future.exception()) for future in waiting)
+    replica.member.check_health()
+    with pytest.raises(EngineError, match="being replaced"):
+        replica.check_ready()
+    gate.set()
+    wait_until(lambda: not remote.submit(JPEG, Query()).exception(60))
 
 
-def test_an_idle_worker_is_not_taken_for_a_frozen_one(rig, monkeypatch):
-    monkeypatch.setattr(channel, "SILENT_SECONDS", 2)
-    monkeypatch.setattr(channel, "HEARTBEAT_SECONDS", 0.1)
-    with rig.connect() as remote:
-        time.sleep(3)
-        assert len(remote.submit(PICTURE, Query()).result().detections) == 2
+def test_a_worker_that_cannot_start_fails_the_replica_with_the_cause(site, tmp_path):
+    weights = write_blob_model(tmp_path).with_suffix(".weights")
+    weights.write_bytes(b"half")
+    with pytest.raises(EngineError, match=r"blobs\.weights has 4 bytes"):
+        site.replica(weights, backend="auto")
 
 
-def test_only_its_own_user_can_connect(rig):
-    assert stat.S_IMODE(os.stat(rig.address).st_mode) == 0o600
+def test_a_cameras_frames_stay_in_the_worker_and_outlast_a_new_model(site, tmp_path):
+    def status():
+        return site.ask("cameras")[0][1]
+
+    model = write_wide_model(tmp_path)
+    with rtsp_server() as host, Publisher(f"rtsp://{host}/door", clip(2)) as publisher:
+        camera = {"url": publisher.url, "zones": {"all": [0, 0, 192, 0, 192, 128, 0, 128]}}
+        replica = site.replica(model, backend="auto", watch=True, cameras={"door": camera})
+        wait_until(lambda: replica.cameras.names and status().counts == {"all": {"inside": 1}})
+        preview = site.run(replica.cameras.preview("door", False, None))
+        picture = cv2.imdecode(np.frombuffer(preview.jpeg, np.uint8), cv2.IMREAD_COLOR)
+        assert np.abs(picture.astype(int) - blob_picture((0, 2, 1))).mean() < 3
+        model.with_suffix(".names").write_text("rouge\nvert\nbleu")
+        wait_until(lambda: replica.models.pipeline(None).model.labels[0] == "rouge")
+        frames = status().frames
+        wait_until(lambda: status().frames > frames + 10)
+        assert (status().state, fallbacks(site, replica)) == ("live", {})
+        assert 0 < len(frame_memory) < 10
+
+
+def test_shared_memory_is_reused_and_large_pieces_are_given_back():
+    shared = memory.SharedMemory()
+    for _ in range(3):
+        pieces = [shared.share(np.full(size, 7, np.uint8)) for size in (1000, 1000, 64 << 20)]
+        assert sorted(piece.place for piece in pieces) == [0, 1 << 16, 1 << 17]
+        assert os.fstat(shared.file).st_blocks * 512 > 64 << 20
+        del pieces
+        shared.collect()
+        assert os.fstat(shared.file).st_blocks * 512 < 4 << 20
+
+
+def test_another_user_cannot_connect(site, replica, monkeypatch):
+    monkeypatch.setattr(wire.os, "getuid", lambda: -1)
+    with socket.socket(socket.AF_UNIX) as stranger:
+        stranger.settimeout(60)
+        stranger.connect(f"\0{replica.member.orders.worker_address}")
+        assert stranger.recv(1) == b""

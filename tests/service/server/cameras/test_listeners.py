@@ -7,7 +7,7 @@ from yoloserve.service.server.cameras import listeners as module
 from yoloserve.service.server.cameras.listeners import MOST_FRAMES, Listeners
 
 
-def test_a_slow_reader_loses_its_oldest_frames_and_delays_nobody(monkeypatch):
+def test_a_slow_reader_loses_its_oldest_frames_without_events_and_delays_nobody(monkeypatch):
     async def read():
         listeners = Listeners(on_change=lambda: None)
         slow, quick, other = (listeners.listen(name) for name in ("door", "door", "yard"))
@@ -15,13 +15,13 @@ def test_a_slow_reader_loses_its_oldest_frames_and_delays_nobody(monkeypatch):
         await asyncio.sleep(0)
         with pytest.raises(Busy):
             listeners.require_room()
-        listeners.publish("door", b"first")
+        listeners.publish("door", b"first", False)
         assert await asyncio.gather(*firsts[:2]) == [[b"first"]] * 2
         frames = [b"%d" % number for number in range(1000)]
         for frame in frames:
-            listeners.publish("door", frame)
+            listeners.publish("door", frame, has_events=frame == b"7")
             assert await anext(quick) == [frame]
-        assert await anext(slow) == frames[-MOST_FRAMES:]
+        assert await anext(slow) == [b"7", *frames[-MOST_FRAMES:]]
 
         await quick.aclose()
         assert (listeners.count, listeners.cameras) == (2, {"door", "yard"})

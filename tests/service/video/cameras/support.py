@@ -87,11 +87,12 @@ def mjpeg_camera(picture=None, fps=FPS, port=0):
             self.end_headers()
             server.viewers.add(self)
             with suppress(ConnectionError):
-                while not stopping.wait(1 / fps):
+                while not stopping.wait(1 / fps) and self in server.viewers:
+                    server.sent += 1
                     jpeg = encode(server.picture, ".jpg")
                     head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
                     self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
-            server.viewers.remove(self)
+            server.viewers.discard(self)
 
         def log_message(self, *_):
             pass
@@ -99,6 +100,7 @@ def mjpeg_camera(picture=None, fps=FPS, port=0):
     stopping = threading.Event()
     with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         server.picture, server.viewers = picture, set()
+        server.sent, server.hang_up = 0, server.viewers.clear
         server.url = f"http://127.0.0.1:{server.server_port}/video"
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         try:

@@ -18,7 +18,7 @@ from tools.cameras.rtsp import Publisher
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.service.errors import TooLarge
-from yoloserve.service.pipeline.gpu.frame import FrameFormat
+from yoloserve.service.pipeline.gpu.frame import FrameFormat, GpuFrame
 from yoloserve.service.pipeline.gpu.nvdec import NvDecError
 from yoloserve.service.video.cameras import hardware, stream
 from yoloserve.service.video.pictures import as_array
@@ -29,12 +29,15 @@ ROOT = Path(__file__).parents[4]
 PICTURES = [np.roll(colourful(), 2 * index, axis=1) for index in range(6)]
 
 
+open_video = None  # `nvdec` sets it
+
+
 @pytest.fixture
 def nvdec(monkeypatch):
     """`opened` lists the decoders. `spoil` may change the frames of each packet, or raise."""
 
     class StandIn:
-        def __init__(self, gpu, codec, format, reorders):
+        def __init__(self, codec, format, reorders):
             self.format, self.reorders, self.is_closed = format, reorders, False
             self.codec = av.CodecContext.create(codec, "r")
             self.codec.thread_count = 1
@@ -50,7 +53,7 @@ def nvdec(monkeypatch):
             self.is_closed = True
 
     state = SimpleNamespace(opened=[], spoil=lambda frames: frames)
-    monkeypatch.setattr(hardware, "NvDecoder", StandIn)
+    monkeypatch.setattr(sys.modules[__name__], "open_video", StandIn)
     return state
 
 
@@ -59,20 +62,15 @@ def as_if_on_gpu(pipeline):
     """The CPU's pipeline. `places` notes where each frame that it is given lies."""
 
     def submit(picture, query, request):
-        posing.places.append("CPU")
-        return pipeline.submit(picture, query)
-
-    def submit_frame(frame, query, request):
-        posing.places.append("GPU")
-        return pipeline.submit(as_array(frame), query)
+        posing.places.append("GPU" if isinstance(picture, GpuFrame) else "CPU")
+        return pipeline.submit(as_array(picture), query)
 
     posing = SimpleNamespace(
         submit=submit,
-        submit_frame=submit_frame,
+        open_video=lambda *format: open_video(*format),
         places=[],
         model=pipeline.model,
-        backend=SimpleNamespace(gpus=[None]),
-        device=SimpleNamespace(preprocess="gpu"),
+        device=SimpleNamespace(preprocess="gpu", is_gpu=True),
         fallbacks=Fallbacks("wide"),
     )
     return posing
@@ -80,7 +78,9 @@ def as_if_on_gpu(pipeline):
 
 def decode(packets, codec="h264", announced=None, **options):
     context = SimpleNamespace(name=codec, extradata=announced)
-    decoder = hardware.HardwareDecoder(None, config_of("rtsp://127.0.0.1/", **options), context)
+    decoder = hardware.HardwareDecoder(
+        open_video, config_of("rtsp://127.0.0.1/", **options), context
+    )
     return [found for now, packet in enumerate(packets) for found in decoder.decode(packet, now)]
 
 

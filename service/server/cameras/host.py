@@ -1,0 +1,121 @@
+"""A camera host: it reads, tracks and counts the few cameras that the hub gives it."""
+
+import asyncio
+import itertools
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import orjson
+
+from ...video.cameras.camera import Camera
+from ...video.cameras.observer import Preview
+from ...video.frames import FrameResult
+from ..hub.cameras import CameraState
+from ..hub.messages import HUB, CameraFrame
+from ..member import Member
+
+log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 1.0  # it sends its cameras' states this often with nothing new
+GATHER_SECONDS = 0.025  # and at most this often, so that one call carries many frames
+# Of frames that wait for the hub. Past the first limit only those with events are added.
+MOST_PLAIN_FRAMES, MOST_FRAMES = 1024, 100_000
+STOP_SECONDS = 2
+
+
+class CameraHost:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._loop = asyncio.get_running_loop()
+        self._cameras: dict[str, Camera] = {}
+        self._has_news = asyncio.Event()
+        self._painters = ThreadPoolExecutor(2, "preview")
+        # The cameras' threads change these together, so the hub knows whom it has seen enter.
+        self._lock = threading.Lock()
+        self._states: dict[str, CameraState] = {}
+        self._unacknowledged: list[CameraFrame] = []
+        self._numbers = itertools.count(1)
+
+    async def run(self) -> None:
+        member = self._member
+        try:
+            await member.start()
+            member.on_orders = self._has_news.set
+            async with asyncio.TaskGroup() as tasks:
+                sending = tasks.create_task(self._keep_sending())
+                await member.run_until_stopped()
+                sending.cancel()
+        finally:
+            await self._stop(list(self._cameras))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._send(), STOP_SECONDS)
+            await member.close()
+
+    async def preview(self, name: str, boxes: bool, width: int | None) -> Preview | None:
+        if (camera := self._cameras.get(name)) is None:
+            return None
+        return await self._loop.run_in_executor(self._painters, camera.preview, boxes, width)
+
+    async def _keep_sending(self) -> None:
+        while True:
+            self._has_news.clear()
+            await self._follow_orders()
+            await self._send()
+            await asyncio.sleep(GATHER_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_news.wait(), QUIET_SECONDS)
+
+    async def _follow_orders(self) -> None:
+        if (orders := self._member.orders).stop:
+            return
+        wanted = {name: one.config for name, one in orders.cameras.items()}
+        await self._stop([n for n, one in self._cameras.items() if one.config != wanted.get(n)])
+        for name in wanted.keys() - self._cameras.keys():
+            state = self._states.setdefault(name, CameraState(orders.cameras[name].start_from))
+            on_result = partial(self._on_result, name)
+            find_pipeline = self._member.models.pipeline
+            self._cameras[name] = Camera(wanted[name], find_pipeline, on_result, state.status)
+
+    async def _stop(self, names: list[str]) -> None:
+        for name in names:
+            self._cameras[name].stop()
+        for name in names:
+            await asyncio.to_thread(self._cameras[name].join, STOP_SECONDS)
+            self._states[name].status = self._cameras.pop(name).status.not_live("connecting", None)
+
+    def _on_result(self, name: str, result: FrameResult) -> None:
+        """On the camera's thread."""
+        waiting, has_events = len(self._unacknowledged), bool(result.events)
+        is_wanted = name in self._member.orders.listening and waiting < MOST_PLAIN_FRAMES
+        json = orjson.dumps(result.to_json()) if is_wanted or has_events else None
+        with self._lock:
+            state = self._states[name]
+            state.last_frame = result.frame, result.time
+            for event in result.events:
+                if event.kind == "enter":
+                    state.inside += (event,)
+                elif event.kind == "exit":
+                    left = event.name, event.track_id
+                    state.inside = tuple(e for e in state.inside if (e.name, e.track_id) != left)
+            if json and waiting < MOST_FRAMES:
+                self._unacknowledged.append(
+                    CameraFrame(next(self._numbers), name, json, has_events)
+                )
+            elif json:
+                log.error("camera %s loses events, as the hub has been away for too long", name)
+        if json and not self._has_news.is_set():
+            self._loop.call_soon_threadsafe(self._has_news.set)
+
+    async def _send(self) -> None:
+        with self._lock:
+            frames = self._unacknowledged[:MOST_PLAIN_FRAMES]
+            states = {name: replace(state) for name, state in self._states.items()}
+        for name, camera in self._cameras.items():  # after the frames, so that none is newer
+            states[name].status = camera.status
+        await self._member.call(HUB, "record", self._member.identity.name, states, frames)
+        with self._lock:
+            del self._unacknowledged[: len(frames)]

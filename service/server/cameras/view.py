@@ -1,0 +1,71 @@
+"""The cameras as a replica sees them: through the hub, and for a preview through their host."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...errors import NotFound, Unavailable
+from ...video.cameras.config import CameraConfig
+from ...video.cameras.observer import Preview
+from ...video.cameras.status import Status
+from ..hub.messages import HUB
+from ..member import ASK_SECONDS, Member
+from .listeners import Listeners
+
+GATHER_SECONDS = 0.02  # between calls for frames, so that each carries many
+DRAIN_SECONDS = 0.5
+
+
+class CameraView:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._has_listeners = asyncio.Event()
+        self.listeners = Listeners(on_change=self._on_listeners)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._member.orders.hosts)
+
+    def require(self, name: str) -> None:
+        if name not in self._member.orders.hosts:
+            raise NotFound(f"there is no camera {name[:100]!r}; GET /cameras lists them")
+
+    async def all(self) -> list[tuple[CameraConfig, Status]]:
+        return await self._member.ask("cameras")
+
+    async def preview(self, name: str, boxes: bool, width: int | None) -> Preview:
+        self.require(name)
+        if host := self._member.orders.hosts[name]:
+            with suppress(TimeoutError, Unavailable):
+                drawing = self._member.call(host, "preview", name, boxes, width)
+                if preview := await asyncio.wait_for(drawing, ASK_SECONDS):
+                    return preview
+        raise Unavailable(f"the camera {name} has no picture yet; GET /cameras gives its state")
+
+    async def run(self, is_draining: Callable[[], bool]) -> None:
+        """Feeds the listeners. Once the replica is draining it ends their streams, and returns."""
+        feeding = asyncio.create_task(self._feed())
+        try:
+            while not is_draining():
+                await asyncio.sleep(DRAIN_SECONDS)
+        finally:
+            feeding.cancel()
+            self.listeners.close()
+
+    def _on_listeners(self) -> None:
+        if (cameras := self.listeners.cameras) != self._member.listening:
+            self._member.listening = cameras
+            self._member.report_now()
+            self._has_listeners.set()
+
+    async def _feed(self) -> None:
+        while await self._has_listeners.wait():
+            after = None
+            while self.listeners.count:
+                after, frames = await self._member.call(
+                    HUB, "frames", self._member.identity.name, after
+                )
+                for frame in frames:
+                    self.listeners.publish(frame.camera, frame.json, frame.has_events)
+                await asyncio.sleep(GATHER_SECONDS)
+            self._has_listeners.clear()

@@ -1,0 +1,105 @@
+"""A replica's or a host's link to one model in its GPU's worker. It outlasts the worker."""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from yoloserve.engines.model import Model
+
+from ...pipeline.batcher import DeviceInfo
+from ...pipeline.gpu.frame import FrameFormat, VideoDecoder
+from ...pipeline.gpu.link import Link, Receiver, Shared
+from . import wire
+from .memory import SharedMemory
+from .video import RemoteDecoder, VideoFormat
+from .wire import Channel, WorkerAway
+
+RECONNECT_SECONDS = 0.05
+
+
+class WorkerAddress(NamedTuple):
+    current: Callable[[], str]  # each new worker has another
+    loop: asyncio.AbstractEventLoop  # on which its answers are read
+
+
+class WorkerLink(Link):
+    model: Model  # without its weights
+    info: DeviceInfo
+
+    def __init__(self, worker: WorkerAddress, version: str) -> None:
+        self._worker, self._version = worker, version
+        self._memory = SharedMemory()
+        self._channel: Channel | None = None
+        self._receiver: Receiver | None = None
+        self._closed = threading.Event()
+
+    @classmethod
+    def open(cls, worker: WorkerAddress, version: str) -> "WorkerLink | None":
+        """None if the model does not run on the GPU. Raises `WorkerAway` until it is loaded."""
+        link = cls(worker, version)
+        return link if link._connect() else None
+
+    def _connect(self) -> bool:
+        connection, reply = wire.connect(self._worker.current(), self._memory, self._version)
+        if reply is None:
+            connection.close()
+            return False
+        self.model, self.info = reply
+        channel = Channel(self._worker.loop, self._on_answers, self._on_end)
+        asyncio.run_coroutine_threadsafe(self._use(channel, connection), self._worker.loop).result()
+        return True
+
+    async def _use(self, channel: Channel, connection: socket.socket) -> None:
+        await channel.open(connection)
+        if self._closed.is_set():
+            channel.close()
+        self._channel = channel if channel.is_open else None
+
+    def _on_answers(self, groups: list[bytes]) -> None:
+        assert self._receiver
+        for answers in groups:
+            self._receiver.receive(answers)
+        self._memory.collect()
+
+    def _on_end(self) -> None:
+        self._channel = None
+        if self._receiver:
+            self._receiver.fail_all(WorkerAway())
+        threading.Thread(target=self._reconnect, name="reconnect", daemon=True).start()
+
+    def _reconnect(self) -> None:
+        while not self._closed.wait(RECONNECT_SECONDS):
+            with suppress(WorkerAway):
+                if self._connect():
+                    return
+
+    def start(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    def share(self, array: np.ndarray) -> Shared:
+        return self._memory.share(array)
+
+    def send(self, records: bytes) -> None:
+        if not (channel := self._channel):
+            raise WorkerAway
+        channel.send(records)
+
+    def open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder:
+        return RemoteDecoder(self._worker.current(), VideoFormat(codec, format, reorders))
+
+    def check_ready(self) -> None:
+        if not self._channel:
+            raise WorkerAway
+
+    def check_health(self, patience: float) -> None:
+        """The worker checks its batches itself, and the hub checks the worker."""
+
+    def close(self) -> None:
+        self._closed.set()
+        if channel := self._channel:
+            channel.close()
