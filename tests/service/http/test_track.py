@@ -3,6 +3,7 @@ import json
 import socket
 import threading
 from collections import Counter
+from dataclasses import replace
 
 import httpx
 import jsonschema
@@ -130,7 +131,7 @@ async def start_video(app, data):
 def test_eight_videos_share_the_frames_that_one_keeps_ahead_for_a_gpu(app_with, monkeypatch):
     app, frames = app_with(max_queue=256), Counter()
     pipeline = app._replica.models.pipeline(None)
-    monkeypatch.setattr(pipeline, "images_ahead", 128)
+    monkeypatch.setattr(pipeline, "device", replace(pipeline.device, images_ahead=128))
     data = saved_stream([blob_picture((0, 1, 1))]) * 200
 
     def submit(image, query, request, submit=pipeline.submit):
