@@ -53,6 +53,9 @@ class Model:
     suppression: Suppression
     fixed_batch: int | None = None
     int8: Int8Facts | None = None  # if its network has the form of graph/int8.py
+    # Of a file that another tool has quantised, its own graph, which ends in predictions. The CPU
+    # serves that, and all else uses `network`, which is in floating point.
+    quantised: Callable[[], Network] | None = None
     label_files: tuple[Path, ...] = ()  # its names file, and a `.data` file that led to that
 
     @property

@@ -24,6 +24,7 @@ from ..errors import EngineError
 from ..graph.integer import with_integer_operators
 from ..graph.lowering import expand, rational_mish, with_predictions
 from ..graph.network import Network
+from ..graph.outputs import PREDICTIONS
 from ..graph.runtime import runtime
 from ..graph.winograd import shareable_weights, winograd
 from ..model import Model
@@ -98,11 +99,11 @@ class Session:
 class CpuRunner(Runner):
     def __init__(self, model: Model, threads: int, graph: CpuGraph | None = None) -> None:
         """Give several runners of a model one `graph`, from `graph_of`, to share its weights."""
-        graph = graph or graph_of(model)
+        graph = graph or _graph_of_network(model)
         self._session = Session(graph, threads)
         self._entries = 5 + len(model.labels)
         self._raw = model.output.tensors
-        self._predictions = graph.outputs[len(self._raw) :]
+        self._predictions = [name for name in graph.outputs if name.startswith(PREDICTIONS)]
 
     def run(self, images: np.ndarray) -> np.ndarray:
         heads = self._session.run(images, self._predictions)
@@ -117,6 +118,11 @@ class CpuRunner(Runner):
 
 
 def graph_of(model: Model) -> CpuGraph:
+    """The one to serve. That of a file that another tool has quantised has no raw outputs."""
+    return CpuGraph.of(model.quantised()) if model.quantised else _graph_of_network(model)
+
+
+def _graph_of_network(model: Model) -> CpuGraph:
     return CpuGraph.of(with_predictions(model), is_int8=model.int8 is not None)
 
 

@@ -12,11 +12,14 @@ from yoloserve.plugins.layers.library import layer_of
 from .network import Network, inputs_of
 
 # Operators that are safe in FP16: those whose inputs all hold data, and those whose first does.
-ALL_INPUTS = {"Conv", "ConvTranspose", "Add", "Sub", "Mul", "Concat", "Clip", "PRelu", "Max"}
+ALL_INPUTS = {
+    *("Conv", "ConvTranspose", "MatMul"),
+    *("Add", "Sub", "Mul", "Concat", "Clip", "PRelu", "Max"),
+}
 FIRST_INPUT = {
     *("Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Elu", "Selu"),
     *("MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMax", "Resize", "SpaceToDepth"),
-    *("Identity", "Slice", "Split", "Reshape", "Transpose", "Expand"),
+    *("Identity", "Slice", "Split", "Reshape", "Transpose", "Expand", "Softmax"),
 }
 
 

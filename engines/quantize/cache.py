@@ -108,7 +108,7 @@ def _calibrate(model: Model, pictures: Pictures, is_guarded: bool) -> Guard:
             f"{model.name} has no convolution that can work in INT8. Leave out --precision int8."
         )
     with CpuRunner(model, available_cores()) as runner:
-        survey = survey_pictures(pictures, runner)
+        survey = survey_pictures(pictures, runner, model.input.padding)
     if is_guarded and not survey.objects:
         raise CalibrationError(
             f"{model.name} finds nothing in the pictures in {pictures.folder}, so they cannot show "

@@ -42,14 +42,15 @@ class Survey:
     warnings: tuple[str, ...]
 
 
-def survey_pictures(pictures: Pictures, runner: Runner) -> Survey:
+def survey_pictures(pictures: Pictures, runner: Runner, padding: float) -> Survey:
+    """`padding` is the grey of a letterbox's margin, which says nothing of a picture's light."""
     _require_enough(len(pictures.digests), pictures.folder)
     found, brightness = {}, []
     for digest in progress(pictures.digests, "Detecting in FP32"):
         if (planes := pictures.read(digest)) is not None:
             found[digest] = pictures.detections(runner.run(planes[None])[0])
-            # A letterbox's margin is exactly 0.5, which no 8-bit pixel is.
-            brightness.append(np.quantile(np.where(planes == 0.5, 0, planes)[:, ::4, ::4], 0.99))
+            is_margin = planes == np.float32(padding) / 255
+            brightness.append(np.quantile(np.where(is_margin, 0, planes)[:, ::4, ::4], 0.99))
     _require_enough(len(found), pictures.folder)
 
     # Dealt in turn, each share gets half of the objects, even if few pictures have any.

@@ -1,14 +1,16 @@
-"""From predictions to detections, as Darknet does it. The GPU's kernels give the same."""
+"""From predictions to detections, as the model's framework does it. The GPU gives the same."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
+from yoloserve.engines.conventions import Suppression
 from yoloserve.engines.model import Model
 
 from ..query import Query
 from ..results import Detections
-from .resize import inner_size
+from .resize import placement
 
 MAX_CANDIDATES = 1 << 18  # pairs of box and class; beyond that the lowest scores are left out
 LARGEST = 1e15  # a box beyond this, or with a NaN, is dropped
@@ -19,17 +21,35 @@ def select_detections(
     predictions: np.ndarray, model: Model, width: int, height: int, query: Query
 ) -> Detections:
     """Threshold and suppress a runner's predictions for a picture of that size. Best first."""
-    candidates = _candidates(predictions, len(model.labels), query)
-    # Darknet suppresses in fractions of the picture, and does not round the letterbox's margin.
+    own = model.suppression
+    query, most = within_limits(query, own)
+    candidates = _candidates(predictions, len(model.labels), query, own.one_label)
+    # Darknet suppresses in fractions of the picture, which matters to DIoU.
     outer = np.array([model.width, model.height] * 2, np.float32)
-    inner = np.array(inner_size(model, width, height) * 2, np.float32)
-    corners = (candidates.boxes * outer - (outer - inner) / 2) / inner
-    beta = model.suppression.beta
-    kept = suppress(corners, groups(candidates, query), query.iou, beta, query.nms_limit)
+    place = placement(model, width, height)
+    origin, span = np.array([place[4:6] * 2, place[6:] * 2], np.float32)
+    corners = (candidates.boxes * outer - origin) / span
+    kept = suppress(corners, groups(candidates, query), query.iou, own.beta, most)
     pixels = np.clip(corners[kept], 0, 1) * [width, height, width, height]
     return Detections(
         candidates.class_ids[kept], candidates.scores[kept], pixels.astype(np.float32)
     )
+
+
+@lru_cache(256)
+def within_limits(query: Query, own: Suppression) -> tuple[Query, int | None]:
+    """The query under the limits that were exported with a model, and how many boxes to keep."""
+    # A model that needs no NMS still gives one object several labels, so `agnostic` brings NMS in.
+    iou = query.iou if own.iou is None or (own.iou == 1 and query.agnostic) else own.iou
+    by_class = tuple((key, max(value, own.confidence)) for key, value in query.class_confidence)
+    query = replace(
+        query,
+        confidence=max(query.confidence, own.confidence),
+        class_confidence=by_class,
+        iou=iou,
+        agnostic=query.agnostic or own.agnostic,
+    )
+    return query, min(filter(None, (query.nms_limit, own.most)), default=None)
 
 
 @lru_cache(256)
@@ -49,7 +69,7 @@ def groups(found: Detections, query: Query) -> np.ndarray:
     return np.zeros_like(found.class_ids) if query.agnostic else found.class_ids
 
 
-def _candidates(predictions: np.ndarray, classes: int, query: Query) -> Detections:
+def _candidates(predictions: np.ndarray, classes: int, query: Query, one_label: bool) -> Detections:
     """Each pair of box and class above its threshold, best first, in fractions of the input."""
     likely = predictions[predictions[:, 4] > np.float32(query.lowest_confidence)]
     likely = likely[(np.abs(likely[:, :4]) < LARGEST).all(axis=1)]
@@ -57,7 +77,10 @@ def _candidates(predictions: np.ndarray, classes: int, query: Query) -> Detectio
     wanted = np.arange(classes) if query.classes is None else np.array(query.classes, int)
     with np.errstate(invalid="ignore", over="ignore"):
         table = objectness * probabilities[:, wanted]
-    box, column = np.nonzero(table > class_thresholds(query, classes)[wanted])
+    passes = table > class_thresholds(query, classes)[wanted]
+    if one_label:  # of all the classes, so that a box of an unwanted one gets no second label
+        passes &= wanted == np.fmax(probabilities, 0).argmax(axis=1)[:, None]
+    box, column = np.nonzero(passes)
     scores = np.minimum(table[box, column], 1)
     order = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
     corners = np.hstack([corner, corner + size])

@@ -1,6 +1,7 @@
-"""Darknet's own answers, on the CPU."""
+"""Each framework's own answers, on the CPU."""
 
 import json
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -24,6 +25,21 @@ def test_trained_models(shared, name):
     answers = json.loads((shared / f"expected/{name}.json").read_text())
     rows = sum(map(len, answers["images"].values()))
     print(missed := misses(shared, shared / answers["cfg"], answers), "of", rows)
+    assert missed <= 0.01 * rows
+
+
+@pytest.mark.parametrize("name", ["yolov5n", "yolov8n", "yolo11n-320", "yolo26n", "yolox-nano"])
+def test_stock_onnx_files(shared, tmp_path, name):
+    answers = json.loads((shared / f"expected/onnx/{name}.json").read_text())
+    path = shared / answers["onnx"]
+    if answers["to_float"]:
+        runpy.run_path(shared / "float_onnx.py")["write_float"](path, path := tmp_path / "a.onnx")
+    within = (0.01, 1.5) if name == "yolov5n" else (0.002, 0.6)  # its own code ran in FP16
+    with Detector(path, backend="cpu") as detector, ThreadPoolExecutor(2) as pool:
+        found = pool.map(lambda name: rows_of(detector.detect(shared / name)), answers["images"])
+        pairs = zip(answers["images"].values(), found, strict=True)
+        missed = sum(strict_misses(expected, actual, *within) for expected, actual in pairs)
+    print(missed, "of", rows := sum(map(len, answers["images"].values())))
     assert missed <= 0.01 * rows
 
 

@@ -22,10 +22,10 @@ def _pairs(expected, actual, score):
     return a, b, (a[..., 0] == b[..., 0]) & (np.abs(a[..., 1] - b[..., 1]) <= score)
 
 
-def strict_misses(expected, actual):
-    """Rows on either side with no partner whose score is within 0.002 and corners within 0.5."""
-    a, b, alike = _pairs(expected, actual, 0.002)
-    alike &= (np.abs(a[..., 2:] - b[..., 2:]) <= 0.5).all(axis=2)
+def strict_misses(expected, actual, score=0.002, pixels=0.5):
+    """Rows on either side with no partner whose score and corners are that close."""
+    a, b, alike = _pairs(expected, actual, score)
+    alike &= (np.abs(a[..., 2:] - b[..., 2:]) <= pixels).all(axis=2)
     return int((~alike.any(axis=1)).sum() + (~alike.any(axis=0)).sum())
 
 

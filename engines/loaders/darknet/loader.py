@@ -17,7 +17,7 @@ MAX_SIDE = 8192
 MAX_CLASSES = 1 << 16
 
 
-def load_darknet(cfg: Path, weights: Path, size: tuple[int, int] | None = None) -> Model:
+def read_layers(cfg: Path, size: tuple[int, int] | None) -> tuple[list[Section], Stack]:
     """`size` is a width and height to use in place of the cfg's."""
     net, *sections = read_cfg(cfg)
     width, height = size or (net.integer("width", least=2), net.integer("height", least=2))
@@ -35,6 +35,12 @@ def load_darknet(cfg: Path, weights: Path, size: tuple[int, int] | None = None) 
         stack.layers.append(BUILDERS[section.kind](section, stack))
     if not stack.heads:
         raise ModelError(f"{cfg} has no [yolo] layer. Is it a classifier, or cut short?")
+    return [net, *sections], stack
+
+
+def load_darknet(cfg: Path, weights: Path, size: tuple[int, int] | None = None) -> Model:
+    (net, *sections), stack = read_layers(cfg, size)
+    channels, height, width = stack.image.channels, stack.image.height, stack.image.width
     classes = stack.heads[0].layer.numClasses
     if classes > MAX_CLASSES:
         raise ModelError(f"{cfg} has {classes} classes; at most {MAX_CLASSES} are supported")

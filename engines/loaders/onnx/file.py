@@ -1,35 +1,41 @@
-"""ONNX files, ours and other tools'. Both give `boxes` and `confs`."""
+"""ONNX files. Ours say what they are in their metadata, and foreign.py recognises the others."""
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto
+from onnx import ModelProto
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from pydantic import BaseModel
 
 from yoloserve.plugins.errors import Error
 from yoloserve.plugins.graphs import Reader
-from yoloserve.plugins.layers.layer import fits
 from yoloserve.plugins.layers.library import LAYERS
 
 from ...conventions import Input, Suppression
 from ...errors import ModelError
 from ...graph.lowering import expand, with_boxes
-from ...graph.network import Network
-from ...graph.outputs import AnchorHeads, DecodedBoxes, Head
-from ...graph.shapes import output_shapes
+from ...graph.outputs import AnchorHeads, DecodedBoxes, Head, Output
 from ...model import Int8Facts, Model
+from ..families.family import Family
 from ..zeros import ends_in_zeros, stalled_copy, turns_to_zeros
-from .importer import import_network
+from .foreign import describe_foreign
+from .importer import import_network, input_shape
 
-FORMAT = 2  # format 1 lacks `int8`. A model in floating point is still written as that.
+# Format 2 adds `int8`, and 3 `description`. A model is written in the oldest that can hold it.
+FORMAT = 3
 KEY = "yoloserve"
-INPUT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16)
-LAYOUT = "boxes (N x K x 1 x 4) and confs (N x K x classes), as pytorch-YOLOv4 exports them"
+
+
+class StoredDescription(BaseModel):
+    family: str
+    input: Input
+    output: Output
+    suppression: Suppression
 
 
 class Stored(BaseModel):
@@ -41,25 +47,47 @@ class Stored(BaseModel):
     nms_beta: float | None = None
     heads: tuple[Head, ...] = ()
     int8: Int8Facts | None = None
+    description: StoredDescription | None = None  # in place of `letterbox`, `nms_beta` and `heads`
+
+    def described(self, decoded: DecodedBoxes) -> StoredDescription:
+        """`decoded` is what the graph itself ends in."""
+        return self.description or StoredDescription(
+            family="darknet" if self.heads else "pytorch-yolov4",
+            input=Input("darknet" if self.letterbox else "stretch"),
+            output=AnchorHeads(self.heads) if self.heads else decoded,
+            suppression=Suppression(beta=self.nms_beta),
+        )
 
 
 def export_onnx(model: Model, keep_plugins: bool) -> ModelProto:
+    """For any family, it takes planes of RGB in 0..1, and gives `boxes` and `confs`."""
     network = expand(with_boxes(model), LAYERS if keep_plugins else ())
     batch, count = model.fixed_batch or -1, model.predictions
     shapes = {"boxes": (batch, count, 1, 4), "confs": (batch, count, len(model.labels))}
     proto = network.to_onnx(shapes)
+    onnx.helper.set_model_props(proto, {KEY: _stored_json(model)})
+    return proto
+
+
+def _stored_json(model: Model) -> str:
     stored = Stored(
-        format=FORMAT if model.int8 else 1,
+        format=2 if model.int8 else 1,
         labels=model.labels,
         letterbox=model.input.is_letterbox,
         nms_beta=model.suppression.beta,
         heads=model.output.heads,
         int8=model.int8,
     )
-    onnx.helper.set_model_props(
-        proto, {KEY: stored.model_dump_json(exclude=None if model.int8 else {"int8"})}
+    description = StoredDescription(
+        family=model.family,
+        input=Input(model.input.fit, model.input.padding, model.input.sampling),
+        output=model.output,
+        suppression=model.suppression,
     )
-    return proto
+    if stored.described(DecodedBoxes(model.predictions, len(model.labels))) == description:
+        return stored.model_dump_json(exclude={"description", *(() if model.int8 else ("int8",))})
+    stored = Stored(format=FORMAT, labels=model.labels, int8=model.int8, description=description)
+    return stored.model_dump_json(exclude_unset=True)
 
 
 def is_exported(path: Path) -> bool:
@@ -71,9 +99,27 @@ def is_exported(path: Path) -> bool:
     return any(item.key == KEY for item in proto.metadata_props)
 
 
-def load_onnx(path: Path, read: Callable[[Path], ModelProto] = onnx.load) -> Model:
+def load_onnx(
+    path: Path,
+    read: Callable[[Path], ModelProto] = onnx.load,
+    *,
+    size: tuple[int, int] | None = None,
+    partners: Sequence[Path] = (),
+    family: Family | None = None,
+) -> Model:
+    """The options are for a foreign file that leaves them open.
+
+    `partners` may hold its Darknet cfg, besides the files of its external weights.
+    """
     try:
-        return _describe(path, read)
+        proto = read(path)
+        external = _whole_external_files(path, proto, read)
+        if stored := _read_stored(path, proto):
+            model = _describe_ours(path, proto, read, stored)
+        else:
+            cfg = next((file for file in partners if file not in external), None)
+            model = describe_foreign(path, proto, read, size, cfg, family)
+        return replace(model, files=(*model.files, *external))
     except Error:
         raise
     except Exception as error:  # onnx, protobuf and ONNX Runtime share no base class
@@ -82,84 +128,50 @@ def load_onnx(path: Path, read: Callable[[Path], ModelProto] = onnx.load) -> Mod
         raise ModelError(f"{path} is not a usable ONNX model: {error}") from error
 
 
-def _describe(path: Path, read: Callable[[Path], ModelProto]) -> Model:
-    proto = read(path)
-    graph, stored = proto.graph, _read_stored(path, proto)
-    declared = Reader(nodes=[], constants={}, values=[*graph.input, *graph.output])
-    outputs = {value.name: declared.shape(value.name) for value in graph.output}
-    declared_batch, channels, height, width = _input_shape(path, graph, declared)
-
-    def network() -> Network:
-        return import_network(read(path), [h.output for h in stored.heads] or ["boxes", "confs"])
-
-    batch = declared_batch if declared_batch > 0 else None
-    if stored.heads:
-        classes = stored.heads[0].layer.numClasses
-    else:
-        if {"boxes", "confs"} <= outputs.keys():
-            imported = network()
-            outputs |= output_shapes(imported, batch or 1)
-            if batch is None and not _takes_batches(imported):
-                batch = 1
-        boxes, confs = outputs.get("boxes", ()), outputs.get("confs", ())
-        if len(confs) != 3 or not fits(boxes, (*confs[:2], 1, 4)):
-            raise ModelError(f"{path} gives {_listed(outputs)}. The known layout is {LAYOUT}.")
-        _, predictions, classes = confs
-    external = _external_files(path, read)
-    for file, last_kernel in external.items():
-        kernels = (
-            onnx.numpy_helper.to_array(t) for t in graph.initializer if t.name == last_kernel
-        )
-        if ends_in_zeros(file) and any(map(turns_to_zeros, kernels)):
-            raise stalled_copy(file)
+def _describe_ours(
+    path: Path, proto: ModelProto, read: Callable[[Path], ModelProto], stored: Stored
+) -> Model:
+    batch, channels, height, width = shape = input_shape(path, proto.graph)
+    _, count, classes = Reader([], {}, proto.graph.output).shape("confs")
+    found = stored.described(DecodedBoxes(count, classes))
     return Model(
         name=path.stem,
-        files=(path, *external),
-        network=network,
+        files=(path,),
+        network=lambda: import_network(read(path), found.output.tensors, shape),
         width=width,
         height=height,
         channels=channels,
-        labels=stored.labels or tuple(map(str, range(classes))),
-        parameters=sum(math.prod(tensor.dims) for tensor in graph.initializer),
-        family="darknet" if stored.heads else "pytorch-yolov4",
-        input=Input("darknet" if stored.letterbox else "stretch"),
-        output=AnchorHeads(stored.heads) if stored.heads else DecodedBoxes(predictions, classes),
-        suppression=Suppression(beta=stored.nms_beta),
-        fixed_batch=batch,
+        labels=stored.labels or tuple(map(str, range(found.output.classes))),
+        parameters=sum(math.prod(tensor.dims) for tensor in proto.graph.initializer),
+        family=found.family,
+        input=found.input,
+        output=found.output,
+        suppression=found.suppression,
+        fixed_batch=batch if batch > 0 else None,
         int8=stored.int8,
     )
 
 
-def _read_stored(path: Path, proto: ModelProto) -> Stored:
-    """Another tool's file has none of our metadata, and gets the defaults."""
+def _read_stored(path: Path, proto: ModelProto) -> Stored | None:
     properties = {item.key: item.value for item in proto.metadata_props}
-    metadata = json.loads(properties[KEY]) if KEY in properties else {"format": FORMAT}
+    if KEY not in properties:
+        return None
+    metadata = json.loads(properties[KEY])
     if metadata["format"] > FORMAT:
         raise ModelError(f"{path} has format {metadata['format']}; upgrade yoloserve to read it")
     return Stored.model_validate(metadata)
 
 
-def _input_shape(path: Path, graph: GraphProto, declared: Reader) -> tuple[int, ...]:
-    weights = {item.name for item in graph.initializer}  # old exporters list these as inputs too
-    names = [value.name for value in graph.input if value.name not in weights]
-    if len(names) == 1 and declared.element_type(names[0]) in INPUT_TYPES:
-        shape = declared.shape(names[0])
-        if len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) > 1:
-            return shape
-    inputs = {name: declared.shape(name) for name in names}
-    types = ", ".join(TensorProto.DataType.Name(declared.element_type(name)) for name in names)
-    raise ModelError(
-        f"{path} takes {_listed(inputs)} as {types or 'input'}. Supported is one FP32 or FP16 "
-        "input of N x 3 x H x W, with a fixed H and W."
-    )
-
-
-def _takes_batches(network: Network) -> bool:
-    """A file can declare a dynamic batch and still have the 1 that it was traced with inside."""
-    try:
-        return all(shape[0] == 2 for shape in output_shapes(network, 2).values())
-    except Exception:
-        return False
+def _whole_external_files(
+    path: Path, proto: ModelProto, read: Callable[[Path], ModelProto]
+) -> list[Path]:
+    external = _external_files(path, read)
+    for file, last_kernel in external.items():
+        tensors = (one for one in proto.graph.initializer if one.name == last_kernel)
+        kernels = map(onnx.numpy_helper.to_array, tensors)
+        if ends_in_zeros(file) and any(map(turns_to_zeros, kernels)):
+            raise stalled_copy(file)
+    return list(external)
 
 
 def _external_files(path: Path, read: Callable[[Path], ModelProto]) -> dict[Path, str | None]:
@@ -177,11 +189,3 @@ def _external_files(path: Path, read: Callable[[Path], ModelProto]) -> dict[Path
         if len(tensor.dims) == 4:
             last_kernels[file] = tensor.name
     return last_kernels
-
-
-def _listed(shapes: dict[str, tuple[int, ...]]) -> str:
-    described = (
-        f"{name} ({' x '.join(str(size) if size > 0 else '?' for size in shape) or '?'})"
-        for name, shape in shapes.items()
-    )
-    return ", ".join(described) or "nothing"

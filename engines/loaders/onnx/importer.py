@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
+from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.inliner import inline_local_functions
 from onnx.reference import ReferenceEvaluator
 
@@ -13,16 +14,36 @@ from yoloserve.plugins.graphs import OPSET, Reader, Writer
 from yoloserve.plugins.layers.layer import NAMESPACE
 from yoloserve.plugins.layers.library import LAYERS, layer_of
 
+from ...errors import ModelError
 from ...graph.lowering import shapes_of
 from ...graph.network import Network
 from ...graph.outputs import PREDICTIONS
+from ..families.file import listed
 from .halves import widen
 
+INPUT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16)
 # How exporters spell a constant. Patterns are easier to see once these are plain arrays.
 FOLDED = {"Constant", "Identity", "Unsqueeze", "Squeeze", "Reshape", "Cast", "Concat"}
 
 
-def import_network(model: ModelProto, outputs: Sequence[str]) -> Network:
+def input_shape(path: Path, graph: GraphProto) -> tuple[int, ...]:
+    """As the file declares it, with -1 for what is dynamic. Its channels come second or last."""
+    declared = Reader(nodes=[], constants={}, values=graph.input)
+    weights = {item.name for item in graph.initializer}  # old exporters list these as inputs too
+    inputs = {one.name: declared.shape(one.name) for one in graph.input if one.name not in weights}
+    types = [declared.element_type(name) for name in inputs]
+    for shape in inputs.values() if len(inputs) == 1 and types[0] in INPUT_TYPES else ():
+        if len(shape) == 4 and {shape[1], shape[3]} & {1, 3} and 1 not in shape[2:3]:
+            return shape
+    kinds = ", ".join(map(TensorProto.DataType.Name, types))
+    raise ModelError(
+        f"{path} takes {listed(inputs)} as {kinds or 'input'}. Supported is one FP32 or FP16 "
+        "input of N x 3 x H x W, or N x H x W x 3."
+    )
+
+
+def import_network(model: ModelProto, outputs: Sequence[str], shape: tuple[int, ...]) -> Network:
+    """It changes `model`. `shape` is that of the input."""
     model = inline_local_functions(model) if model.functions else model
     _sort_nodes(model.graph)
     _free_our_names(model.graph)
@@ -37,7 +58,6 @@ def import_network(model: ModelProto, outputs: Sequence[str]) -> Network:
     constants = {item.name: numpy_helper.to_array(item) for item in model.graph.initializer}
     (image,) = (value for value in model.graph.input if value.name not in constants)
     nodes = [node for node in model.graph.node if not _fold(node, constants, _opsets(model))]
-    shape = Reader(nodes=[], constants={}, values=[image]).shape(image.name)
     network = Network(nodes, constants, image.name, shape, outputs, _opsets(model))
 
     source = shapes_of(network)

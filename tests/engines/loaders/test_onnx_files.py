@@ -115,9 +115,9 @@ def test_an_export_gives_other_tools_boxes_and_confs(blobs):
 
 def test_a_later_format_asks_for_an_upgrade(blobs, tmp_path):
     graph = export_onnx(load_model(blobs), False)
-    graph.metadata_props[0].value = json.dumps({"format": 3, "heads": "something new"})
+    graph.metadata_props[0].value = json.dumps({"format": 4, "heads": "something new"})
     onnx.save(graph, tmp_path / "later.onnx")
-    with pytest.raises(ModelError, match="format 3; upgrade"):
+    with pytest.raises(ModelError, match="format 4; upgrade"):
         load_model(tmp_path / "later.onnx")
 
 
