@@ -69,7 +69,7 @@ class Model:
 
     def without_weights(self) -> "Model":
         """For a process that prepares this model's pictures, and leaves running it to another."""
-        return replace(self, files=(), network=_runs_elsewhere)
+        return replace(self, files=(), network=_runs_elsewhere, quantised=None)
 
     @cached_property
     def digest(self) -> str:

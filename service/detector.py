@@ -37,10 +37,10 @@ class Detector:
 
     `model` is a known name, or a `.cfg`, `.weights`, `.onnx` or `.engine` file. Give `cfg` and
     `names`, a `.names` or `.data` file, if they are not where Darknet keeps them. `size` is a width
-    and height to run a Darknet model at. The `precision` fp16 is for a GPU, and the CPU takes it
-    for fp32. If none is given, an `.engine` file keeps its own. int8 needs `calibration`, a folder
-    of ordinary pictures, and is refused if its detections agree with fp32's less than
-    `min_agreement`.
+    and height to run a cfg or a dynamic ONNX file at. `family` is only for an ONNX file that does
+    not show its own. The `precision` fp16 is for a GPU, and the CPU takes it for fp32. If none is
+    given, an `.engine` file keeps its own. int8 needs `calibration`, a folder of ordinary pictures,
+    and is refused if its detections agree with fp32's less than `min_agreement`.
     """
 
     def __init__(
@@ -50,6 +50,7 @@ class Detector:
         cfg: str | os.PathLike[str] | None = None,
         names: str | os.PathLike[str] | None = None,
         size: tuple[int, int] | None = None,
+        family: str | None = None,
         backend: BackendName = "auto",
         precision: Precision = _DEFAULT_PRECISION,
         calibration: str | os.PathLike[str] | None = None,
@@ -64,7 +65,7 @@ class Detector:
         chosen = choose_backend(backend)
         log.info("backend %s: %s", chosen.name, chosen.reason)
         names_file, cfg_file = (Path(file) if file else None for file in (names, cfg))
-        loaded = load_model(os.fspath(model), names_file, size, cfg_file)
+        loaded = load_model(os.fspath(model), names_file, size, cfg_file, family)
         options = Options(
             precision=None if precision is _DEFAULT_PRECISION else precision,
             calibration=Path(calibration) if calibration else None,

@@ -60,6 +60,7 @@ class Settings(BaseSettings):
     cfg: Path | None = None
     names: Path | None = None
     size: str | None = None
+    family: str | None = None
     backend: BackendName = "auto"
     precision: Precision = "fp16"
     calibration: Path | None = None

@@ -22,8 +22,11 @@ class Network:
 
     def writer(self) -> Writer:
         """For new nodes, whose names must differ from all that are here."""
+        return Writer(self.names())
+
+    def names(self) -> list[str]:
         made = (name for node in self.nodes for name in (node.name, *node.output))
-        return Writer([self.input, *self.constants, *made])
+        return [self.input, *self.constants, *made]
 
     def extended(self, graph: Writer, outputs: Sequence[str]) -> "Network":
         """With the writer's nodes behind its own."""

@@ -152,8 +152,8 @@ def focus_as_convolution(network: Network) -> Network:
         if name == network.input:
             return [range(size) for size in (1, *network.shape[1:])]
         node = source.producer(name, "Slice")
-        values = [source.constant(one) for one in node.input[1:]] if node else []
-        if not node or len(values) != 4 or any(one is None for one in values):
+        values = [network.constants.get(one, ()) for one in node.input[1:]] if node else []
+        if not node or len(values) != 4 or not all(map(np.size, values)):
             return None
         if found := places(node.input[0]):
             for start, end, axis, step in zip(*map(np.ravel, values), strict=True):

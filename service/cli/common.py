@@ -16,6 +16,7 @@ from typer import Option
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.errors import DownloadError
 from yoloserve.engines.loaders import downloads
+from yoloserve.engines.loaders.families.recognition import FAMILIES
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Model
 from yoloserve.engines.options import BackendName, Plugins, Precision
@@ -31,9 +32,19 @@ DEFAULT_MODEL, STAND_IN = "yolov4-tiny", "codes"
 
 MODEL_HELP = "A known name, a .cfg or .weights file, or an .onnx or .engine file."
 ModelOption = Annotated[str | None, Option("--model", help=MODEL_HELP, show_default=DEFAULT_MODEL)]
-CfgOption = Annotated[Path | None, Option(help="The cfg of each .weights file given.")]
+CfgOption = Annotated[
+    Path | None, Option(help="The cfg of each .weights file, or ONNX file of raw heads.")
+]
 NamesOption = Annotated[Path | None, Option(help="A file with one label a line, or a .data file.")]
-SizeOption = Annotated[str | None, Option(metavar="WxH", help="Run a cfg at this input size.")]
+SizeOption = Annotated[
+    str | None, Option(metavar="WxH", help="The input size of a cfg, or of a dynamic ONNX file.")
+]
+FamilyOption = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help=f"Only for an ONNX file that leaves it open: {', '.join(FAMILIES)}."
+    ),
+]
 BackendOption = Annotated[BackendName | None, Option(help="Where to run.", show_default="auto")]
 PrecisionOption = Annotated[
     Precision | None, Option(help="fp16 and fp32 are for a GPU.", show_default="fp16")
@@ -89,7 +100,11 @@ def with_first_model(settings: Settings) -> tuple[Settings, str | None]:
 
 def model_of(settings: Settings) -> Model:
     return load_model(
-        (settings.model or [DEFAULT_MODEL])[0], settings.names, settings.input_size, settings.cfg
+        (settings.model or [DEFAULT_MODEL])[0],
+        settings.names,
+        settings.input_size,
+        settings.cfg,
+        settings.family,
     )
 
 

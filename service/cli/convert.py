@@ -28,6 +28,7 @@ def export(
     cfg: common.CfgOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
+    family: common.FamilyOption = None,
     precision: Annotated[
         Literal["fp32", "int8"] | None, Option(help="Of the file.", show_default="the model's own")
     ] = None,
@@ -45,6 +46,7 @@ def export(
         cfg=cfg,
         names=names,
         size=size,
+        family=family,
         precision=precision,
         calibration=calibration,
         min_agreement=min_agreement,
@@ -77,6 +79,7 @@ def build(
     cfg: common.CfgOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
+    family: common.FamilyOption = None,
     backend: Annotated[GpuBackend, Option(help="What to build for.")] = "tensorrt",
     precision: common.PrecisionOption = None,
     calibration: common.CalibrationOption = None,
@@ -99,6 +102,7 @@ def build(
         cfg=cfg,
         names=names,
         size=size,
+        family=family,
         precision=precision,
         calibration=calibration,
         min_agreement=min_agreement,

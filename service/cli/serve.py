@@ -28,6 +28,7 @@ def serve(
     cfg: common.CfgOption = None,
     names: common.NamesOption = None,
     size: common.SizeOption = None,
+    family: common.FamilyOption = None,
     watch: Annotated[
         bool | None, Option("--watch", help="Take up changed and added model files while serving.")
     ] = None,

@@ -109,7 +109,9 @@ def _start(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
 def _check_models(settings: Settings) -> list[Model]:
     """Says what is wrong with the options before Ray starts. No weights are loaded for that."""
     try:
-        models = load_models(settings.model, settings.names, settings.input_size, settings.cfg)
+        models = load_models(
+            settings.model, settings.names, settings.input_size, settings.cfg, settings.family
+        )
         check_against_models(settings, {model.name: model.labels for model in models})
         for model in models:
             check_precision(model, settings.options)

@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,9 @@ from yoloserve.plugins.graphs import Writer
 from ...errors import ModelError
 from ...graph.network import Network
 from ...graph.outputs import Output
+from ...graph.quantised import dequantised, is_quantised
 from ...graph.run import run_once
-from ...graph.simplify import computed_constants, pictured_tensors
+from ...graph.simplify import computed_constants, fold_into_convolutions, pictured_tensors
 
 STRIDES = (4, 8, 16, 32, 64, 128)
 SELECTING = {"TopK", "ArgMax", "NonMaxSuppression"}  # a graph with these picks its own detections
@@ -70,6 +72,12 @@ class Metadata:
         return tuple(str(name).encode(errors="replace").decode() for name in names)
 
 
+def in_floating_point(network: Network) -> tuple[Network, dict[str, float]]:
+    """With the steps to which a quantised file rounds its tensors."""
+    network, steps = dequantised(network) if is_quantised(network) else (network, {})
+    return fold_into_convolutions(network), steps
+
+
 class ForeignFile:
     """Exporters often declare no shapes, or wrong ones, so this runs the graph on a picture."""
 
@@ -78,11 +86,14 @@ class ForeignFile:
         path: Path,
         metadata: Metadata,
         producer: str,
-        network: Network,
+        original: Network,
         channels_last: bool,
         cfg: Path | None,
     ) -> None:
-        """`network` has a fixed batch and size."""
+        """`original` has a fixed batch and size."""
+        network, self.steps = in_floating_point(original)
+        self.is_quantised = is_quantised(original)
+        self._taken = [*original.names(), *network.names()]
         self.path, self.metadata, self.producer = path, metadata, producer
         self.network, self.channels_last, self.cfg = network, channels_last, cfg
         self.height, self.width = network.shape[1:3] if channels_last else network.shape[2:]
@@ -101,6 +112,9 @@ class ForeignFile:
         self.outputs = {name: self.values[name].shape for name in network.outputs}
         # Those of the last convolutions, in the order in which the outputs list them.
         self.maps = {name: self.values[name][0] for name in last if self.values[name].ndim == 4}
+
+    def writer(self) -> Writer:
+        return Writer(self._taken)
 
     def picture(self, seed: int) -> np.ndarray:
         """A batch of one, with blocks of random colours."""
@@ -139,8 +153,7 @@ class ForeignFile:
 
     def predictions(self, reading: Reading) -> np.ndarray:
         """For the picture."""
-        graph = reading.behind(self.network).writer()
-        graph.nodes, graph.constants = list(reading.graph.nodes), dict(reading.graph.constants)
+        graph = deepcopy(reading.graph)
         heads = self.evaluate(graph, reading.output.write(graph))
         return np.concatenate([head[0].reshape(-1, 5 + reading.output.classes) for head in heads])
 

@@ -18,18 +18,20 @@ from .file import ForeignFile, Reading
 
 
 def find_heads(file: ForeignFile, predictions: np.ndarray) -> Reading | None:
+    # A quantiser rounds the constants of the decoding too, such as the numbers of the bins.
+    slack = 0.02 if file.is_quantised else 1e-4  # as a fraction of the input
     for reading in (*_without_anchors(file, predictions), *_with_anchors(file, predictions)):
-        if _are_same(file.predictions(reading), predictions):
+        if _are_same(file.predictions(reading), predictions, slack):
             return reading
     return None
 
 
-def _are_same(ours: np.ndarray, theirs: np.ndarray) -> bool:
+def _are_same(ours: np.ndarray, theirs: np.ndarray, slack: float) -> bool:
     """Scores are compared by their ratio, as nearly all are close to 0."""
-    scores = (rows[:, 4:5] * rows[:, 5:] for rows in (ours, theirs))
+    found, wanted = (rows[:, 4:5] * rows[:, 5:] for rows in (ours, theirs))
     sizes = np.abs(theirs[:, 2:4]).max(axis=1, keepdims=True)
-    are_in_place = np.abs(ours[:, :4] - theirs[:, :4]) <= 1e-4 + 1e-3 * sizes
-    return bool(are_in_place.all() and np.allclose(*scores, rtol=0.01, atol=1e-6))  # type: ignore[call-arg]
+    are_in_place = np.abs(ours[:, :4] - theirs[:, :4]) <= slack + 1e-3 * sizes
+    return bool(are_in_place.all() and np.allclose(found, wanted, rtol=0.01, atol=1e-6))
 
 
 def _without_anchors(file: ForeignFile, predictions: np.ndarray) -> Iterator[Reading]:
@@ -53,9 +55,9 @@ def _without_anchors(file: ForeignFile, predictions: np.ndarray) -> Iterator[Rea
         if sizes[score] != classes or sizes[box] % 4:
             continue
         if not objectness:
-            yield Reading(file.network.writer(), DistanceHeads(levels, classes, sizes[box] // 4))
+            yield Reading(file.writer(), DistanceHeads(levels, classes, sizes[box] // 4))
         elif (sizes[box], sizes[objectness[0]]) == (4, 1):
-            yield Reading(file.network.writer(), OffsetHeads(levels, classes))
+            yield Reading(file.writer(), OffsetHeads(levels, classes))
 
 
 def _with_anchors(file: ForeignFile, predictions: np.ndarray) -> Iterator[Reading]:
@@ -67,7 +69,7 @@ def _with_anchors(file: ForeignFile, predictions: np.ndarray) -> Iterator[Readin
         return
     by_head = np.split(predictions, np.cumsum(counts)[:-1])
     for new_coords in (False, True):
-        graph, heads = file.network.writer(), []
+        graph, heads = file.writer(), []
         for (name, values), rows in zip(maps.items(), by_head, strict=True):
             if layer := _layer_for(file, values, rows, new_coords):
                 x = graph.op("Sigmoid", name) if new_coords else name

@@ -12,7 +12,7 @@ def _fits(file: ForeignFile) -> bool:
 
 
 def _describe(file: ForeignFile) -> Description:
-    reading = Reading(file.network.writer(), DecodedBoxes(*file.outputs["confs"][1:]))
+    reading = Reading(file.writer(), DecodedBoxes(*file.outputs["confs"][1:]))
     if (
         file.producer == "yoloserve"
     ):  # a tool has dropped our metadata; Darknet's ways are likeliest

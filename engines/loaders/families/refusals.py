@@ -1,7 +1,6 @@
 """Models that we do not run, by name, and outputs that no detector can give."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -87,11 +86,11 @@ def refuse_by_outputs(file: ForeignFile) -> None:
         raise _not_run(file.path, TASKS["pose"])
 
 
-def refuse_coarse_scores(file: ForeignFile, steps: Mapping[str, float]) -> None:
+def refuse_coarse_scores(file: ForeignFile) -> None:
     """No picture need show this: on most, all the scores round to 0."""
     source = Reader(file.network.nodes, file.network.constants)
     for node in file.joins:
-        step = steps.get(node.output[0], 0)
+        step = file.steps.get(node.output[0], 0)
         if step > COARSEST_STEP and any(source.producer(name, "Sigmoid") for name in node.input):
             raise ModelError(
                 f"{file.path} was ruined when it was quantised: its scores share one scale with "

@@ -20,7 +20,9 @@ def layers_from_cfg(
     assert file.cfg
     (net, *_), stack = read_layers(file.cfg, (file.width, file.height))
     free = [head.layer for head in stack.heads]
-    shapes = [(layer.channels, layer.yoloHeight, layer.yoloWidth) for layer in free]
+    shapes: list[tuple[int, ...]] = [
+        (layer.channels, layer.yoloHeight, layer.yoloWidth) for layer in free
+    ]
     if sorted(shapes) != sorted(heads.values()):
         own = listed({f"[yolo] {number}": shape for number, shape in enumerate(shapes, 1)})
         raise ModelError(f"{file}, but {file.cfg} has {own}. Name the model's own cfg with --cfg.")
@@ -49,7 +51,7 @@ def _describe(file: ForeignFile) -> Description:
         )
     shapes = {name: shape[1:] for name, shape in file.outputs.items()}
     layers, is_letterbox = layers_from_cfg(file, shapes)
-    graph = file.network.writer()
+    graph = file.writer()
     heads = tuple(Head(graph.op("Identity", name), layer) for name, layer in layers.items())
     own = Input("centre" if is_letterbox else "stretch", padding=127, sampling="opencv")
     reading = Reading(graph, AnchorHeads(heads))

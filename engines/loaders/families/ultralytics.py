@@ -67,7 +67,7 @@ def _describe(file: ForeignFile) -> Description:
 
 
 def _columns(file: ForeignFile, name: str, are_corners: bool) -> Reading:
-    graph, (_, entries, count) = file.network.writer(), file.values[name].shape
+    graph, (_, entries, count) = file.writer(), file.values[name].shape
     rows = graph.op("Transpose", name, perm=[0, 2, 1])
     boxes, scores = graph.slice(rows, 2, 0, 4), graph.slice(rows, 2, 4, entries)
     corners = boxes if are_corners else write_corners(graph, boxes)
@@ -120,7 +120,7 @@ def _detections(file: ForeignFile, name: str, classes: int) -> Reading:
             f"{file}, whose last column should be a class from 0 to {classes - 1}, and holds "
             f"{np.setdiff1d(found, np.arange(classes))[0]:g}. It is not of the family ultralytics."
         )
-    graph = file.network.writer()
+    graph = file.writer()
     is_own = graph.op("Equal", graph.slice(name, 2, 5, 6), np.arange(classes, dtype=np.float32))
     one_hot = graph.op("Cast", is_own, to=TensorProto.FLOAT)
     scores = graph.op("Mul", one_hot, graph.slice(name, 2, 4, 5))

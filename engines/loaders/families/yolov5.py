@@ -51,7 +51,7 @@ def _is_yolov5(file: ForeignFile) -> bool:
 def _describe(file: ForeignFile, trains_sole_class: bool) -> Description:
     """YOLOv7 leaves the probability of a sole class untrained, and scores by objectness alone."""
     (name, (_, count, entries)), *_ = file.outputs.items()
-    graph, classes = file.network.writer(), entries - 5
+    graph, classes = file.writer(), entries - 5
     corners = write_corners(graph, graph.slice(name, 2, 0, 4))
     has_scores = classes > 1 or trains_sole_class
     scores = write_scores(graph, name, classes) if has_scores else graph.slice(name, 2, 4, 5)

@@ -44,7 +44,7 @@ def _is_certain(file: ForeignFile) -> bool:
 
 def _describe(file: ForeignFile, own: Input) -> Description:
     ((name, (_, count, entries)),) = file.outputs.items()
-    graph = file.network.writer()
+    graph = file.writer()
     boxes = graph.slice(name, 2, 0, 4)
     if _is_decoded(file):
         corners = write_corners(graph, boxes)

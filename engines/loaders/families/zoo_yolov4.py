@@ -51,7 +51,7 @@ def _layers(file: ForeignFile) -> dict[str, YoloLayer]:
 
 def _describe(file: ForeignFile) -> Description:
     """With `newCoords`, YoloLayer takes values that are past their sigmoid, and a size of 4 t²."""
-    graph, heads = file.network.writer(), []
+    graph, heads = file.writer(), []
     for name, layer in _layers(file).items():
         x = graph.op("Transpose", name, perm=[0, 3, 4, 1, 2])
         logarithms = graph.op("Min", graph.slice(x, 2, 2, 4), MAX_LOG_SIZE)

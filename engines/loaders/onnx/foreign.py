@@ -18,11 +18,10 @@ from ...model import Model
 from ..darknet.loader import MAX_SIDE
 from ..families import refusals
 from ..families.family import Description, Family
-from ..families.file import ForeignFile, Metadata, Reading
+from ..families.file import ForeignFile, Metadata, Reading, in_floating_point
 from ..families.heads import find_heads
 from ..families.recognition import recognise
 from .importer import import_network, input_shape
-from .quantised import dequantised, is_quantised
 
 USUAL_SIDE, USUAL_STRIDE = 640, 32  # for a dynamic file whose metadata gives none
 
@@ -43,11 +42,10 @@ def describe_foreign(
     outputs = [value.name for value in proto.graph.output]
     parameters = sum(math.prod(tensor.dims) for tensor in proto.graph.initializer)
     original = import_network(proto, outputs, shape)
-    plain, steps = _in_floating_point(original)
-    file = ForeignFile(path, metadata, proto.producer_name, plain, channels_last, cfg)
+    file = ForeignFile(path, metadata, proto.producer_name, original, channels_last, cfg)
 
     refusals.refuse_by_outputs(file)
-    refusals.refuse_coarse_scores(file, steps)
+    refusals.refuse_coarse_scores(file)
     family = recognise(file, wanted)
     found = family.describe(file)
     found = replace(found, input=replace(found.input, channels_last=channels_last))
@@ -64,14 +62,14 @@ def describe_foreign(
         )
 
     # Only the nodes are kept. The weights are read again when they are needed.
-    own = {k: v for k, v in network.constants.items() if k not in plain.constants}
+    own = {k: v for k, v in network.constants.items() if v is not file.network.constants.get(k)}
     skeleton = replace(network, constants=own)
 
     def reimport() -> Network:
         return import_network(read(path), outputs, shape)
 
     def with_weights() -> Network:
-        weights = _in_floating_point(reimport())[0].constants
+        weights = in_floating_point(reimport())[0].constants
         whole = replace(skeleton, constants={**weights, **own})
         return whole.extended(whole.writer(), whole.outputs)
 
@@ -89,7 +87,7 @@ def describe_foreign(
         output=reading.output,
         suppression=found.suppression,
         fixed_batch=network.shape[0] if network.shape[0] > 0 else None,
-        quantised=partial(_as_quantised, reimport, found) if is_quantised(original) else None,
+        quantised=partial(_as_quantised, reimport, found) if file.is_quantised else None,
     )
 
 
@@ -116,11 +114,6 @@ def _fixed_shape(
                 f"multiples of {stride}, up to {MAX_SIDE}."
             )
     return (max(1, batch), *sides, channels) if channels_last else (max(1, batch), channels, *sides)
-
-
-def _in_floating_point(network: Network) -> tuple[Network, dict[str, float]]:
-    network, steps = dequantised(network) if is_quantised(network) else (network, {})
-    return simplify.fold_into_convolutions(network), steps
 
 
 def _simplified(file: ForeignFile, reading: Reading, is_dynamic: bool) -> Network:

@@ -61,11 +61,13 @@ class FoundModel:
 def read_model(path: Path, settings: Settings) -> FoundModel:
     files = network_files(path, settings.cfg)
     stamps = {file: stamp(file) for file in files}
-    model, names = with_labels(open_model(path.stem, files, settings.input_size), settings.names)
+    model, names = with_labels(
+        open_model(path.stem, files, settings.input_size, settings.family), settings.names
+    )
     stamps |= {file: stamp(file) for file in (*model.files, names) if file and file not in stamps}
-    is_darknet = len(files) == 2
+    is_darknet = path.suffix.lower() in (".cfg", ".weights")
     # An ONNX file names the files of its weights by their paths from its own folder.
-    places = [f.name if is_darknet else os.path.relpath(f, path.parent) for f in model.files]
+    places = [f.name if f in files else os.path.relpath(f, path.parent) for f in model.files]
     digests = [sha256_of(file) for file in model.files]
     version = Version(
         model.name,
@@ -113,7 +115,7 @@ def downloaded(version: Version, hub: HubCalls, settings: Settings) -> Iterator[
             path.parent.mkdir(parents=True, exist_ok=True)
             download_file(hub, digest, path)
         try:
-            model = open_model(version.name, paths, settings.input_size)
+            model = open_model(version.name, paths, settings.input_size, settings.family)
             yield replace(model, labels=version.labels)
         except ModelError as error:  # users know the file by its name, and not by this folder
             raise ModelError(str(error).replace(folder + os.sep, "")) from None

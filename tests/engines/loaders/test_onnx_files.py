@@ -15,6 +15,7 @@ from tests.support.parity import rows_of, strict_misses
 from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.build.comparison import probe_pictures
 from yoloserve.engines.errors import ModelError
+from yoloserve.engines.graph.run import run_once
 from yoloserve.engines.loaders.onnx.file import export_onnx
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.plugins.graphs import Writer
@@ -61,14 +62,18 @@ def test_a_fixed_batch_serves_concurrent_requests(tmp_path, batch):
             )
 
 
-def test_a_batch_of_1_traced_into_a_dynamic_file_is_found(tmp_path):
+def test_a_batch_of_1_traced_into_a_dynamic_file_is_taken_out(tmp_path):
     graph = onnx.load(path := write_detector(tmp_path / "traced.onnx"))
-    assert load_model(path).fixed_batch is None
+    pictures = probe_pictures(model := load_model(path))
+    expected = CpuRunner(model, 1).run(pictures)
     (reshape,) = (node for node in graph.graph.node if node.output == ["boxes"])
     graph.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1, -1, 1, 4]), "one"))
     reshape.input[1] = "one"
     onnx.save(graph, path)
-    assert load_model(path).fixed_batch == 1
+    model = load_model(path)
+    assert model.fixed_batch is None
+    confs = run_once(model.network(), pictures)["confs"]
+    np.testing.assert_allclose(confs, expected[..., 5:], atol=1e-5)
 
 
 def test_an_unknown_layout_is_refused_with_its_shapes(tmp_path):

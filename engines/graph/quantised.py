@@ -12,7 +12,7 @@ from onnx import NodeProto
 
 from yoloserve.plugins.graphs import attributes
 
-from ...graph.network import Network
+from .network import Network
 
 # ONNX Runtime's operators on whole numbers, each with the places of its quantised inputs and of
 # its result's scale. A scale and a zero point follow each of those inputs.
@@ -58,13 +58,13 @@ class _Rewrite:
         elif kind == "QuantizeLinear":
             self._rounded(inputs[0], inputs[1:], out)
         elif kind == "DequantizeLinear":
-            self._alias(out, self._values(*inputs, axis=given.get("axis", 1)))
+            self._alias(out, self._values(inputs, given.get("axis", 1)))
         elif kind == "DynamicQuantizeLinear":
             self._alias(out, inputs[0])
             self._constants[node.output[1]] = np.ones((), np.float32)
         elif kind in ("ConvInteger", "MatMulInteger"):  # later nodes apply the scales
             axis, zero = 0 if kind == "ConvInteger" else -1, inputs[3:]
-            weights = self._values(inputs[1], self.graph.operand(1.0), *zero, axis=axis)
+            weights = self._values([inputs[1], self.graph.operand(1.0), *zero], axis)
             self.graph.op(kind.removesuffix("Integer"), inputs[0], weights, out=out, **given)
         elif kind == "Cast" and self._kinds.get(inputs[0], "").endswith("Integer"):
             self._alias(out, inputs[0])
@@ -73,7 +73,7 @@ class _Rewrite:
                 np.multiply(*map(self._constants.__getitem__, inputs))
             )
         elif kind == "QLinearConcat":
-            parts = [self._values(*inputs[at : at + 3]) for at in range(2, len(inputs), 3)]
+            parts = [self._values(inputs[at : at + 3]) for at in range(2, len(inputs), 3)]
             self._rounded(self.graph.op("Concat", *parts, **given), inputs[:2], out)
         elif kind in ON_INTEGERS:
             self._on_integers(node)
@@ -84,10 +84,10 @@ class _Rewrite:
         inputs, kind = list(node.input), node.op_type.removeprefix("QLinear")
         places, result = ON_INTEGERS[node.op_type]
         axis = 0 if kind == "Conv" else -1
-        operands = [self._values(*inputs[at : at + 3], axis=axis) for at in places]
+        operands = [self._values(inputs[at : at + 3], axis) for at in places]
         if kind == "Conv" and any(bias := inputs[8:]):
             scale = self._constants[inputs[1]] * self._constants[inputs[4]]
-            operands.append(self._values(bias[0], self.graph.operand(np.asarray(scale)), axis=0))
+            operands.append(self._values([bias[0], self.graph.operand(np.asarray(scale))], 0))
         given = {k: v for k, v in attributes(node).items() if k not in ("opset", "channels_last")}
         self._kinds[y := self.graph.op(kind, *operands, **given)] = kind
         self._rounded(y, inputs[result : result + 2], node.output[0])
@@ -101,7 +101,9 @@ class _Rewrite:
         self.steps[x] = float(scale.max())
         self._alias(out, x)
 
-    def _values(self, name: str, scale: str, zero: str = "", axis: int = 1) -> str:
+    def _values(self, operands: list[str], axis: int = 1) -> str:
+        """Of a tensor with its scale, and perhaps its zero point."""
+        name, scale, zero, *_ = *operands, ""
         levels = self._constants.get(name)
         if levels is None or levels.dtype.kind == "f":
             return name
