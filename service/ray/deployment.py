@@ -75,6 +75,7 @@ class Deployment:
         if not identity.gpu and len(self._member.models.pipelines) > 1:
             return_freed_memory()
         self._feeding = asyncio.create_task(self._replica.cameras.run(drain_check()))
+        self._ending = asyncio.create_task(self._replica.videos.end_before_stop(drain_check()))
 
     async def _note_start(self, failed: bool) -> None:
         """Tell this node's proxy and the head's."""

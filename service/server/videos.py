@@ -2,13 +2,13 @@
 
 import asyncio
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
 import orjson
 
-from ..errors import Busy
+from ..errors import Busy, Unavailable
 from ..pipeline.pipeline import Pipeline
 from ..video.scene import Scene
 from ..video.sources import open_upload
@@ -16,6 +16,8 @@ from ..video.tracking import Tracking
 
 MOST_VIDEOS = 8
 LARGEST_VIDEOS = 2  # their files add up to at most this many bodies of the largest size
+# Serve kills a replica 60 s after it began to stop it, and a reply would end with no error line.
+DRAIN_SECONDS = 50
 
 
 class Videos:
@@ -23,6 +25,7 @@ class Videos:
 
     def __init__(self, largest: int) -> None:
         self.running = 0
+        self.must_end = False
         self._free_bytes = LARGEST_VIDEOS * largest
         self._lock = threading.Lock()  # a video's own thread may give its place back
 
@@ -39,6 +42,13 @@ class Videos:
             with self._lock:
                 self.running -= 1
                 self._free_bytes += size
+
+    async def end_before_stop(self, is_draining: Callable[[], bool]) -> None:
+        """Once the replica is draining, its videos have DRAIN_SECONDS to finish."""
+        while not is_draining():
+            await asyncio.sleep(0.5)
+        await asyncio.sleep(DRAIN_SECONDS)
+        self.must_end = True
 
 
 class VideoJob:
@@ -59,6 +69,8 @@ class VideoJob:
 
     async def next_line(self) -> bytes:
         """Empty after the last."""
+        if self._videos.must_end:
+            raise Unavailable("the replica is stopping before the video's end; send it again")
         self._step = self._thread.submit(next, self._lines, b"")
         return await asyncio.wrap_future(self._step)
 

@@ -16,6 +16,7 @@ from tests.support.server import post_head, wait_until
 from yoloserve.service import Detector
 from yoloserve.service.errors import Busy
 from yoloserve.service.http import track
+from yoloserve.service.server import videos as videos_module
 from yoloserve.service.server.videos import MOST_VIDEOS, Videos
 from yoloserve.service.video import reader
 
@@ -150,6 +151,25 @@ def test_eight_videos_share_the_frames_that_one_keeps_ahead_for_a_gpu(app_with, 
     monkeypatch.setattr(pipeline, "submit", submit)
     asyncio.run(exchange())
     wait_until(lambda: is_idle(app))
+
+
+def test_a_video_that_a_stopping_replica_cannot_finish_ends_with_an_error(
+    app_with, endless, monkeypatch
+):
+    monkeypatch.setattr(videos_module, "DRAIN_SECONDS", 0)
+    app = app_with()
+    scope = {"type": "http", "method": "POST", "path": "/track", "query_string": b"", "headers": []}
+
+    async def exchange():
+        incoming, sent = asyncio.Queue(), asyncio.Queue()
+        incoming.put_nowait({"type": "http.request", "body": endless})
+        stopping = app._replica.videos.end_before_stop(lambda: sent.qsize() > 3)
+        await asyncio.gather(app(scope, incoming.get, sent.put), stopping)
+        return [sent.get_nowait() for _ in range(sent.qsize())]
+
+    start, *frames, last = asyncio.run(exchange())
+    assert (start["status"], json.loads(frames[-1]["body"])["frame"]) == (200, len(frames))
+    assert "send it again" in json.loads(last["body"])["error"]
 
 
 @pytest.mark.parametrize("hangs_up", [True, False])

@@ -90,7 +90,7 @@ def test_a_cluster_without_the_heads_resource_is_refused(monkeypatch):
 
 
 def test_the_fix_names_the_ray_that_the_project_asks_for():
-    assert f'"ray[serve]=={internals.TESTED_RAY}"' in (ROOT / "pyproject.toml").read_text()
+    assert f'"ray[serve]=={internals.TESTED_RAY};' in (ROOT / "pyproject.toml").read_text()
 
 
 def test_serve_still_reads_each_variable_that_we_set():
