@@ -28,10 +28,6 @@ class Placement(NamedTuple):
     span_y: float
 
 
-def inner_size(model: Model, width: int, height: int) -> tuple[int, int]:
-    return placement(model, width, height)[2:4]
-
-
 def placement(model: Model, width: int, height: int) -> Placement:
     """For a picture of that size. `Fit` in engines/conventions.py has a table of the ways."""
     return _placement(model.input.fit, model.width, model.height, width, height)

@@ -98,7 +98,8 @@ class CalibrationFolder:
 
     def detections(self, predictions: np.ndarray) -> Detections:
         """In pixels of the network's input."""
-        model = replace(self._model, input=Input())
+        own = replace(self._model.suppression, confidence=0)  # a threshold would make it jump
+        model = replace(self._model, input=Input(), suppression=own)
         return select_detections(predictions, model, model.width, model.height, Query(WEAKEST))
 
 

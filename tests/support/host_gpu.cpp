@@ -95,7 +95,7 @@ bool launch(void (*function)(Types...), unsigned x, unsigned y, unsigned block, 
 }
 }  // namespace host
 
-using std::min;
+using std::max, std::min;
 void __syncthreads() { host::pause(host::AT_BLOCK); }
 template <class Value>
 Value __shfl_sync(unsigned, Value value, int lane) { return host::exchange(value)[lane]; }

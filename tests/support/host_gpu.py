@@ -24,7 +24,10 @@ from yoloserve.service.pipeline.gpu.comparison import run_views
 from yoloserve.service.pipeline.gpu.lane import RESIZE
 from yoloserve.service.pipeline.gpu.records import Layout
 
-KERNELS = {"resize.cu": ["resize"], "nms.cu": ["collect", "suppress"]}
+KERNELS = {
+    "resize.cu": ["resize_darknet", "resize_opencv"],
+    "nms.cu": ["collect", "collect_best", "suppress"],
+}
 ONE_KERNEL = threading.Lock()  # their threads' state is static
 
 

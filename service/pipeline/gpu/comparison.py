@@ -29,16 +29,22 @@ from .records import Layout, pack_view, record_type
 
 WHOLE, TILE = Window(0, 0, 640, 426), Window(101, 33, 402, 400)
 CANDIDATES = 200  # that the NMS is given
-RESIZE_LIMIT = 0.002  # of any input value, in 0..1; FP16 alone rounds by 0.00025
+# Of any input value, in 0..1. FP16 alone rounds by 0.00025, and builds of OpenCV differ by a level.
+RESIZE_LIMITS = {"darknet": 0.002, "opencv": 0.002 + 1 / 255}
 DECODER_LIMIT = 2 / 255  # of the mean: JPEG decoders may round otherwise
 NMS_SHARE = 0.9  # of detections that must be equal; an overlap at the limit can fall either way
 
 
 def check_lane(lane: GpuLane, model: Model, upload: Callable[[int, int], Block]) -> None:
     """Raises unless the graph of each batch size resizes, infers and suppresses as it should."""
+    # No score in this picture might pass a threshold that was exported with the model.
+    model = replace(model, suppression=replace(model.suppression, confidence=0))
     picture, windows = _probe(model, model.channels), [TILE, WHOLE]
+    resize_limit = RESIZE_LIMITS[model.input.sampling]
     block = upload(picture.ctypes.data, picture.nbytes)
-    run = partial(run_views, lane, Layout.dense(*WHOLE[2:], model.channels), block.address)
+    run = partial(
+        run_views, lane, Layout.dense(*WHOLE[2:], model.channels), block.address, model=model
+    )
     inputs = np.stack([to_input(window.crop(picture), model) for window in windows])
     predictions = [lane.runner.run(planes[None])[0] for planes in inputs]
     query = Query(confidence=_threshold(predictions[0], CANDIDATES))
@@ -48,7 +54,7 @@ def check_lane(lane: GpuLane, model: Model, upload: Callable[[int, int], Block])
             window, index = windows[slot % 2], slot % 2
             actual = lane.runner.download_predictions(slot)
             expected = select_detections(actual, model, window.width, window.height, query)
-            if not np.abs(_input_of(lane, slot) - inputs[index]).max() <= RESIZE_LIMIT:
+            if not np.abs(_input_of(lane, slot) - inputs[index]).max() <= resize_limit:
                 raise _disagreement(model, "resize", size)
             if model.int8:  # its rounding makes much of any difference in the input or the batch
                 lane.runner.enqueue(size)
@@ -83,10 +89,16 @@ def check_decoder(decoder: GpuDecoder, lane: GpuLane, model: Model) -> None:
 
 
 def run_views(
-    lane: GpuLane, layout: Layout, address: int, views: Sequence[tuple[Window, Query]]
+    lane: GpuLane,
+    layout: Layout,
+    address: int,
+    views: Sequence[tuple[Window, Query]],
+    model: Model | None = None,
 ) -> list[Detections | None]:
     """One batch of views of one picture. None stands for one that overflows the GPU's NMS."""
-    packed = b"".join(pack_view(lane.model, query, layout, window) for window, query in views)
+    packed = b"".join(
+        pack_view(model or lane.model, query, layout, window) for window, query in views
+    )
     records = np.frombuffer(packed, record_type(lane.model))
     counts, rows, _ = lane.run(records, np.full(len(views), address))
     parts = np.split(rows, np.maximum(counts, 0).cumsum()[:-1])

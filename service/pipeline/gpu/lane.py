@@ -43,7 +43,8 @@ class GpuLane:
         self._slots = self._table[: self._slot_bytes].view(SLOT)
         self._thresholds = self._table[self._slot_bytes :].view(FLOAT32).reshape(most, classes)
         self._device_table = stream.zeros(self._table.shape, np.uint8)
-        capacity = min(MAX_CANDIDATES, model.predictions * classes)
+        labels_each = 1 if model.suppression.one_label else classes
+        capacity = min(MAX_CANDIDATES, model.predictions * labels_each)
         self._candidates = stream.empty((most, capacity), np.uint64)
         self._candidate_counts = stream.zeros((most,), np.int32)
         # The kernels write these straight to the host.
@@ -91,9 +92,10 @@ class GpuLane:
 
     def _resize(self, batch: int) -> None:
         model, runner = self.model, self.runner
+        shape = (model.width, model.height, model.channels)
         kernels.load(RESIZE, runner.input.dtype).launch(
-            "resize",
-            [self._device_table, runner.input, model.width, model.height, model.channels],
+            f"resize_{model.input.sampling}",
+            [self._device_table, runner.input, *shape, model.input.padding / 255],
             grid=(kernels.blocks(model.width * model.height, THREADS), batch),
             threads=THREADS,
             stream=runner.stream.handle,
@@ -112,7 +114,7 @@ class GpuLane:
         ]
         module = kernels.load(NMS, FLOAT32)
         module.launch(
-            "collect",
+            "collect_best" if model.suppression.one_label else "collect",
             [slots, thresholds, *candidates],
             grid=(kernels.blocks(model.predictions, THREADS), batch),
             threads=THREADS,

@@ -18,16 +18,26 @@ __device__ inline const float* find_row(const Heads& heads, int picture, i64 row
   return nullptr;
 }
 
-// Lists each pair of box and class above its threshold, as a key: its score, then its inverted
-// position. Keys are distinct, so their order is the same in every run.
+__device__ inline bool is_likely(const float* row, const Slot& slot) {
+  bool likely = row && row[4] > slot.confidence;
+  for (int i = 0; likely && i < 4; ++i) likely = fabsf(row[i]) < 1e15f;
+  return likely;
+}
+
+// A candidate's score, then its inverted position among all pairs of box and class. Keys are
+// distinct, so their order is the same in every run.
+__device__ inline u64 key_of(float score, unsigned position) {
+  return (u64)__float_as_uint(fminf(score, 1.0f)) << 32 | ~position;
+}
+
+// Lists the key of each pair of box and class above its threshold.
 extern "C" __global__ void collect(const Slot* slots, const float* thresholds, Shape addresses,
                                    Shape rows, i64 classes, u64* keys, int* counts, i64 capacity) {
   int picture = blockIdx.y, lane = threadIdx.x % 32;
   Slot slot = slots[picture];
   if (!slot.source) return;
   const float* own = find_row({addresses, rows}, picture, thread_index(), 5 + classes);
-  bool likely = own && own[4] > slot.confidence;
-  for (int i = 0; likely && i < 4; ++i) likely = fabsf(own[i]) < 1e15f;
+  bool likely = is_likely(own, slot);
   for (unsigned left = __ballot_sync(~0u, likely); left; left &= left - 1) {
     int owner = __ffs(left) - 1;
     auto row = (const float*)__shfl_sync(~0u, (u64)own, owner);
@@ -40,10 +50,27 @@ extern "C" __global__ void collect(const Slot* slots, const float* thresholds, S
       if (!passing) continue;
       int at = lane ? 0 : atomicAdd(counts + picture, __popc(passing));
       at = __shfl_sync(~0u, at, 0) + __popc(passing & ((1u << lane) - 1));
-      if (score > threshold && at < capacity)
-        keys[picture * capacity + at] = (u64)__float_as_uint(fminf(score, 1.0f)) << 32 | ~(position + c);
+      if (score > threshold && at < capacity) keys[picture * capacity + at] = key_of(score, position + c);
     }
   }
+}
+
+// The same for a model whose boxes each stand only for their best class.
+extern "C" __global__ void collect_best(const Slot* slots, const float* thresholds, Shape addresses,
+                                        Shape rows, i64 classes, u64* keys, int* counts, i64 capacity) {
+  int picture = blockIdx.y, best = 0;
+  Slot slot = slots[picture];
+  if (!slot.source) return;
+  const float* row = find_row({addresses, rows}, picture, thread_index(), 5 + classes);
+  if (!is_likely(row, slot)) return;
+  float highest = 0.0f;
+#pragma unroll 8
+  for (int c = 0; c < classes; ++c)
+    if (row[5 + c] > highest) highest = row[5 + c], best = c;
+  float score = row[4] * highest;
+  if (!(score > (slot.by_class ? thresholds[picture * classes + best] : slot.confidence))) return;
+  int at = atomicAdd(counts + picture, 1);
+  if (at < capacity) keys[picture * capacity + at] = key_of(score, thread_index() * classes + best);
 }
 
 // A bound that leaves from BLOCK / 2 to BLOCK keys between itself and `ceiling`: a radix select.
@@ -126,10 +153,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     float4 box{};
     if (alive) {
       const float* row = find_row({addresses, rows}, picture, position / (unsigned)classes, 5 + classes);
-      auto unbox = [](float v, float outer, float inner) { return (v * outer - (outer - inner) / 2) / inner; };
-      box = {unbox(row[0], net_width, slot.inner_width), unbox(row[1], net_height, slot.inner_height),
-             unbox(row[0] + row[2], net_width, slot.inner_width),
-             unbox(row[1] + row[3], net_height, slot.inner_height)};
+      auto across = [&](float x) { return (x * net_width - slot.origin_x) / slot.span_x; };
+      auto down = [&](float y) { return (y * net_height - slot.origin_y) / slot.span_y; };
+      box = {across(row[0]), down(row[1]), across(row[0] + row[2]), down(row[1] + row[3])};
     }
     for (int checked = 0; kept < most; ++kept) {
       for (; alive && checked < kept; ++checked)

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from yoloserve.engines.conventions import Suppression
 from yoloserve.engines.model import Model
 
-from ...imaging.nms import MAX_CANDIDATES, class_thresholds
-from ...imaging.resize import inner_size
+from ...imaging.nms import MAX_CANDIDATES, class_thresholds, within_limits
+from ...imaging.resize import placement
 from ...imaging.tiling import Window
 from ...query import Query
 from .frame import MATRICES, FrameFormat
@@ -54,7 +55,9 @@ def _fields(kind: str, names: str) -> list[tuple[str, str]]:
 SLOT = np.dtype(
     [
         ("source", "i8"),
-        *_fields("i4", "channels pixel_step row_step width height inner_width inner_height"),
+        *_fields("i4", "channels pixel_step row_step width height"),
+        *_fields("i4", "inner_left inner_top inner_width inner_height"),
+        *_fields("f4", "origin_x origin_y span_x span_y"),
         *_fields("i4", "limit by_class agnostic"),
         *_fields("f4", "confidence iou"),
         ("chroma", "i8"),
@@ -65,7 +68,7 @@ SLOT = np.dtype(
 # `ticket` numbers the job, and `index` the view in it. `rank` is how many views of the same
 # request are ahead of it. `most` is the query's `nms_limit`, or 0.
 _HEAD = [*_fields("i8", "ticket index rank most"), *_fields("i8", " ".join(Source._fields))]
-_RECORD = struct.Struct("9q q10i2f q3i2f4x")
+_RECORD = struct.Struct("9q q9i4f3i2f q3i2f4x")
 _NO_CHROMA = (0, 0, 0, 0, 0, 0)
 
 # Answers travel in groups: a header, an `ANSWER` for each view, all their detections, and an error.
@@ -121,13 +124,13 @@ def pack_view(
 ) -> bytes:
     """A record. `head` is its ticket, index and rank."""
     left, top, width, height = window.left, window.top, window.width, window.height
-    most, options, thresholds = _packed_query(query, len(model.labels))
+    most, options, thresholds = _packed_query(query, model.suppression, len(model.labels))
     chroma: tuple[float, ...] = _NO_CHROMA
     if video := layout.video:
         chroma = (video.width * video.height, left, top, video.full_range, *MATRICES[video.matrix])
     start = layout.start + top * layout.row_step + left * layout.pixel_step
     pixels = (start, layout.channels, layout.pixel_step, layout.row_step, width, height)
-    inner = inner_size(model, width, height)
+    inner = placement(model, width, height)
     return _RECORD.pack(*head, most, *source, *pixels, *inner, *options, *chroma) + thresholds
 
 
@@ -137,10 +140,14 @@ def pack_cancel(model: Model, ticket: int) -> bytes:
 
 
 @lru_cache(256)
-def _packed_query(query: Query, classes: int) -> tuple[int, tuple[float, ...], bytes]:
+def _packed_query(
+    query: Query, own: Suppression, classes: int
+) -> tuple[int, tuple[float, ...], bytes]:
     most = min(query.nms_limit or 0, MAX_CANDIDATES)
+    query, kept = within_limits(query, own)
+    limit = min(kept or MAX_CANDIDATES, MAX_CANDIDATES)
     by_class = query.classes is not None or bool(query.class_confidence)
-    options = (most or MAX_CANDIDATES, by_class, query.agnostic, query.lowest_confidence, query.iou)
+    options = (limit, by_class, query.agnostic, query.lowest_confidence, query.iou)
     return most, options, class_thresholds(query, classes).tobytes()
 
 

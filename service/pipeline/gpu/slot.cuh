@@ -6,7 +6,9 @@ struct Slot {
   int channels;                   // bytes a pixel; 0 for FP32 planes that the CPU has resized
   int pixel_step, row_step;       // bytes; negative in a mirrored picture
   int width, height;
-  int inner_width, inner_height;  // what it takes up in the network's input
+  // `Placement` in imaging/resize.py: where it lies in the network's input.
+  int inner_left, inner_top, inner_width, inner_height;
+  float origin_x, origin_y, span_x, span_y;
   int limit;                      // of detections
   int by_class;                   // each class has a threshold of its own, in this slot's row
   int agnostic;                   // a box suppresses those of other classes too

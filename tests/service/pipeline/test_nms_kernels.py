@@ -83,6 +83,30 @@ def test_each_slot_gets_what_its_own_options_ask_for(model, query, letterbox, be
         assert_as_numpy(found, predictions[slot], model, queries[slot])
 
 
+@pytest.mark.parametrize(
+    ("fit", "own"),
+    [
+        ("yolov5", Suppression(one_label=True)),
+        ("corner", Suppression(one_label=True)),
+        ("ultralytics", Suppression(iou=1, most=30)),
+        ("centre", Suppression(one_label=True, iou=0.7, agnostic=True, confidence=0.6, most=1)),
+    ],
+    ids=str,
+)
+def test_each_family_gets_its_own_suppression_and_way_back(model, fit, own):
+    model = replace(model, input=Input(fit), suppression=own)
+    predictions = [crowd(seed) for seed in range(4)]
+    predictions[0][::7, 2], predictions[0][2::7, 6] = np.inf, np.nan
+    queries = [
+        Query(0.5, max_detections=20),
+        Query(0.5, agnostic=True),
+        Query(0.3, classes=tuple(range(20, 40))),
+        Query(0.9, class_confidence=((0, 0.001), (16, 0.99), (39, 0.0))),
+    ]
+    for slot, found in enumerate(run(lane_for(model, predictions), queries)):
+        assert_as_numpy(found, predictions[slot], model, queries[slot])
+
+
 def test_a_slot_keeps_nothing_of_the_options_before(model):
     predictions = [crowd(seed) for seed in range(4)]
     lane = lane_for(model, predictions)

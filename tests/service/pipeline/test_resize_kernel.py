@@ -1,13 +1,14 @@
 """The GPU's resize kernel and its table of slots, compiled for the CPU."""
 
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
 
 from tests.support.frames import COLOURS, colourful, decoded_on_cpu, host_frame, nv12_of, packets_of
 from tests.support.host_gpu import HostRunner, compiled, use_host_gpu
-from yoloserve.engines.conventions import Input
+from yoloserve.engines.conventions import Fit, Input
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.imaging.resize import to_input
 from yoloserve.service.imaging.tiling import Window
@@ -65,14 +66,25 @@ def test_a_picture_is_resized_as_on_the_cpu(model, channels):
     assert errors(model, layout, stored, rgb).max() < (0.51 if model.channels == 1 else 0.02)
 
 
+@pytest.mark.parametrize("fit", get_args(Fit))
+def test_a_picture_is_resized_and_rounded_as_by_opencv(blobs, fit):
+    model = replace(load_model(blobs), width=96, height=64, input=Input(fit, 114, "opencv"))
+    noise = np.random.default_rng(0).integers(0, 256, PICTURE.shape, np.uint8)
+    off = errors(model, Layout.dense(320, 182, 3), noise, noise)
+    assert off.max() < 1.001
+    assert (off > 0.001).mean() < 0.001
+
+
+@pytest.mark.parametrize("sampling", ["darknet", "opencv"])
 @pytest.mark.parametrize(("matrix", "full_range"), COLOURS)
-def test_a_video_frame_gets_the_colours_that_the_cpu_gives_it(model, matrix, full_range):
+def test_a_video_frame_gets_the_colours_that_the_cpu_gives_it(model, matrix, full_range, sampling):
+    model = replace(model, input=replace(model.input, sampling=sampling))
     (decoded,) = decoded_on_cpu(packets_of([PICTURE], matrix=matrix, full_range=full_range))
     layout = Layout.of_video(FrameFormat(320, 182, matrix, full_range))
     bgr = PictureMaker()(decoded)
     off = errors(model, layout, nv12_of(decoded), bgr[..., ::-1].copy())
     assert off.mean() < 1.5
-    assert off.max() < 4  # FFmpeg's quick conversion rounds down
+    assert off.max() < (4 if sampling == "darknet" else 5)  # FFmpeg's quick conversion rounds down
 
 
 @pytest.mark.parametrize(("matrix", "full_range"), COLOURS)
