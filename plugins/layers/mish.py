@@ -56,6 +56,19 @@ class Mish(Layer):
                 if not where.input[1] == above.input[0] == x:
                     continue
                 inner, threshold = where.input[2], limit.item()
-            if (softplus := source.producer(inner, "Softplus")) and softplus.input[0] == x:
+            if _softplus_input(inner, source) == x:
                 return cls(threshold=threshold).write(graph, x)
         return None
+
+
+def _softplus_input(name: str, source: Reader) -> str | None:
+    """Models from TensorFlow spell it as log(1 + exp(x))."""
+    if softplus := source.producer(name, "Softplus"):
+        return softplus.input[0]
+    log = source.producer(name, "Log")
+    add = log and source.producer(log.input[0], "Add")
+    for term, other in either_order(add) if add else ():
+        exp, one = source.producer(term, "Exp"), source.constant(other)
+        if exp and one is not None and one.size == 1 and one.item() == 1:
+            return exp.input[0]
+    return None

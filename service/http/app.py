@@ -17,7 +17,7 @@ from ..hosts import is_allowed
 from ..server.replica import Replica
 from . import schema
 from .page import PageFiles
-from .protocol import Route
+from .protocol import MODEL_NAME, Route
 from .proxy_headers import ProxyHeaders
 from .replies import HUNG_UP, problem_for
 from .routes import ROUTES, find_protocol, find_route
@@ -66,10 +66,10 @@ class App:
             users.pop(token, None)
             # The route's pattern and not the path, so that clients cannot add series.
             pattern = getattr(route or scope.get("route"), "path", "other")
-            seconds = time.perf_counter() - started
-            self._replica.metrics.count_request(pattern, status, seconds)
+            seconds, model = time.perf_counter() - started, scope.get(MODEL_NAME, "")
+            self._replica.metrics.count_request(pattern, status, seconds, model)
             if self._replica.settings.json_logs:
-                _log_request(method, pattern, headers, status, seconds)
+                _log_request(method, pattern, headers, status, seconds, model)
 
     def _is_foreign_host(self, host: bytes) -> bool:
         """A key needs no such check, as a stranger's page does not have it."""
@@ -117,13 +117,14 @@ def _foreign_host(host: bytes) -> Forbidden:
 
 
 def _log_request(
-    method: str, route: str, headers: Mapping[bytes, bytes], status: int, seconds: float
+    method: str, route: str, headers: Mapping[bytes, bytes], status: int, seconds: float, model: str
 ) -> None:
     fields = {
         # Serve makes an id if the client sent none, and returns it in the same header.
         "request_id": headers.get(b"x-request-id", b"")[:128].decode("latin-1"),
         "method": method,
         "route": route,
+        "model": model or None,
         "status": status,
         "ms": round(1e3 * seconds, 2),
     }

@@ -18,7 +18,7 @@ from ..server.replica import Replica
 from .forms import Form
 from .numbers import plain_decimal
 from .options import warn_of_unknown
-from .protocol import Protocol, Route
+from .protocol import Protocol, Route, pipeline_for
 from .replies import Problem, json_reply
 from .schema import FILE, KEYED, WARNINGS, errors
 from .uploads import Upload
@@ -43,7 +43,7 @@ async def _predict(replica: Replica, request: Request, model_name: str | None) -
         form = await upload.read()
         query = _query(_min_confidence(request, form), replica.settings.deepstack_max_detections)
         warnings = _warnings(request, form)
-        pipeline = replica.models.pipeline(model_name)
+        pipeline = pipeline_for(replica, request, model_name)
         if not form.images:
             raise RequestError("the form holds no image")
         with replica.queue.admit(1):

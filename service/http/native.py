@@ -14,7 +14,7 @@ from ..server.replica import Replica
 from .keys import has_key
 from .options import MOST_DETECTIONS, DetectOptions, read_options, read_query
 from .page import page
-from .protocol import Protocol, Route
+from .protocol import Protocol, Route, pipeline_for
 from .replies import Problem, json_reply
 from .schema import DETECT_DOCS, HEALTH_DOCS, METRICS_DOCS, MODELS_DOCS
 from .uploads import Upload
@@ -37,7 +37,7 @@ async def detect(replica: Replica, request: Request) -> Response:
         form = await upload.read()
         if form.fields or form.json:
             options = read_options(DetectOptions, query_string, form)
-        pipeline = replica.models.pipeline(options.values.model)
+        pipeline = pipeline_for(replica, request, options.values.model)
         model, draw = pipeline.model, options.values.format == "jpeg"
         query = options.query(model.labels)
         if not form.images:

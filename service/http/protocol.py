@@ -8,10 +8,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ..errors import Unauthorized
+from ..pipeline.pipeline import Pipeline
 from ..server.replica import Replica
 from .keys import AWAITED_FIELD, WRONG_KEY, has_key, is_key
 from .replies import Problem
 from .uploads import delay_refusal
+
+MODEL_NAME = "yoloserve.model"  # in a request's scope, for its line in the log and its counters
+
+
+def pipeline_for(replica: Replica, request: Request, name: str | None) -> Pipeline:
+    """That of the named model, or of the default one. The request now counts as that model's."""
+    pipeline = replica.models.pipeline(name)
+    request.scope[MODEL_NAME] = pipeline.model.name
+    return pipeline
 
 
 @dataclass(frozen=True)

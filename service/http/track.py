@@ -22,7 +22,7 @@ from ..video.sources import UPLOAD_FRAMES, UPLOAD_PIXELS
 from ..video.tracking import LEAST_AHEAD
 from .native import error_reply
 from .options import DetectionOptions, read_options, read_query
-from .protocol import Protocol, Route
+from .protocol import Protocol, Route, pipeline_for
 from .replies import problem_for
 from .schema import FILE, KEYED, errors, form_schema, query_parameters, schema_of
 from .uploads import Upload
@@ -54,7 +54,7 @@ async def track(replica: Replica, request: Request) -> Response:
             if len(form.images) != 1:
                 raise RequestError("send one video; with curl, use --data-binary @clip.mp4")
             data = form.images[0]
-        pipeline = replica.models.pipeline(options.values.model)
+        pipeline = pipeline_for(replica, request, options.values.model)
         labels = pipeline.model.labels
         regions = parse_regions(options.values.line, options.values.zone)
         scene = Scene(labels, options.query(labels), regions)

@@ -27,7 +27,9 @@ CROWDED_SECONDS = 0.2  # a shorter gap between views is taken for part of a stea
 class CpuBatcher(Batcher):
     def __init__(self, model: Model, on_batch: Callable[[int], None]) -> None:
         cores = available_cores()
-        self.info = DeviceInfo("cpu", "int8" if model.int8 else "fp32", 2 * cores + 2, cores)
+        self.info = DeviceInfo(
+            "cpu", "int8" if model.int8 or model.quantised else "fp32", 2 * cores + 2, cores
+        )
         self._on_batch = on_batch
         self._lane = CpuLane(model, cores)
         release_memory()  # preparing a model takes several times the memory that it keeps

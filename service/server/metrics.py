@@ -18,12 +18,15 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         requests = Counter(
-            "yoloserve_requests", "Requests answered.", ["route", "status"], registry=registry
+            "yoloserve_requests",
+            "Requests answered.",
+            ["route", "status", "model"],
+            registry=registry,
         )
         request_seconds = Histogram(
             "yoloserve_request_duration_seconds",
             "From a request's first byte to its reply.",
-            ["route"],
+            ["route", "model"],
             buckets=SECONDS,
             registry=registry,
         )
@@ -51,13 +54,14 @@ class Metrics:
         self._stage_seconds = cache(stage_seconds.labels)
         self._fallbacks: list[tuple[str, Fallbacks]] = []  # with the model's name
 
-    def count_request(self, route: str, status: int, seconds: float) -> None:
-        self._requests(route, status).inc()
-        self._request_seconds(route).observe(seconds)
+    def count_request(self, route: str, status: int, seconds: float, model: str = "") -> None:
+        """`model` is empty for a request that needs none, or that ended before it had one."""
+        self._requests(route, status, model).inc()
+        self._request_seconds(route, model).observe(seconds)
 
     def count_refused(self, route: str, count: int) -> None:
         """Requests that the proxy answered."""
-        self._requests(route, 429).inc(count)
+        self._requests(route, 429, "").inc(count)
 
     def count_stages(self, model: str, seconds: Mapping[str, float]) -> None:
         for stage, value in seconds.items():

@@ -29,7 +29,7 @@ def strict_misses(expected, actual, score=0.002, pixels=0.5):
     return int((~alike.any(axis=1)).sum() + (~alike.any(axis=0)).sum())
 
 
-def partnered(expected, actual):
-    """Expected rows with a partner of the same class, IoU over 0.9 and a score within 0.02."""
-    a, b, alike = _pairs(expected, actual, 0.02)
+def partnered(expected, actual, score=0.02):
+    """Expected rows with a partner of the same class, IoU over 0.9 and a score that close."""
+    a, b, alike = _pairs(expected, actual, score)
     return int((alike & (overlap(a[..., 2:], b[..., 2:]) > 0.9)).any(axis=1).sum())

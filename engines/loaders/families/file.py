@@ -20,7 +20,7 @@ from ...graph.quantised import dequantised, is_quantised
 from ...graph.run import run_once
 from ...graph.simplify import computed_constants, fold_into_convolutions, pictured_tensors
 
-STRIDES = (4, 8, 16, 32, 64, 128)
+STRIDES = (4, 8, 16, 32, 64)
 SELECTING = {"TopK", "ArgMax", "NonMaxSuppression"}  # a graph with these picks its own detections
 MAX_METADATA = 4 << 20  # characters of one value
 
@@ -164,10 +164,13 @@ class ForeignFile:
     def cells(self, strides: Iterable[int]) -> int:
         return sum(math.ceil(self.height / one) * math.ceil(self.width / one) for one in strides)
 
-    def is_cell_count(self, count: float) -> bool:
-        """Whether some usual strides, each twice the last, have so many cells in all."""
-        ends = range(len(STRIDES) + 1)
-        return any(count == self.cells(STRIDES[a:b]) for b in ends for a in range(b))
+    def counts_boxes(self, size: int, other: int, anchors: int = 1) -> bool:
+        """Whether an axis of that size has `anchors` for each cell of some usual strides.
+
+        It must be longer than the `other` axis, as a number of classes can be such a size too.
+        """
+        runs = (STRIDES[start:end] for end in range(len(STRIDES) + 1) for start in range(end))
+        return size > other and any(size == anchors * self.cells(run) for run in runs)
 
     def __str__(self) -> str:
         return f"{self.path} gives {listed(self.outputs)}"

@@ -20,18 +20,19 @@ from .file import ForeignFile, Reading
 def find_heads(file: ForeignFile, predictions: np.ndarray) -> Reading | None:
     # A quantiser rounds the constants of the decoding too, such as the numbers of the bins.
     slack = 0.02 if file.is_quantised else 1e-4  # as a fraction of the input
-    for reading in (*_without_anchors(file, predictions), *_with_anchors(file, predictions)):
-        if _are_same(file.predictions(reading), predictions, slack):
-            return reading
-    return None
+    readings = (*_without_anchors(file, predictions), *_with_anchors(file, predictions))
+    errors = [_error(file.predictions(reading), predictions) for reading in readings]
+    return readings[np.argmin(errors)] if min(errors, default=np.inf) <= slack else None
 
 
-def _are_same(ours: np.ndarray, theirs: np.ndarray, slack: float) -> bool:
-    """Scores are compared by their ratio, as nearly all are close to 0."""
+def _error(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """That of the worst box, beyond a thousandth of its size. Infinite if the scores differ."""
     found, wanted = (rows[:, 4:5] * rows[:, 5:] for rows in (ours, theirs))
+    if not np.allclose(found, wanted, rtol=0.01, atol=1e-6):  # by ratio, as nearly all are tiny
+        return np.inf
     sizes = np.abs(theirs[:, 2:4]).max(axis=1, keepdims=True)
-    are_in_place = np.abs(ours[:, :4] - theirs[:, :4]) <= slack + 1e-3 * sizes
-    return bool(are_in_place.all() and np.allclose(found, wanted, rtol=0.01, atol=1e-6))
+    worst = (np.abs(ours[:, :4] - theirs[:, :4]) - 1e-3 * sizes).max()
+    return float(np.nan_to_num(worst, nan=np.inf))
 
 
 def _without_anchors(file: ForeignFile, predictions: np.ndarray) -> Iterator[Reading]:

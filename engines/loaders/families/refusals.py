@@ -82,7 +82,7 @@ def refuse_by_outputs(file: ForeignFile) -> None:
     # Behind its boxes and scores, a pose model joins a third part, of keypoints in pixels.
     (name,) = file.outputs
     has_third = any(node.output == [name] and len(node.input) == 3 for node in file.joins)
-    if has_third and file.is_cell_count(first[2]) and file.values[name][:, 5:].max() > 2:
+    if has_third and file.counts_boxes(first[2], first[1]) and file.values[name][:, 5:].max() > 2:
         raise _not_run(file.path, TASKS["pose"])
 
 

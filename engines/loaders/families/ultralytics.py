@@ -31,7 +31,7 @@ def _has_columns(file: ForeignFile) -> bool:
     _, entries, count = shapes[0]
     if count == 6 and (file.selects or _is_said_to_select(file)):
         return False
-    return entries > 4 and (file.is_cell_count(count) or entries == 4 + len(file.labels))
+    return entries > 4 and (file.counts_boxes(count, entries) or entries == 4 + len(file.labels))
 
 
 def _has_detections(file: ForeignFile) -> bool:
@@ -85,9 +85,10 @@ def _either_kind_of_box(file: ForeignFile, name: str) -> tuple[Reading, Reading 
 
 def _heads_before_selection(file: ForeignFile) -> Reading | None:
     """The selection is left to our NMS, as no CUDA graph can hold one of a varying size."""
+    cells = sum(rows * columns for rows, columns in {m.shape[1:] for m in file.maps.values()})
     for node in file.joins:
         shape, parts = file.values[node.output[0]].shape, len(node.input)
-        may_be = parts == 2 and len(shape) == 3 and shape[1] > 4 and file.is_cell_count(shape[2])
+        may_be = parts == 2 and len(shape) == 3 and shape[1] > 4 and shape[2] == cells
         if may_be and (heads := _either_kind_of_box(file, node.output[0])[1]):
             return heads
     return None

@@ -20,8 +20,7 @@ def _fits(file: ForeignFile) -> bool:
     if file.metadata.is_ultralytics or len(shape) != 3 or any(len(one) != 5 for one in others):
         return False
     _, count, entries = shape
-    is_plausible = count > entries or file.is_cell_count(count / ANCHORS)
-    return entries > 5 and (is_plausible or entries == 5 + len(file.labels))
+    return entries > 5 and (count > entries or entries == 5 + len(file.labels))
 
 
 def _is_either(file: ForeignFile) -> bool:
@@ -31,7 +30,9 @@ def _is_either(file: ForeignFile) -> bool:
     if "stride" in file.metadata.texts and entries == 5 + len(file.labels):
         return True
     # Of rows of 6, the last value could be a class's number. No sigmoid makes one of those.
-    return file.is_cell_count(count / ANCHORS) and (entries > 6 or "Sigmoid" in file.operators)
+    return file.counts_boxes(count, entries, ANCHORS) and (
+        entries > 6 or "Sigmoid" in file.operators
+    )
 
 
 def _is_yolov7(file: ForeignFile) -> bool:

@@ -34,10 +34,9 @@ def pair(blobs):
 
 
 def series(server, name):
-    found = re.search(
-        rf"^yoloserve_{re.escape(name)} (\S+)$", server.client.get("/metrics").text, re.M
-    )
-    return float(found[1]) if found else 0
+    """Requests are summed over their models."""
+    text = re.sub(r'model="[^"]*",(?=route=)', "", server.client.get("/metrics").text)
+    return sum(map(float, re.findall(rf"^yoloserve_{re.escape(name)} (\S+)$", text, re.M)))
 
 
 def resident_mib(server):

@@ -1,0 +1,393 @@
+"""Each family's files: what they are recognised as, and the answers that they then give."""
+
+import json
+import pickle
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+from tests.service.cli.support import invoke
+from tests.support import families
+from tests.support.families import (
+    CFG,
+    KINDS,
+    LABELS,
+    ULTRALYTICS,
+    boxes_of,
+    expected_boxes,
+    write_constants,
+    write_kind,
+    write_tensorrt_demos,
+    write_ultralytics,
+    write_yolov5,
+    write_yolox,
+)
+from tests.support.models import blob_picture, encode
+from yoloserve.engines.backends.onnxruntime import CpuRunner, graph_of
+from yoloserve.engines.build.comparison import probe_pictures
+from yoloserve.engines.errors import ModelError
+from yoloserve.engines.graph.lowering import with_boxes
+from yoloserve.engines.graph.run import run_once
+from yoloserve.engines.loaders.sources import load_model
+from yoloserve.service import Detector
+from yoloserve.service.imaging.resize import to_input
+
+SQUARES = ((0, 0, 0), (1, 2, 1), (2, 3, 3))
+PICTURE, FOUND = blob_picture(*SQUARES), expected_boxes(*SQUARES)
+
+
+def detect(path, picture=PICTURE, query=None, **options):
+    with Detector(path, backend="cpu", **options) as detector:
+        return detector.detect(picture, **query or {})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_file_is_recognised_and_gives_its_boxes_also_after_an_export(tmp_path, kind):
+    model = load_model(path := write_kind(kind, tmp_path))
+    assert (model.family, model.output.kind, model.fixed_batch) == (*KINDS[kind][:2], None)
+    assert pickle.loads(pickle.dumps(model.without_weights())).output == model.output
+    result = detect(path, blob_picture(*SQUARES, scale=2))
+    assert boxes_of(result) == expected_boxes(*SQUARES, scale=2)
+    assert result.scores.min() > 0.99
+
+    done = invoke("export", "--model", path, "-o", exported := tmp_path / "alone" / "a.onnx")
+    assert f"recognised as {model.family}, 192x128, 3 classes" in done.log
+    again = load_model(exported)
+    kept = ("family", "labels", "output", "suppression")
+    assert [getattr(again, key) for key in kept] == [getattr(model, key) for key in kept]
+    tall = PICTURE[:, :101]
+    assert detect(exported, tall) == detect(path, tall)
+
+
+@pytest.mark.parametrize("kind", ["v8", "v5", "yolox-decoded", "pytorch"])
+def test_the_heads_that_are_found_decode_as_the_file_does(tmp_path, kind):
+    """With random weights, so that every cell has a box of its own."""
+    proto, random = onnx.load(path := write_kind(kind, tmp_path)), np.random.default_rng(0)
+    for tensor in proto.graph.initializer:
+        if len(tensor.dims) == 4 and tensor.dims[0] > 1:
+            spread = min(1, np.abs(onnx.numpy_helper.to_array(tensor)).max() or 1)
+            values = random.normal(0, spread, tensor.dims).astype(np.float32)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    onnx.save(proto, path)
+    model = load_model(path)
+    assert model.output.kind == KINDS[kind][1]
+    picture = random.random((1, *model.input_shape), np.float32)
+    given = 255 * picture[:, ::-1] if kind == "yolox-decoded" else picture
+    (own,), *_ = onnxruntime.InferenceSession(path).run(None, {"images": given})
+    corners = run_once(with_boxes(model), picture)["boxes"][0, :, 0]
+    if kind != "pytorch":
+        centre, size = np.split(
+            (own.T if kind == "v8" else own)[:, :4] / [192, 128, 192, 128], 2, 1
+        )
+        own = np.hstack([centre - size / 2, centre + size / 2])
+    np.testing.assert_allclose(corners, own.reshape(-1, 4), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["v8", "v8-nms", "26", "v5", "yolox", "zoo", "pytorch"])
+def test_each_picture_of_a_batch_gets_its_own_answers(tmp_path, kind):
+    model = load_model(write_kind(kind, tmp_path))
+    pictures = np.stack([to_input(blob_picture(one)[..., ::-1], model) for one in SQUARES])
+    confs = run_once(with_boxes(model), pictures)["confs"]
+    assert np.argwhere(confs > 0.5)[:, [0, 2]].tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "columns", "grey"),
+    [
+        ("v8", (48, 143), 114),  # 94.8 is rounded, and the odd pixel goes to the right
+        ("v5", (48, 143), 114),
+        ("yolox", (0, 94), 114),
+        ("zoo", (49, 143), 128),
+        ("demos", (0, 192), None),
+        ("pytorch", (0, 192), None),
+    ],
+)
+def test_a_picture_is_fitted_and_padded_as_its_family_does(tmp_path, kind, columns, grey):
+    model = load_model(write_kind(kind, tmp_path))
+    expected = np.full(model.input_shape, grey or 0)
+    expected[..., slice(*columns)] = 255
+    planes = to_input(np.full((270, 200, 3), 255, np.uint8), model)
+    np.testing.assert_allclose(255 * planes, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["v8", "v9", "26", "v5", "yolox", "zoo"])
+def test_boxes_come_back_out_of_a_letterbox(tmp_path, kind):
+    assert boxes_of(detect(write_kind(kind, tmp_path), PICTURE[:, :128])) == FOUND
+
+
+def test_the_cfg_of_raw_heads_gives_anchors_and_letterbox(tmp_path):
+    path = write_tensorrt_demos(tmp_path / "a.onnx", cfg=None)
+    with pytest.raises(ModelError, match=r"raw heads.*--cfg"):
+        load_model(path)
+    (cfg := tmp_path / "b.cfg").write_text(CFG.replace("[net]", "[net]\nletter_box=1"))
+    assert boxes_of(detect(path, PICTURE[:, :128], cfg=cfg)) == FOUND
+    cfg.write_text(CFG.replace("142,110", "71,55"))
+    assert boxes_of(detect(path, cfg=cfg))[0] == (0, 13, 8, 23, 20)
+    cfg.write_text(CFG.replace("filters=24", "filters=21").replace("classes=3", "classes=2"))
+    with pytest.raises(ModelError, match=r"b\.cfg has \[yolo\] 1 \(21 x 16 x 24\)"):
+        load_model(path, cfg=cfg)
+    assert load_model(write_kind("v8", tmp_path), cfg=cfg).files == (tmp_path / "v8.onnx",)
+
+
+def test_a_folders_cfg_with_no_weights_goes_with_the_onnx_file_of_its_name(tmp_path):
+    write_kind("demos", tmp_path)
+    assert boxes_of(detect(tmp_path)) == FOUND
+
+
+def test_a_dynamic_file_runs_at_any_size(tmp_path):
+    path, squares = write_kind("v8-dynamic", tmp_path), ((0, 0, 0), (1, 2, 1))
+    result = detect(path, blob_picture(*squares)[:64, :128], size=(128, 64))
+    assert boxes_of(result) == expected_boxes(*squares)
+    with pytest.raises(ModelError, match=r"cannot run at 100x64.*multiples of 32"):
+        load_model(path, size=(100, 64))
+    with pytest.raises(ModelError, match="fixed at 192x128"):
+        load_model(write_kind("v8", tmp_path), size=(128, 64))
+
+
+def two_boxes(kind):
+    """Two red boxes with an IoU of 0.6. The first is somewhat green too."""
+    rows = np.zeros((504, 7))
+    rows[:2] = [[40, 40, 40, 40, 0.9, 0.8, 0], [50, 40, 40, 40, 0.7, 0, 0]]
+    selected = np.zeros((300, 6))
+    selected[:3] = [[20, 20, 60, 60, 0.9, 0], [20, 20, 60, 60, 0.8, 1], [30, 20, 70, 60, 0.7, 0]]
+    return {"output0": [rows.T if kind == "plain" else selected]}
+
+
+def test_a_plain_file_gives_a_box_only_its_best_class(tmp_path):
+    path = write_constants(tmp_path / "a.onnx", two_boxes("plain"), ULTRALYTICS)
+    assert boxes_of(detect(path)) == [(0, 20, 20, 60, 60)]
+    assert detect(path, query={"iou": 0.7}).class_ids.tolist() == [0, 0]
+    assert detect(path, query={"classes": ["green"]}).detections == []
+
+
+def test_a_file_that_selects_for_itself_gets_no_nms_unless_it_is_agnostic(tmp_path):
+    path = write_constants(tmp_path / "a.onnx", two_boxes("end"), ULTRALYTICS | {"end2end": "True"})
+    assert detect(path).class_ids.tolist() == [0, 1, 0]
+    assert boxes_of(detect(path, query={"agnostic": True})) == [(0, 20, 20, 60, 60)]
+
+
+@pytest.mark.parametrize(
+    ("ending", "most", "count"), [("nms", 300, 2), ("nms", 1, 1), ("end2end", 2, 2)]
+)
+def test_the_limits_that_a_file_was_exported_with_hold(tmp_path, ending, most, count):
+    path = write_ultralytics(tmp_path / "a.onnx", ending, most=most)
+    picture = blob_picture((0, 0, 0), (1, 2, 1, 0.8), (2, 3, 3, 0.6))  # the last scores 0.4
+    planes = picture[None, ..., ::-1].transpose(0, 3, 1, 2) / np.float32(255)
+    ((own,),) = onnxruntime.InferenceSession(path).run(None, {"images": planes})
+    result = detect(path, picture, {"confidence": 0.1, "max_detections": None})
+    assert len(result.detections) == count == (own[:, 4] > 0.1).sum()
+    ours = np.column_stack([result.boxes, result.scores, result.class_ids])
+    np.testing.assert_allclose(ours, own[:count], atol=1e-3)
+    assert load_model(path).suppression.iou == pytest.approx(0.7 if ending == "nms" else 1)
+
+
+def test_one_class_is_told_apart_from_a_selection(tmp_path):
+    red, green = expected_boxes(SQUARES[0]), [(0, *FOUND[1][1:])]
+    picture = blob_picture(*SQUARES[:2])
+    assert boxes_of(detect(write_yolov5(tmp_path / "a.onnx", 1), picture)) == red
+    assert boxes_of(detect(write_yolox(tmp_path / "a.onnx", classes=1), picture)) == red
+    # YOLOv7 scores a sole class by its objectness, which this model has for any colour.
+    path = write_yolov5(tmp_path / "a.onnx", 1, False, "output", pools=True)
+    assert boxes_of(detect(path, picture)) == red + green
+
+
+def test_a_number_of_classes_is_not_taken_for_a_number_of_cells(tmp_path):
+    """The grid of stride 32 has 24 cells, and a row of 19 classes has 24 values."""
+    model = load_model(write_yolov5(tmp_path / "a.onnx", classes=19, metadata=False))
+    assert (model.family, len(model.labels)) == ("yolov5", 19)
+
+
+def test_where_a_file_leaves_it_open_the_family_is_asked_for(tmp_path, monkeypatch):
+    path = write_yolov5(tmp_path / "a.onnx", 1, False, "output")
+    with pytest.raises(ModelError, match=r"(?s)--family.*yolov5.*yolov7.*RT-DETR"):
+        load_model(path)
+    assert len(detect(path, family="yolov5").detections) == 1
+    (photo := tmp_path / "a.png").write_bytes(encode(PICTURE))
+    assert "as yolov7" in invoke("detect", photo, "--model", path, "--family", "YOLOv7").log
+    monkeypatch.setenv("YOLOSERVE_FAMILY", "yolov5")
+    assert "as yolov5" in invoke("detect", photo, "--model", path).log
+
+    path = write_constants(tmp_path / "b.onnx", two_boxes("end"))
+    with pytest.raises(ModelError, match=r"(?s)1 x 300 x 6.*--family.*ultralytics"):
+        load_model(path)
+    assert detect(path, family="yolo26").class_ids.tolist() == [0, 1, 0]
+
+
+def test_a_family_that_the_file_contradicts_is_refused(tmp_path):
+    with pytest.raises(ModelError, match=r"not of the family yolov5.*yolox or yolox-legacy"):
+        load_model(write_kind("yolox", tmp_path), family="yolov5")
+    with pytest.raises(ModelError, match="choose from ultralytics, yolov5"):
+        load_model(tmp_path / "yolox.onnx", family="yolo")
+
+
+def test_yolox_with_legacy_weights(tmp_path):
+    path = write_yolox(tmp_path / "a.onnx", legacy=True)
+    assert boxes_of(detect(path, family="yolox-legacy")) == FOUND
+
+
+def test_the_second_output_of_yolov9_is_the_main_one(tmp_path):
+    (main,) = two_boxes("plain").values()
+    outputs = {"output0": np.zeros_like(main), "1234": main}
+    assert len(detect(write_constants(tmp_path / "a.onnx", outputs)).detections) == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (repr({2: "c", 0: "it's", 1: "caf\u00e9"}), ("it's", "caf\u00e9", "c")),
+        (repr(list(LABELS)), LABELS),
+        (json.dumps(dict(enumerate(LABELS))), LABELS),
+    ],
+)
+def test_labels_come_from_the_metadata(tmp_path, names, labels):
+    path = write_ultralytics(tmp_path / "a.onnx", metadata=ULTRALYTICS | {"names": names})
+    assert load_model(path).labels == labels
+
+
+def test_metadata_is_never_run(tmp_path):
+    names = f"[open({str(tmp_path / 'ran')!r}, 'w').name] * 3"
+    with pytest.raises(ModelError, match="`names` in its metadata is not a list of labels"):
+        load_model(write_ultralytics(tmp_path / "a.onnx", metadata=ULTRALYTICS | {"names": names}))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.filterwarnings("ignore:the float32 number")
+@pytest.mark.parametrize("kind", ["v8", "v5", "yolox"])
+def test_a_file_in_fp16(tmp_path, kind):
+    path = write_kind(kind, tmp_path)
+    onnx.save(
+        convert_float_to_float16(onnx.load(path), op_block_list=["ConstantOfShape", "CumSum"]), path
+    )
+    assert load_model(path).output.kind == KINDS[kind][1]
+    assert boxes_of(detect(path)) == FOUND
+
+
+class Photos(quantization.CalibrationDataReader):
+    def __init__(self):
+        self._left = [PICTURE[None, ..., ::-1].transpose(0, 3, 1, 2) / np.float32(255)]
+
+    def get_next(self):
+        return {"images": self._left.pop()} if self._left else None
+
+
+def quantise(path, form, **options):
+    if form == "dynamic":
+        quantization.quantize_dynamic(path, path, weight_type=quantization.QuantType.QUInt8)
+    else:
+        kinds = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True}
+        form = quantization.QuantFormat[form]
+        quantization.quantize_static(path, path, Photos(), form, **kinds, **options)
+    return path
+
+
+@pytest.mark.parametrize("form", ["dynamic", "QDQ", "QOperator"])
+def test_a_quantised_file_runs_as_it_is_on_the_cpu_and_in_floats_elsewhere(tmp_path, form):
+    path = write_kind("v5", tmp_path)
+    model = load_model(quantise(path, form, op_types_to_quantize=["Conv", "Relu"]))
+    assert boxes_of(detect(path, query={"confidence": 0.9}))[0][0] == 0
+    pictures = probe_pictures(model)[:1]
+    ((own,),) = onnxruntime.InferenceSession(path).run(None, {"images": pictures})
+    with CpuRunner(model, 1, graph_of(model)) as runner:
+        served = runner.run(pictures)[0]
+    np.testing.assert_allclose(served[:, 5:], own[:, 4:5] * own[:, 5:], atol=1e-6)
+
+    assert model.output.kind == "anchors"
+    assert {node.op_type for node in model.network().nodes} <= {
+        "Conv",
+        "Relu",
+        "Sigmoid",
+        "Identity",
+    }
+    invoke("export", "--model", path, "-o", tmp_path / "floats.onnx")
+    assert boxes_of(detect(tmp_path / "floats.onnx")) == FOUND
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_a_file_whose_scores_were_quantised_with_its_boxes_is_refused(tmp_path, form):
+    with pytest.raises(ModelError, match=r"ruined.*multiple of 0\.7"):
+        load_model(quantise(write_kind("v8", tmp_path), form))
+
+
+def test_the_stock_file_that_int8_ruined_is_refused(shared):
+    with pytest.raises(ModelError, match=r"multiple of 1\.25"):
+        load_model(shared / "data/onnx/yolo11n-ruined-by-int8.onnx")
+
+
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [
+        ([40, 40, 9, 9, 1.25, 0, 0], "scores go from 0 to 1.25"),
+        ([40, 40, 9, 9, -7, -9, -3], "scores go from -9 to -3"),
+        ([40, 40, 9, 9, np.nan, 0, 0], "NaN"),
+        ([0.5, 0.5, 0.1, 0.1, 0.5, 0, 0], "in fractions where pixels are due"),
+        ([40, 40, -9, 9, 0.5, 0, 0], "negative sizes"),
+        ([40, 40, 9, 9, 0.5, 0, 0, 0], "4 classes.*3 labels"),
+    ],
+)
+def test_impossible_outputs_are_refused(tmp_path, row, problem):
+    outputs = {"output0": np.tile(row, (1, 504, 1)).transpose(0, 2, 1)}
+    with pytest.raises(ModelError, match=problem):
+        load_model(write_constants(tmp_path / "a.onnx", outputs, ULTRALYTICS))
+
+
+def test_boxes_in_pixels_are_refused(tmp_path):
+    with pytest.raises(ModelError, match="in pixels where fractions are due"):
+        load_model(families.write_pytorch_yolov4(tmp_path / "a.onnx", units=(192, 128)))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "metadata", "named"),
+    [
+        ({"output0": (1, 39, 504)}, {"task": "segment"}, "segmentation"),
+        ({"output0": (1, 39, 504), "output1": (1, 32, 32, 48)}, {}, "segmentation"),
+        ({"output0": (1, 56, 504)}, {"task": "pose"}, "pose"),
+        ({"output0": (1, 20, 504)}, {"task": "obb"}, "oriented boxes"),
+        ({"output0": (1, 1000)}, {}, "classifier"),
+        ({"output0": (1, 300, 6)}, ULTRALYTICS | {"head": "RTDETRDecoder"}, "DETR"),
+        ({"dets": (1, 300, 4), "labels": (1, 300, 91)}, {}, "DETR"),
+        ({"output": (1, 3, 4, 6, 85)}, {}, "--grid"),
+    ],
+)
+def test_what_we_do_not_run_is_refused_by_name(tmp_path, shapes, metadata, named):
+    outputs = {name: np.zeros(shape) for name, shape in shapes.items()}
+    with pytest.raises(ModelError, match=named):
+        load_model(write_constants(tmp_path / "a.onnx", outputs, metadata))
+
+
+def test_a_pytorch_checkpoint_is_refused_with_the_command_that_exports_it(tmp_path):
+    (path := tmp_path / "my best.pt").write_bytes(b"PK")
+    for source in (path, tmp_path):
+        with pytest.raises(ModelError, match=f"yolo export model='{path}' format=onnx"):
+            load_model(source)
+
+
+@pytest.mark.parametrize("kind", ["v8-nms", "26", "v5", "yolox"])
+def test_int8_with_its_guard(tmp_path, kind):
+    (folder := tmp_path / "pictures").mkdir()
+    for number in range(12):
+        picture = blob_picture((number % 3, number % 6, number % 4), (2, 5 - number // 3, 0))
+        (folder / f"{number}.png").write_bytes(encode(picture))
+    path, options = (
+        tmp_path / "int8.onnx",
+        ("--precision", "int8", "--calibration", folder, "--json"),
+    )
+    facts = invoke("export", "--model", write_kind(kind, tmp_path), "-o", path, *options).json
+    assert facts["agreement"] > 0.97
+    assert facts["int8_layers"] >= 3
+    assert boxes_of(detect(path, PICTURE[:, :128])) == FOUND
+
+
+@pytest.mark.parametrize("kind", ["v8-nms", "yolox", "demos"])
+def test_an_engine_file_builds_with_no_gpu_and_serves_alone(tmp_path, rtx, kind):
+    path, options = (
+        tmp_path / "alone" / "a.engine",
+        ("--compute-capability", "8.9", "--max-batch", 2),
+    )
+    done = invoke("build", "--model", write_kind(kind, tmp_path), "-o", path, "--json", *options)
+    assert (done.json["precision"], done.json["batch_sizes"]) == ("fp16", [1, 2])
+    assert "stepped down" not in done.log
+    assert boxes_of(detect(path)) == FOUND
