@@ -75,7 +75,7 @@ def test_the_default_is_switched_and_can_then_change_its_family(folder, tmp_path
     with chdir(folder), serving(SWITCH, "--watch", "--model", raw, "--cfg", cfg) as server:
         for name, box in (("", NEW_BOX), ("old", OLD_BOX), ("raw", NEW_BOX)):
             assert box_of(server.detect(PHOTO, model=name).json()) == box
+        (folder / "new.names").write_text("red\ngreen\nblue\n")
         write_yolox(folder / ".next.onnx").replace(folder / "new.onnx")
-        wait_until(lambda: re.search("every replica serves|goes on serving", server.log))
-        assert server.client.get("/models").json()["models"][0]["family"] == "yolox", server.log
+        wait_until(lambda: server.client.get("/models").json()["models"][0]["family"] == "yolox")
         assert box_of(server.detect(PHOTO).json()) == NEW_BOX

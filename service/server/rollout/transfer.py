@@ -64,7 +64,7 @@ def read_model(path: Path, settings: Settings) -> FoundModel:
     model, names = with_labels(
         open_model(path.stem, files, settings.input_size, settings.family), settings.names
     )
-    stamps |= {file: stamp(file) for file in (*model.files, names) if file and file not in stamps}
+    stamps = {file: stamps.get(file) or stamp(file) for file in (*model.files, names) if file}
     is_darknet = path.suffix.lower() in (".cfg", ".weights")
     # An ONNX file names the files of its weights by their paths from its own folder.
     places = [f.name if f in files else os.path.relpath(f, path.parent) for f in model.files]
