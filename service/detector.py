@@ -3,8 +3,11 @@ import os
 import weakref
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, cast, get_args, overload
+
+import numpy as np
 
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.loaders.sources import load_model
@@ -19,6 +22,7 @@ from .video.frames import FrameResult
 from .video.regions import Given, parse_regions
 from .video.scene import Scene
 from .video.sources import Source, open_source
+from .video.supplied import TimedPictures, track_supplied
 from .video.tls import TlsVerify
 from .video.tracking import Tracking
 
@@ -120,10 +124,14 @@ class Detector:
 
     def track(
         self,
-        source: Source,
+        source: Source | TimedPictures,
         *,
         lines: Given = None,
         zones: Given = None,
+        anchor: str = "centre",
+        masks: Given = None,
+        privacy_masks: Given = None,
+        pictures: bool = False,
         confidence: float = CONFIDENCE,
         iou: float = IOU,
         classes: Iterable[str | int] | None = None,
@@ -136,9 +144,13 @@ class Detector:
     ) -> Generator[FrameResult, None, None]:
         """Yield a result for each frame of a file, a file's bytes, an address or a webcam's number.
 
-        `lines` and `zones` are in pixels, as `{"door": (x1, y1, x2, y2)}`. Raises ValueError for
-        a bad video or option, and OSError for a source that cannot be reached. A file that is cut
-        short yields its good frames first.
+        The source may also be any iterable of `(seconds, picture)`, with arrays or Pillow images.
+        With `pictures`, each result has its frame's `picture`, with the privacy masks blacked out.
+
+        `lines`, `zones` and both kinds of masks are in pixels, as `{"door": (x1, y1, x2, y2)}`. A
+        line or zone with settings is `{"points": ..., "anchor": "feet", "classes": ["person"]}`.
+        Raises ValueError for a bad video or option, and OSError for a source that cannot be
+        reached. A file that is cut short yields its good frames first.
 
         An address's certificate must be one that the system trusts. `tls_verify` may name a file
         of others, such as a camera's self-signed one, or be False to check none.
@@ -153,17 +165,22 @@ class Detector:
             agnostic=agnostic,
             class_confidence=class_confidences(class_confidence, self.labels),
         )
-        scene = Scene(self.labels, query, parse_regions(lines, zones))
-        video = open_source(source, tls_verify=tls_verify)
+        regions = parse_regions(lines, zones, masks, privacy_masks, anchor)
+        scene = Scene(self.labels, query, regions)
+        if isinstance(source, Iterable) and not isinstance(source, str | bytes):
+            frames = track_supplied(self._pipeline, source, scene)
+        else:
+            video = open_source(source, tls_verify=tls_verify)
+            frames = Tracking(self._pipeline, video, scene).run()
+        return self._results(frames, pictures)
 
-        def results() -> Generator[
-            FrameResult, None, None
-        ]:  # it holds `self`, and so keeps it open
-            with closing(Tracking(self._pipeline, video, scene).run()) as frames:
-                for _, result in frames:
-                    yield result
-
-        return results()
+    def _results(
+        self, frames: Generator[tuple[np.ndarray, FrameResult], None, None], pictures: bool
+    ) -> Generator[FrameResult, None, None]:
+        """As a method, it keeps the detector open for as long as it is in use."""
+        with closing(frames):
+            for picture, result in frames:
+                yield replace(result, picture=picture) if pictures else result
 
     def close(self) -> None:
         """End the detector's threads, and free its memory on the CPU and the GPU."""

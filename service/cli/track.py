@@ -26,7 +26,7 @@ from ..video.addresses import is_address
 from ..video.frames import FrameResult, one_for_each_track
 from ..video.overlay import Overlay
 from ..video.reader import Video
-from ..video.regions import FORMS, parse_regions
+from ..video.regions import FORMS, SETTINGS_FORM, parse_regions
 from ..video.scene import Scene
 from ..video.sources import open_source
 from ..video.tracking import Tracking
@@ -36,6 +36,7 @@ from .command_line import hide_arguments
 from .counts import Summary
 from .saver import STDIN, Saver, Target
 
+POLYGON = "NAME=x1,y1,x2,y2,x3,y3"
 Tracked = tuple[np.ndarray, FrameResult]  # a picture, and what is in it
 
 
@@ -45,11 +46,25 @@ def track(
     ],
     line: Annotated[
         list[str] | None,
-        Option(metavar=FORMS["line"], help="Count what crosses it. In pixels; repeatable."),
+        Option(
+            metavar=FORMS["line"],
+            help=f"Count what crosses it. In pixels; repeatable. {SETTINGS_FORM}",
+        ),
     ] = None,
     zone: Annotated[
         list[str] | None,
-        Option(metavar="NAME=x1,y1,x2,y2,x3,y3", help="Count what is in this polygon. Repeatable."),
+        Option(metavar=POLYGON, help="Count what is in this polygon. Otherwise as --line."),
+    ] = None,
+    anchor: Annotated[
+        str, Option(metavar="centre|feet", help="The point of a box that lines and zones go by.")
+    ] = "centre",
+    mask: Annotated[
+        list[str] | None,
+        Option(metavar=POLYGON, help="Detect nothing in this polygon. Repeatable."),
+    ] = None,
+    privacy_mask: Annotated[
+        list[str] | None,
+        Option(metavar=POLYGON, help="A mask that is also blacked out in the saved video."),
     ] = None,
     tls_verify: Annotated[
         str,
@@ -92,7 +107,7 @@ def track(
     """Track objects in a video, and count them at lines and in zones. Ctrl-C ends it early."""
     if is_address(source):
         hide_arguments([source])
-    regions = parse_regions(line, zone)
+    regions = parse_regions(line, zone, mask, privacy_mask, anchor)
     if save:
         check_suffix(save)
     settings = Settings.given(

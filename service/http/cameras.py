@@ -14,7 +14,7 @@ from ..server.cameras.listeners import Listeners
 from ..server.replica import Replica
 from ..video.cameras.config import CameraConfig
 from ..video.cameras.status import Status
-from ..video.regions import Line, Zone
+from ..video.regions import Line, Mask, Zone
 from .cameras_schema import EVENTS_DOCS, LIST_DOCS, PREVIEW_DOCS, PreviewOptions
 from .native import error_reply
 from .protocol import Protocol, Route
@@ -37,7 +37,7 @@ def _describe(config: CameraConfig, status: Status) -> dict[str, Any]:
     drawn_on = status.regions_size or size
     scale = (size[0] / drawn_on[0], size[1] / drawn_on[1]) if size and drawn_on else (1, 1)
 
-    def numbers(region: Line | Zone) -> list[float]:
+    def numbers(region: Line | Zone | Mask) -> list[float]:
         return [round(point[axis] * scale[axis], 2) for point in region.points for axis in (0, 1)]
 
     return {
@@ -48,11 +48,18 @@ def _describe(config: CameraConfig, status: Status) -> dict[str, Any]:
         "frames": status.frames,
         "dropped": status.dropped,
         "counts": status.counts,
+        "counts_by_class": status.counts_by_class,
         "model": config.options.model,
         "width": size and size[0],
         "height": size and size[1],
         "lines": {line.name: numbers(line) for line in regions.lines},
         "zones": {zone.name: numbers(zone) for zone in regions.zones},
+        "masks": {mask.name: numbers(mask) for mask in regions.masks},
+        "privacy_masks": {mask.name: numbers(mask) for mask in regions.privacy_masks},
+        "counting": {
+            region.name: {"anchor": region.anchor, "classes": list(map(str, region.classes))}
+            for region in regions.lines + regions.zones
+        },
     }
 
 

@@ -6,9 +6,15 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from ..video.cameras.status import State
+from ..video.regions import Anchor
 from .schema import FILE, KEYED, errors
 
 POINTS = "By name: x1, y1, x2, y2 and so on, in pixels of a picture of this width and height."
+
+
+class Counting(BaseModel):
+    anchor: Anchor = Field(description="The point of a box that counts.")
+    classes: list[str] = Field(description="Labels or class numbers. Empty for all.")
 
 
 class Camera(BaseModel):
@@ -19,11 +25,17 @@ class Camera(BaseModel):
     frames: int = Field(description="Frames detected on.")
     dropped: int = Field(description="Frames that came, and were not detected on.")
     counts: dict[str, dict[str, int]] = Field(description="Totals, by line and zone.")
+    counts_by_class: dict[str, dict[str, dict[str, int]]] = Field(
+        description="The same, by line or zone and then by label."
+    )
     model: str
     width: int | None = Field(description="Of the latest frame.")
     height: int | None
     lines: dict[str, list[float]] = Field(description=POINTS)
     zones: dict[str, list[float]] = Field(description=POINTS)
+    masks: dict[str, list[float]] = Field(description=POINTS)
+    privacy_masks: dict[str, list[float]] = Field(description=POINTS)
+    counting: dict[str, Counting] = Field(description="The settings of each line and zone.")
 
 
 class CameraList(BaseModel):

@@ -16,7 +16,7 @@ from ..errors import RequestError
 from ..server.replica import Replica
 from ..server.videos import VideoJob
 from ..video.frames import Event, TrackedDetection
-from ..video.regions import FORMS, parse_regions
+from ..video.regions import FORMS, SETTINGS_FORM, Regions, parse_regions
 from ..video.scene import Scene
 from ..video.sources import UPLOAD_FRAMES, UPLOAD_PIXELS
 from ..video.tracking import LEAST_AHEAD
@@ -34,8 +34,16 @@ STALLED_SECONDS = 60  # a client that reads nothing for this long loses its plac
 
 
 class TrackOptions(DetectionOptions):
-    line: list[str] = Field([], description=f"Count what crosses it: {FORMS['line']}, in pixels.")
-    zone: list[str] = Field([], description=f"Count what is in it: {FORMS['zone']}")
+    line: list[str] = Field(
+        [], description=f"Count what crosses it: {FORMS['line']}, in pixels. {SETTINGS_FORM}"
+    )
+    zone: list[str] = Field([], description=f"Count what is in it: {FORMS['zone']} {SETTINGS_FORM}")
+    anchor: str = Field("centre", description="The point of a box that counts: centre or feet.")
+    mask: list[str] = Field([], description=f"Detect nothing in it: {FORMS['mask']}")
+    privacy_mask: list[str] = Field([], description="The same as mask, as no picture is sent.")
+
+    def regions(self) -> Regions:
+        return parse_regions(self.line, self.zone, self.mask, self.privacy_mask, self.anchor)
 
 
 async def track(replica: Replica, request: Request) -> Response:
@@ -56,8 +64,7 @@ async def track(replica: Replica, request: Request) -> Response:
             data = form.images[0]
         pipeline = pipeline_for(replica, request, options.values.model)
         labels = pipeline.model.labels
-        regions = parse_regions(options.values.line, options.values.zone)
-        scene = Scene(labels, options.query(labels), regions)
+        scene = Scene(labels, options.query(labels), options.values.regions())
         max_pixels = round(replica.settings.max_megapixels * 1e6)
         job = VideoJob(replica.videos, pipeline, data, scene, max_pixels)
         held.callback(job.close)
@@ -126,6 +133,9 @@ class Frame(BaseModel):
     events: list[Event]
     counts: dict[str, dict[str, int]] = Field(
         description="The totals so far: `in` and `out` for each line, and `inside` for each zone."
+    )
+    counts_by_class: dict[str, dict[str, dict[str, int]]] = Field(
+        description="The same for each line and zone by label, of those that it has counted."
     )
     truncated: bool = Field(False, description="True if max_detections has left some out.")
 

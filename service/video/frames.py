@@ -1,10 +1,14 @@
 """What is found in one frame of a video: the public types, and their JSON."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from ..results import Detection, Result
+
+Counts = dict[str, dict[str, int]]  # by a name or a label: `in` and `out`, or `inside`
 
 
 @dataclass(frozen=True)
@@ -21,17 +25,26 @@ class Event:
     direction: Literal["in", "out"]
     track_id: int
     label: str
+    seconds: float | None = None  # of an exit: from its entry until it was last seen
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
 class FrameResult(Result):
-    """`frame` counts from 1, `time` is in seconds, and `counts` are the totals so far."""
+    """`frame` counts from 1, `time` is in seconds, and `counts` are the totals so far.
+
+    `counts_by_class` has those of each line and zone by label. `picture` is BGR, if asked for.
+    """
 
     detections: list[TrackedDetection]  # type: ignore[assignment]
     frame: int
     time: float
     events: list[Event]
-    counts: dict[str, dict[str, int]]
+    counts: Counts
+    counts_by_class: dict[str, Counts] = field(default_factory=dict)
+    picture: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     def to_json(self) -> dict[str, Any]:
         """The frame as `track --json` prints it."""
@@ -41,8 +54,9 @@ class FrameResult(Result):
             "width": self.width,
             "height": self.height,
             "detections": list(map(_to_json, self.detections)),
-            "events": [dict(vars(event)) for event in self.events],
+            "events": [event.to_json() for event in self.events],
             "counts": self.counts,
+            "counts_by_class": self.counts_by_class,
         }
         return frame | {"truncated": True} if self.truncated else frame
 

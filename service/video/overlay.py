@@ -1,4 +1,4 @@
-"""Draws a frame's boxes, ids, trails, lines, zones and counts on its picture."""
+"""Draws a frame's boxes, ids, trails, lines, zones, masks and counts on its picture."""
 
 import math
 from collections import deque
@@ -23,6 +23,8 @@ class Overlay:
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
+        counting = scene.regions.lines + scene.regions.zones
+        self._marks_feet = any(region.anchor == "feet" for region in counting)
         # Each frame's time, and its tracks' centres as fractions of the picture.
         self._recent: deque[tuple[float, dict[int, tuple[float, float]]]] = deque(
             maxlen=TRAIL_POINTS
@@ -57,6 +59,8 @@ class Overlay:
             trail = [centres[track_id] for centres in recent if track_id in centres]
             pen.path(pen.place(trail, (1, 1)), ink)
             pen.path(outline, ink, closed=True)
+            if self._marks_feet:
+                pen.dot(outline[2:].mean(axis=0), ink)
             left, top = outline[0]
             pen.caption(f"{found.label} {track_id}", left, top - pen.text_height, ink)
         for row, (name, counts) in enumerate(result.counts.items()):
@@ -65,6 +69,10 @@ class Overlay:
 
     def _draw_regions(self, pen: "_Pen", result: FrameResult) -> None:
         regions, size = self._scene.regions, self._scene.size or (result.width, result.height)
+        for mask in regions.masks:
+            outline = pen.place(mask.points, size)
+            pen.path(outline, GREY, closed=True)
+            pen.caption(mask.name, outline[0][0], outline[0][1], GREY)
         for zone in regions.zones:
             outline = pen.place(zone.points, size)
             pen.path(outline, YELLOW, closed=True)
@@ -96,6 +104,10 @@ class _Pen:
 
     def path(self, points: np.ndarray, ink: Colour, closed: bool = False) -> None:
         cv2.polylines(self._picture, [points], closed, ink, self._stroke, cv2.LINE_AA)
+
+    def dot(self, point: np.ndarray, ink: Colour) -> None:
+        centre = point.astype(int).tolist()
+        cv2.circle(self._picture, centre, 2 * self._stroke, ink, cv2.FILLED, cv2.LINE_AA)
 
     def arrow(self, tail: np.ndarray, tip: np.ndarray, ink: Colour) -> None:
         start, end = (point.astype(int).tolist() for point in (tail, tip))

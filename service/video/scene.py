@@ -13,10 +13,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..query import Query
-from ..results import Box, Detections, ImageResult
-from .counting import LineCounter, ZoneCounter
-from .frames import Event, FrameResult, TrackedDetection
-from .regions import Regions
+from ..results import Box, ImageResult
+from .counting import LineCounter, ZoneCounter, sightings
+from .frames import Counts, Event, FrameResult, TrackedDetection
+from .masks import Masks
+from .regions import Line, Mask, Regions, Zone, counted_classes
 from .thresholds import split, with_weak_boxes
 from .tracker import Tracker
 
@@ -26,8 +27,8 @@ log = logging.getLogger(__name__)
 class Scene:
     """`regions` are in pixels of a picture of `size`, which is by default the first frame's.
 
-    They keep their place in the picture when its size changes. `counts` and `first_id` carry on
-    from an earlier scene.
+    They keep their place in the picture when its size changes. `counts`, `counts_by_class` and
+    `first_id` carry on from an earlier scene. Raises BadOption for a region's unknown class.
     """
 
     def __init__(
@@ -37,7 +38,8 @@ class Scene:
         regions: Regions,
         *,
         size: tuple[int, int] | None = None,
-        counts: Mapping[str, Mapping[str, int]] | None = None,
+        counts: Counts | None = None,
+        counts_by_class: Mapping[str, Counts] | None = None,
         first_id: int = 1,
     ) -> None:
         self.query = with_weak_boxes(query)  # to detect with
@@ -46,17 +48,27 @@ class Scene:
         self.warnings: list[str] = []  # known from the first frame on
         self._frame = 0
         self._tracker = Tracker(first_id)
-        lines = [LineCounter(line, labels) for line in regions.lines]
-        for counter in lines:
-            counter.counts.update((counts or {}).get(counter.name, {}))
-        self._counters: list[LineCounter | ZoneCounter] = [
-            *lines,
-            *(ZoneCounter(zone, labels) for zone in regions.zones),
-        ]
+        self._masks = Masks(regions.masks + regions.privacy_masks)
+        self._privacy_masks = Masks(regions.privacy_masks)
+        self._counters: list[LineCounter | ZoneCounter] = []
+        for line in regions.lines:
+            earlier = (counts or {}).get(line.name, {}), (counts_by_class or {}).get(line.name, {})
+            classes = counted_classes(line, labels, query)
+            self._counters.append(LineCounter(line, labels, classes, *earlier))
+        for zone in regions.zones:
+            self._counters.append(ZoneCounter(zone, labels, counted_classes(zone, labels, query)))
+        self._anchors = {counter.region.anchor for counter in self._counters}
 
     @property
-    def counts(self) -> dict[str, dict[str, int]]:
-        return {counter.name: dict(counter.counts) for counter in self._counters}
+    def counts(self) -> Counts:
+        return {counter.region.name: counter.counts.copy() for counter in self._counters}
+
+    @property
+    def counts_by_class(self) -> dict[str, Counts]:
+        return {
+            counter.region.name: {label: own.copy() for label, own in counter.by_class.items()}
+            for counter in self._counters
+        }
 
     @property
     def next_id(self) -> int:
@@ -64,18 +76,31 @@ class Scene:
 
     def update(self, found: ImageResult, time: float, frame: int | None = None) -> FrameResult:
         """Take what `self.query` found in the next frame. Give its number if some were dropped."""
+        width, height = self.size = self.size or (found.width, found.height)
+        if not self._frame:
+            self._warn_of_regions_outside(width, height)
         self._frame = frame or self._frame + 1
-        if self.size is None:
-            self.size = found.width, found.height
-            self._warn_of_regions_outside(*self.size)
         boxes = split(found, self._reported, len(self._labels))
         strong, weak = boxes.strong, boxes.weak
-        scale = np.array([self.size[0] / found.width, self.size[1] / found.height] * 2)
-        step = self._tracker.update(time, _scaled(strong, scale), _scaled(weak, scale), self.size)
-        events = [event for counter in self._counters for event in counter.update(step)]
+        across, down = width / found.width, height / found.height
+        if self._masks:
+            strong, weak = (self._masks.outside(part, across, down) for part in (strong, weak))
+        rows = strong + weak
+        if (across, down) != (1, 1):
+            rows = [
+                (class_id, score, [x1 * across, y1 * down, x2 * across, y2 * down])
+                for class_id, score, (x1, y1, x2, y2) in rows
+            ]
+        step = self._tracker.update(time, rows, len(strong), self.size)
+        seen = {anchor: sightings(step.seen, anchor, height) for anchor in self._anchors}
+        events = [
+            event
+            for counter in self._counters
+            for event in counter.update(seen[counter.region.anchor], step.ended)
+        ]
         detections = [
             TrackedDetection(self._labels[class_id], class_id, score, Box(*corners), track_id)
-            for (class_id, score, corners), track_id in zip(strong.to_list(), step.ids, strict=True)
+            for (class_id, score, corners), track_id in zip(strong, step.ids, strict=True)
         ]
         return FrameResult(
             width=found.width,
@@ -86,23 +111,34 @@ class Scene:
             time=time,
             events=events,
             counts=self.counts,
+            counts_by_class=self.counts_by_class,
         )
 
     def end(self) -> list[Event]:
         """Ends every track, and gives the exits of those that were in a zone."""
-        step = self._tracker.end()
-        return [event for counter in self._counters for event in counter.update(step)]
+        ended = self._tracker.end().ended
+        return [event for counter in self._counters for event in counter.update([], ended)]
+
+    def redacted(self, picture: np.ndarray) -> np.ndarray:
+        """A frame's picture as it may be shown or saved: a copy, if any of it is blacked out.
+
+        Every picture that leaves the process goes through here, before it is resized or drawn on.
+        """
+        if self._privacy_masks:
+            picture = picture.copy()
+            self._privacy_masks.black_out(picture, self.size or picture.shape[1::-1])
+        return picture
 
     def _warn_of_regions_outside(self, width: int, height: int) -> None:
-        for region in self.regions.lines + self.regions.zones:
+        regions = self.regions
+        every: list[Line | Zone | Mask]
+        every = [*regions.lines, *regions.zones, *regions.masks, *regions.privacy_masks]
+        for region in every:
             points = np.array(region.points)
             if (points.min(axis=0) >= (width, height)).any() or (points.max(axis=0) <= 0).any():
                 self.warnings.append(
                     f"{region.name!r} lies outside the picture of {width} x {height} pixels, or "
-                    "along its edge, and counts nothing"
+                    f"along its edge, and {'hides' if isinstance(region, Mask) else 'counts'} "
+                    "nothing"
                 )
                 log.warning("%s", self.warnings[-1])
-
-
-def _scaled(found: Detections, scale: np.ndarray) -> Detections:
-    return Detections(found.class_ids, found.scores, found.boxes * scale)

@@ -4,19 +4,21 @@ NMS goes down by score, so boxes that score lower than all reported ones cannot 
 """
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from ..imaging import tiling
 from ..imaging.nms import class_thresholds
 from ..query import MAX_DETECTIONS, Query
-from ..results import Detections, ImageResult
+from ..results import ImageResult
+from .track import Row
 
 WEAK = 0.1  # boxes from this score up keep tracks alive
 
 
 @dataclass(slots=True)
 class Boxes:
-    strong: Detections  # what the user's query alone would have found
-    weak: Detections
+    strong: list[Row]  # what the user's query alone would have found
+    weak: list[Row]
     truncated: bool  # `max_detections` has left strong ones out
 
 
@@ -42,13 +44,17 @@ def with_weak_boxes(query: Query) -> Query:
 def split(found: ImageResult, query: Query, classes: int) -> Boxes:
     """`found` is the result of `with_weak_boxes(query)`."""
     thresholds = class_thresholds(query, classes)
-    # A weak piece at a tile's seam would be joined to a strong one, so tiles are merged anew.
-    by_view = [
-        view[view.scores > thresholds[view.class_ids]]
-        for view in found.by_view or [found.detections]
-    ]
-    strong = tiling.merge(tiling.windows(found.width, found.height, query), by_view, query)
-    weak = found.detections[found.detections.scores <= thresholds[found.detections.class_ids]]
+    # A single view has one more than `max_detections`, if there are more.
+    every = found.by_view[0] if len(found.by_view) == 1 else found.detections
+    rows, is_strong = every.to_list(), (every.scores > thresholds[every.class_ids]).tolist()
+    weak = [row for row, keep in zip(rows, is_strong, strict=True) if not keep]
+    strong = list(compress(rows, is_strong))
+    longest = len(strong)
+    if len(found.by_view) > 1:
+        # A weak piece at a tile's seam would be joined to a strong one, so tiles are merged anew.
+        by_view = [view[view.scores > thresholds[view.class_ids]] for view in found.by_view]
+        windows = tiling.windows(found.width, found.height, query)
+        strong = tiling.merge(windows, by_view, query).to_list()
+        longest = max(len(strong), *map(len, by_view))
     most = query.max_detections
-    truncated = most is not None and max(map(len, [strong, *by_view])) > most
-    return Boxes(strong[:most], weak, truncated)
+    return Boxes(strong[:most], weak, truncated=most is not None and longest > most)

@@ -1,46 +1,27 @@
-"""Gives each object an id that lasts from frame to frame, in the manner of ByteTrack.
+"""Gives each object an id that lasts from frame to frame.
 
-    predict -> match the strong boxes -> match the weak boxes -> start tracks -> end tracks
+    predict -> end tracks -> match boxes to tracks -> correct -> start and confirm tracks
 
-A *strong* box is one that is reported. A *weak* one has scored under the user's confidence, as a
-half-hidden object does: it can carry a track on, but starts none.
+As in ByteTrack, a *strong* box is one that is reported. A *weak* one has scored under the user's
+confidence, as a half-hidden object does: it can carry a track on, but starts none.
 """
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass
 
-import numpy as np
-
-from ..imaging.nms import overlap
-from ..results import Detections
+from .matching import is_nested, is_same_object, leaders_of, match
 from .motion import Motion
+from .track import Row, Track
 
 # A track is confirmed by this many strong boxes, once their scores add up to this much. So a clear
 # object has its id in its third frame, and a doubtful one later.
 SIGHTINGS, EVIDENCE = 3, 2.0
 TENTATIVE_SECONDS, CONFIRMED_SECONDS = 0.25, 2.0  # for which a track lasts unseen
-SAME_OBJECT = 0.7  # boxes of different classes with this IoU are one object
-STRONG_IOU, WEAK_IOU = 0.2, 0.4  # the least for a match
-MAX_REACH = 0.5  # boxes are compared with a margin of up to this share of their size
-OTHER_CLASS = 0.8  # weighs the IoU of a box that is not of the track's class
-MAX_BOXES, MAX_TRACKS = 500, 1000  # matching takes time and memory by their product
-
-
-@dataclass(eq=False)
-class Track:
-    motion: Motion
-    box: list[float]  # as last detected
-    seen: float  # the time of that
-    class_id: int  # the one with the most votes
-    votes: dict[int, float] = field(default_factory=lambda: defaultdict(float))
-    sightings: int = 0
-    evidence: float = 0
-    id: int | None = None  # from its confirmation on
-
-    def vote(self, class_id: int, score: float) -> None:
-        self.votes[class_id] += score
-        if self.votes[class_id] > self.votes[self.class_id]:
-            self.class_id = class_id
+# A parked one lasts this many times as long as it has stood, up to this many seconds.
+PARKED_PATIENCE, MAX_PATIENCE = 5, 60.0
+PARKED_DOUBT_SECONDS = 1.0  # the doubt about its place grows for only this long
+ARRIVAL_SECONDS = 4.0  # of standing, in which an object may turn out to have taken another's place
+MAX_BOXES, MAX_TRACKS = 500, 1000
 
 
 @dataclass
@@ -57,122 +38,102 @@ class Tracker:
         self.next_id = first_id
         self._tracks: list[Track] = []
         self._time: float | None = None
-        self._interval = np.inf  # between the last two frames
+        self._interval = math.inf  # between the last two frames
 
-    def end(self) -> Step:
-        ended, self._tracks = self._tracks, []
-        return Step([], [], ended)
+    def update(self, time: float, rows: list[Row], strong: int, size: tuple[int, int]) -> Step:
+        """Take a frame's time in seconds, its boxes, and its width and height.
 
-    def update(
-        self, time: float, strong: Detections, weak: Detections, size: tuple[int, int]
-    ) -> Step:
-        """Take a frame's time in seconds, its boxes, best first, and its width and height."""
+        The first `strong` boxes are the strong ones. Each of the two kinds is best first.
+        """
         time, ended = self._advance(time, *size)
-        found = Detections.concatenate([strong, weak])[:MAX_BOXES]
-        leaders = _leaders(found)
-        objects = np.flatnonzero(leaders == np.arange(len(found)))
-        matched = self._match(found, objects, len(strong))
+        rows = [_with_area(row) for row in rows[:MAX_BOXES]]
+        leaders = leaders_of(rows)
+        objects = [index for index, leader in enumerate(leaders) if leader == index]
+        matched = match(self._tracks, rows, objects, strong)
+        known = [rows[index] for index, track in matched.items() if track.id and index < strong]
 
-        rows = found.to_list()
-        for index in objects.tolist():
+        for index in objects:
             class_id, score, box = rows[index]
             if track := matched.get(index):
-                track.motion.correct(box, time - track.seen)
-                track.box, track.seen = box, time
-            elif index < len(strong) and len(self._tracks) < MAX_TRACKS:
+                track.see(box, time, size)
+                track.is_weak = index >= strong
+            elif index < strong and len(self._tracks) < MAX_TRACKS:
                 track = matched[index] = Track(Motion(box), box, time, class_id)
                 self._tracks.append(track)
-            if track and index < len(strong):
+            if track and track.id is None and index < strong:
+                # A box inside a known object's, or round it, is most often a second one of that
+                # object. It has to last for seconds to be taken for another.
+                if is_nested(rows[index], known):
+                    score *= min(self._interval, 1)
                 self._count_sighting(track, score)
 
-        ids: list[int | None] = [None] * len(strong)
-        for index, leader in enumerate(leaders[: len(strong)].tolist()):
+        ids: list[int | None] = [None] * strong
+        for index, leader in enumerate(leaders[:strong]):
             if track := matched.get(leader):
                 class_id, score, _ = rows[index]
                 track.vote(class_id, score)
                 ids[index] = track.id
-        return Step(ids, list(matched.values()), ended)
+        return Step(ids, list(matched.values()), ended + self._end_replaced(time))
+
+    def end(self) -> Step:
+        """End every track."""
+        ended, self._tracks = self._tracks, []
+        return Step([], [], ended)
 
     def _advance(self, time: float, width: int, height: int) -> tuple[float, list[Track]]:
         """Move the tracks on to `time`, and end those that are gone. Time never runs back."""
         previous = time if self._time is None else self._time
         self._time = time = max(time, previous)
-        # Where frames are seconds apart, as in a time-lapse, a track must last until the next.
-        patience = max(CONFIRMED_SECONDS, 1.5 * self._interval)
+        # Where frames are seconds apart, as in a time-lapse, a track must outlast one miss.
+        patience = max(CONFIRMED_SECONDS, 2.5 * self._interval)
         self._interval = time - previous or self._interval
         alive: list[Track] = []
         ended: list[Track] = []
         for track in self._tracks:
-            motion = track.motion
-            motion.predict(time - previous)
-            is_gone = time - track.seen > patience
-            if track.seen < previous:  # it was missed in the last frame
-                has_left = not (0 <= motion.x <= width and 0 <= motion.y <= height)
-                was_false = track.id is None and time - track.seen > TENTATIVE_SECONDS
-                is_gone = is_gone or has_left or was_false
+            motion, unseen = track.motion, time - track.seen
+            was_missed = track.seen < previous
+            if track.is_parked:
+                if was_missed:
+                    motion.stop()
+                if previous - track.seen < PARKED_DOUBT_SECONDS:
+                    motion.predict(time - previous)
+                is_gone = unseen > max(patience, min(PARKED_PATIENCE * track.stood, MAX_PATIENCE))
+            else:
+                motion.predict(time - previous)
+                has_left = not (0 <= motion.x.place <= width and 0 <= motion.y.place <= height)
+                was_false = track.id is None and unseen > TENTATIVE_SECONDS
+                is_gone = unseen > patience or (was_missed and (has_left or was_false))
             (ended if is_gone else alive).append(track)
         self._tracks = alive
         return time, ended
 
-    def _match(self, found: Detections, objects: np.ndarray, strong: int) -> dict[int, Track]:
-        """The track of each object that has one. The first `strong` of `found` are strong."""
-        tracks = self._tracks
-        if not tracks or not len(objects):
-            return {}
-        likeness = _likeness(tracks, found[objects])
-        is_strong = objects < strong
-        is_confirmed = np.array([[track.id is not None] for track in tracks])
-        # Confirmed tracks choose first, so that a second box on an object cannot take it over.
-        stages = (
-            is_confirmed & is_strong & (likeness > STRONG_IOU),
-            ~is_confirmed & is_strong & (likeness > STRONG_IOU),
-            ~is_strong & (likeness > WEAK_IOU),
-        )
-        matched: dict[int, Track] = {}
-        taken: set[int] = set()
-        for allowed in stages:
-            rows, columns = np.nonzero(allowed)
-            order = np.argsort(-likeness[rows, columns], kind="stable")
-            for row, index in zip(
-                rows[order].tolist(), objects[columns[order]].tolist(), strict=True
-            ):
-                if row not in taken and index not in matched:
-                    taken.add(row)
-                    matched[index] = tracks[row]
-        return matched
-
     def _count_sighting(self, track: Track, score: float) -> None:
         track.sightings += 1
         track.evidence += score
-        if track.id is None and track.sightings >= SIGHTINGS and track.evidence >= EVIDENCE:
+        if track.sightings >= SIGHTINGS and track.evidence >= EVIDENCE:
             track.id = self.next_id
             self.next_id += 1
 
+    def _end_replaced(self, time: float) -> list[Track]:
+        """An unseen parked object is gone once another has parked in its very place."""
+        since = time - CONFIRMED_SECONDS
+        hidden = [track for track in self._tracks if track.seen < since and track.is_parked]
+        if not hidden:
+            return []
+        arrived = [
+            track.motion.box
+            for track in self._tracks
+            if track.seen == time and track.is_parked and track.stood < ARRIVAL_SECONDS
+        ]
+        gone = [track for track in hidden if any(is_same_object(track.box, box) for box in arrived)]
+        for track in gone:
+            self._tracks.remove(track)
+        return gone
 
-def _leaders(found: Detections) -> np.ndarray:
-    """For each box, the first box of its object. A van may be both a car and a truck."""
-    leaders, classes = list(range(len(found))), found.class_ids
-    if (classes != classes[:1]).any():
-        boxes = np.asfortranarray(found.boxes, np.float32)  # each side's values lie together
-        is_same = overlap(boxes[:, None], boxes) > SAME_OBJECT
-        first, second = np.divmod(np.flatnonzero(is_same), len(found))
-        is_pair = (first < second) & (classes[first] != classes[second])
-        for better, worse in zip(first[is_pair].tolist(), second[is_pair].tolist(), strict=True):
-            if leaders[better] == better and leaders[worse] == worse:
-                leaders[worse] = better
-    return np.array(leaders, np.intp)
 
-
-def _likeness(tracks: list[Track], found: Detections) -> np.ndarray:
-    """The IoU of each track's predicted box with each box found, as tracks x boxes.
-
-    Both boxes are grown by the doubt about the track's place. So an object is still matched when
-    it has moved further than its own width, as it may between frames that are far apart.
-    """
-    predicted = np.array([track.motion.box for track in tracks])
-    doubt = np.array([track.motion.doubt for track in tracks])
-    size = np.sqrt(np.maximum(predicted[:, 2:] - predicted[:, :2], 0).prod(axis=1))
-    margin = (np.minimum(doubt, MAX_REACH) * size)[:, None, None] * [-1, -1, 1, 1]
-    iou = overlap(predicted[:, None] + margin, found.boxes + margin)
-    same_class = np.array([[track.class_id] for track in tracks]) == found.class_ids
-    return np.where(same_class, iou, OTHER_CLASS * iou)
+def _with_area(row: Row) -> Row:
+    """A box that the picture's edge has clipped to nothing gets a pixel."""
+    class_id, score, (x1, y1, x2, y2) = row
+    if x2 - x1 >= 1 and y2 - y1 >= 1:
+        return row
+    return class_id, score, [x1, y1, max(x2, x1 + 1), max(y2, y1 + 1)]

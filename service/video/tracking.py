@@ -48,7 +48,7 @@ class Tracking:
         self._submitted: deque[_Submitted] = deque()
 
     def run(self) -> Generator[tuple[np.ndarray, FrameResult], None, None]:
-        """Each frame's BGR picture and its result. The video is closed when this ends."""
+        """Each frame's BGR picture, as it may be shown, and its result. It closes the video."""
         frames = _newest_frames(self._video) if self._video.is_live else _all_frames(self._video)
         try:
             with closing(frames):
@@ -56,7 +56,7 @@ class Tracking:
                     found = submitted.future.result()
                     result = self._scene.update(found, submitted.time, submitted.number)
                     self._submitted.popleft()
-                    yield submitted.picture, result
+                    yield self._scene.redacted(submitted.picture), result
         finally:
             self.cancel()
 

@@ -3,7 +3,7 @@
     python -m tools.tracking.memory
 
 First an hour's video goes through `Detector.track`, with the tests' tiny model. Twelve squares show
-for a second, and then stay away for long enough that their tracks end. Then the tracker and the
+for a moment, and then stay away for long enough that their tracks end. Then the tracker and the
 counters alone get 100,000 short tracks, ten at a time.
 """
 
@@ -25,7 +25,7 @@ from yoloserve.service.video.frames import FrameResult
 from yoloserve.service.video.regions import parse_regions
 from yoloserve.service.video.scene import Scene
 
-RATE, SHOWN, HIDDEN = 25, 25, 55
+RATE, SHOWN, HIDDEN = 25, 20, 60
 LINE, ZONE = "door=96,0,96,128", "yard=0,0,192,0,192,128,0,128"
 
 
@@ -41,10 +41,10 @@ def short_tracks(count: int) -> Iterator[FrameResult]:
     """Each lasts three frames, and its successors are in other rows until it has ended."""
     scene = Scene(["object"], Query(), parse_regions(LINE, ZONE))
     for index in range(count):
-        top = index // 3 % 3 * 40
+        top = index // 3 % 4 * 38
         boxes = np.array([[left, top, left + 8, top + 8] for left in range(0, 190, 19)], np.float32)
         found = Detections(np.zeros(10, int), np.full(10, 0.9, np.float32), boxes)
-        yield scene.update(ImageResult(192, 128, found, {}), index / 2)
+        yield scene.update(ImageResult(192, 128, found, {}), index * 0.3)
 
 
 def watch(results: Iterable[FrameResult], count: int) -> None:

@@ -88,7 +88,8 @@ class Cameras:
                 status = state.status.not_live("down" if cause else "connecting", cause or MOVING)
                 if state.inside and status.size:
                     exits = [replace(one, kind="exit", direction="out") for one in state.inside]
-                    last = FrameResult(*status.size, [], *state.last_frame, exits, status.counts)
+                    counts = status.counts, status.counts_by_class
+                    last = FrameResult(*status.size, [], *state.last_frame, exits, *counts)
                     self._add(CameraFrame(0, name, orjson.dumps(last.to_json()), has_events=True))
                 self.states[name] = CameraState(status, last_frame=state.last_frame)
 

@@ -3,7 +3,6 @@
 No message here repeats an address, or what could be a piece of one: it may hold a password.
 """
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,7 +22,8 @@ from ...query import (
 )
 from ...settings import Settings, parse_size
 from .. import addresses
-from ..regions import Regions, parse_regions
+from ..keys import known_values
+from ..regions import Regions, counted_classes, parse_regions
 from ..tls import Trust, read_trust
 from .file import read_cameras_file
 from .listing import NAME, given_addresses
@@ -47,6 +47,9 @@ class CameraOptions(BaseModel):
     overlap: float = OVERLAP
     lines: Any = None
     zones: Any = None
+    anchor: str = "centre"
+    masks: Any = None
+    privacy_masks: Any = None
     size: str = ""
     transport: Literal["tcp", "udp"] = "tcp"
     tls_verify: bool | str = ""
@@ -83,11 +86,14 @@ class CameraConfig:
 
     def query(self, labels: Sequence[str]) -> Query:
         options = self.options
-        return replace(
+        query = replace(
             options.query_for_all_classes(),
             classes=class_numbers(options.classes, labels),
             class_confidence=class_confidences(options.class_confidence, labels),
         )
+        for region in self.regions.lines + self.regions.zones:
+            counted_classes(region, labels, query)  # checks them
+        return query
 
     def fault_with(self, labels: Sequence[str]) -> str | None:
         """Why it cannot use a model with these labels."""
@@ -161,7 +167,9 @@ def _camera(
     if size and not all(size):
         raise BadOption("write size as WIDTHxHEIGHT, such as 1920x1080")
     options.query_for_all_classes()  # checks the numbers; the classes need a model
-    regions = parse_regions(options.lines, options.zones)
+    regions = parse_regions(
+        options.lines, options.zones, options.masks, options.privacy_masks, options.anchor
+    )
     if options.tls_verify == "":
         trust = _default_trust(settings)
     else:
@@ -172,18 +180,7 @@ def _camera(
 
 
 def _known_values(pairs: Iterable[tuple[object, Any]]) -> dict[str, Any]:
-    """Names may be in any letter case, and with hyphens. An empty value counts as none."""
-    known, values = ["url", *CameraOptions.model_fields], {}
-    for typed, value in pairs:
-        key = str(typed).strip().lower().replace("-", "_")
-        if key in values:
-            raise BadOption(f"it has {key} twice")
-        if key not in known:
-            if nearest := difflib.get_close_matches(key, known, n=1, cutoff=0.75):
-                raise BadOption(f"the setting {key} is unknown; did you mean {nearest[0]}?")
-            raise BadOption(f"one of its settings is unknown; they are {', '.join(known)}")
-        values[key] = value
-    return {key: value for key, value in values.items() if value is not None}
+    return known_values(pairs, ["url", *CameraOptions.model_fields])
 
 
 def _options(values: dict[str, Any]) -> CameraOptions:

@@ -7,6 +7,7 @@ import yaml
 
 from ...errors import BadOption
 from ..addresses import is_address
+from ..keys import nearest_key
 
 VERSION = 1
 MAX_BYTES = 1 << 20
@@ -73,6 +74,9 @@ def _entries(document: object) -> dict[str, Any]:
     parts = {key: value for key, value in parts.items() if not key.startswith("x-")}
     if parts.pop("version", None) not in (None, str(VERSION)):
         raise BadOption(f"this yoloserve reads `version: {VERSION}` only; upgrade it")
+    for key, value in parts.items():
+        if key != "cameras" and (nearest := nearest_key(key, value, ["version", "cameras"])):
+            raise BadOption(f"the setting {key} is unknown; did you mean {nearest}?")
     if list(parts) != ["cameras"]:
         raise BadOption(f"{FORM}. Only `version` and `cameras` start at the left margin")
     cameras = parts["cameras"] or {}

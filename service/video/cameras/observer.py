@@ -54,6 +54,7 @@ class Observer:
             config.regions,
             size=status.regions_size,
             counts=status.counts,
+            counts_by_class=status.counts_by_class,
             first_id=status.next_id,
         )
         self._overlay = Overlay(self._scene)
@@ -64,7 +65,9 @@ class Observer:
         if not (self._latest and (exits := self._scene.end())):
             return None
         self.status.counts = counts = self._scene.counts
-        return replace(self._latest[1], detections=[], truncated=False, events=exits, counts=counts)
+        self.status.counts_by_class = by_class = self._scene.counts_by_class
+        last = replace(self._latest[1], detections=[], truncated=False, events=exits)
+        return replace(last, counts=counts, counts_by_class=by_class)
 
     @property
     def query(self) -> Query:
@@ -91,6 +94,7 @@ class Observer:
         status.fps = (len(self._times) - 1) / (now - self._times[0] or 1)
         status.frames += 1
         status.counts, status.next_id = result.counts, self._scene.next_id
+        status.counts_by_class = result.counts_by_class
         status.size, status.regions_size = (result.width, result.height), self._scene.size
         status.delays[bisect.bisect_left(DELAY_SECONDS, delay)] += 1
         status.total_delay += delay
@@ -118,7 +122,8 @@ class Observer:
             if self._drawn is None or self._drawn[0] != key:
                 width = min(width or result.width, result.width)
                 height = max(1, round(result.height * width / result.width))
-                copy = cv2.resize(as_array(picture), (width, height), interpolation=cv2.INTER_AREA)
+                shown = self._scene.redacted(as_array(picture))
+                copy = cv2.resize(shown, (width, height), interpolation=cv2.INTER_AREA)
                 if boxes:
                     overlay.draw(copy, result)
                 _, jpeg = cv2.imencode(".jpg", copy, [cv2.IMWRITE_JPEG_QUALITY, PREVIEW_QUALITY])

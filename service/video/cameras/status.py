@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ..frames import Counts
+
 DELAY_SECONDS = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2.5, 10)  # a histogram's upper bounds
 
 State = Literal["connecting", "live", "down"]
@@ -15,7 +17,8 @@ class Status:
     fps: float = 0
     frames: int = 0  # that were detected on
     dropped: int = 0
-    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    counts: Counts = field(default_factory=dict)
+    counts_by_class: dict[str, Counts] = field(default_factory=dict)
     size: tuple[int, int] | None = None  # of the latest frame
     regions_size: tuple[int, int] | None = None  # of the picture that lines and zones refer to
     next_id: int = 1
@@ -28,7 +31,10 @@ class Status:
 
     def not_live(self, state: State, error: str | None) -> "Status":
         """Crossings are totals, and stay. Nothing is seen in a zone any more."""
-        counts = {
-            name: {"inside": 0} if "inside" in own else own for name, own in self.counts.items()
-        }
-        return replace(self.copy(), state=state, error=error, fps=0, counts=counts)
+        status = replace(self.copy(), state=state, error=error, fps=0, counts=_emptied(self.counts))
+        status.counts_by_class = {name: _emptied(own) for name, own in self.counts_by_class.items()}
+        return status
+
+
+def _emptied(counts: Counts) -> Counts:
+    return {key: {"inside": 0} if "inside" in own else own for key, own in counts.items()}

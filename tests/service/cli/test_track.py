@@ -138,3 +138,17 @@ def test_a_mistake_loses_no_file(track, clip, tmp_path):
         assert isinstance(error, RequestError)
         assert cause in str(error)
     assert clip.read_bytes() == earlier.read_bytes() == before
+
+
+def test_feet_classes_and_masks(track, tmp_path):
+    pictures = [red | green[::-1] for red, green in zip(sliding(24), sliding(24, 1), strict=True)]
+    clip, saved = write_clip(tmp_path / "a.mp4", pictures), tmp_path / "out.mp4"
+    strip, lower = "0,58,192,58,192,70,0,70", "a=0,66,192,66,192,128,0,128"
+    zones = ["--zone", f"floor={strip}", "--zone", f"greens={strip}:classes=green"]
+    for option, is_black in (("--mask", False), ("--privacy-mask", True)):
+        result = track(clip, *zones, "--anchor", "feet", option, lower, "--json", "--save", saved)
+        last = json.loads(result.stdout.splitlines()[-1])
+        assert [one["label"] for one in last["detections"]] == ["red"]
+        assert last["counts_by_class"] == {"floor": {"red": {"inside": 1}}, "greens": {}}
+        green = frames_of(saved)[-1].to_ndarray(format="bgr24")[88, 176]
+        assert (green.max() < 30) == is_black

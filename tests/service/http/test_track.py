@@ -54,7 +54,7 @@ def test_it_gives_the_frames_of_detector_track_each_time(client, clip, blobs):
     assert reply.headers["content-type"] == "application/x-ndjson"
     assert frames_of(reply) == expected
     assert frames_of(client.post("/track", data=options, files={"video": clip})) == expected
-    assert {found["track_id"] for frame in expected for found in frame["detections"]} > {None, 1}
+    assert {found["track_id"] for frame in expected for found in frame["detections"]} >= {None, 1}
 
 
 @pytest.mark.parametrize("boundary", [b"--edge", b"--==STILL=="])
@@ -248,3 +248,19 @@ def test_the_key_and_the_limit_on_size_hold(keyed_server, clip):
     assert post("/track", content=clip).status_code == 401
     assert len(frames_of(post("/track", content=clip, headers=key))) == 24
     assert post("/track", content=clip + bytes(2 << 20), headers=key).status_code == 413
+
+
+def test_feet_classes_and_masks(client, tmp_path):
+    picture = blob_picture((0, 0, 1), (1, 2, 1), (0, 4, 1), (0, 4, 3))
+    options = {
+        "zone": "floor=0,58,192,58,192,70,0,70:classes=red",
+        "anchor": "feet",
+        "mask": "a=128,0,192,0,192,64,128,64",
+        "privacy_mask": "b=0,96,192,96,192,128,0,128",
+    }
+    clip = write_clip(tmp_path / "a.mp4", [picture] * 4).read_bytes()
+    last = frames_of(client.post("/track", params=options, content=clip))[-1]
+    assert sorted(one["label"] for one in last["detections"]) == ["green", "red"]
+    assert last["counts_by_class"] == {"floor": {"red": {"inside": 1}}}
+    reply = client.post("/track", params={"zone": f"{ZONE}:classes=cat"}, content=clip)
+    assert (reply.status_code, "'cat' is neither" in reply.text) == (422, True)

@@ -24,8 +24,8 @@ def found(boxes, scale=1):
     return ImageResult(600 * scale, 400 * scale, detections, {})
 
 
-def new_scene(lines=DOOR, zones=None, **more):
-    return Scene(LABELS, Query(), parse_regions(lines, zones), **more)
+def new_scene(lines=DOOR, zones=None, masks=None, private=None, anchor="centre", **more):
+    return Scene(LABELS, Query(), parse_regions(lines, zones, masks, private, anchor), **more)
 
 
 def play(frames, scene=None, rate=10):
@@ -62,6 +62,10 @@ def test_a_frame_as_json():
             {"kind": "cross", "name": "door", "direction": "in", "track_id": 1, "label": "person"}
         ],
         "counts": {"door": {"in": 1, "out": 0}, "yard": {"inside": 1}},
+        "counts_by_class": {
+            "door": {"person": {"in": 1, "out": 0}},
+            "yard": {"person": {"inside": 1}},
+        },
     }
     assert results[0].counts == {"door": {"in": 0, "out": 0}, "yard": {"inside": 0}}
 
@@ -185,24 +189,30 @@ def test_lines_keep_their_place_when_the_size_changes():
 
 
 def test_a_scene_carries_on_from_another():
-    scene = new_scene(counts={"door": {"in": 5, "out": 7}}, first_id=40)
+    before = {"car": {"in": 5, "out": 0}, "person": {"in": 0, "out": 7}}
+    counts = {"door": {"in": 5, "out": 7}}
+    scene = new_scene(counts=counts, counts_by_class={"door": before}, first_id=40)
     results = play(walk(*range(250, 350, 10)), scene)
     assert (ids(results), results[-1].counts["door"]) == ({40}, {"in": 5, "out": 8})
+    assert results[-1].counts_by_class["door"] == before | {"person": {"in": 0, "out": 8}}
+    assert before["person"]["out"] == 7
 
 
-def test_a_line_outside_the_picture_gets_a_warning(caplog):
-    play([[]], new_scene(["far=900,0,900,400", DOOR]))
+@pytest.mark.parametrize("size", [None, (600, 400)])
+def test_a_line_outside_the_picture_gets_a_warning(caplog, size):
+    play([[], []], new_scene(["far=900,0,900,400", DOOR], size=size))
     assert ["'far'" in message for message in caplog.messages] == [True]
 
 
 def test_memory_stays_level_over_many_short_tracks():
     scene = new_scene(zones=YARD)
     overlay = Overlay(scene)
-    frames = [found([box(30 + 60 * column, y) for column in range(10)]) for y in (50, 200, 350)]
+    columns, rows = range(30, 600, 60), (50, 150, 250, 350)
+    frames = [found([box(x, y, width=10, height=10) for x in columns]) for y in rows]
 
     def held_after(first, last):
         for index in range(first, last):
-            overlay.follow(scene.update(frames[index // 3 % 3], index / 2))
+            overlay.follow(scene.update(frames[index // 3 % 4], index * 0.3))
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 

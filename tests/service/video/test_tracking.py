@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.support.models import blob_picture, encode
 from yoloserve.service import Detector
@@ -78,7 +79,7 @@ def test_a_file_whose_size_changes_keeps_its_lines_in_place(tmp_path):
     large = write_clip(tmp_path / "b.ts", sliding(24, scale=2)[10:]).read_bytes()
     results = list(wide(tmp_path).track(small + large, lines="door=128,0,128,128"))
     assert [result.width for result in results] == [192] * 10 + [384] * 14
-    assert [result.frame for result in results if result.events] == [17]
+    assert [result.frame for result in results if result.events] == [18]
 
 
 def test_the_frames_under_way_come_before_a_cut_files_error(detector, tmp_path):
@@ -119,3 +120,55 @@ def test_a_live_source_gives_its_newest_frame(detector):
             numbers.extend(result.frame for result in results)
     assert first.detections[0].label == "red"
     assert numbers == [400]
+
+
+def test_any_iterable_of_timed_pictures_is_tracked(tmp_path):
+    pictures, options = sliding(24), {"lines": "door=96,0,96,128"}
+    timed = [(100 + index / 10, picture) for index, picture in enumerate(pictures)]
+    taken = []
+
+    def live():
+        buffer = np.empty_like(pictures[0])
+        for time, buffer[:] in timed:
+            taken.append(time)
+            yield time, buffer
+
+    with wide(tmp_path) as detector:
+        listed = list(detector.track(timed, **options))
+        as_pillow = [(time, Image.fromarray(picture[..., ::-1])) for time, picture in timed]
+        assert list(detector.track(as_pillow, **options)) == listed
+        results = []
+        for result in detector.track(live(), pictures=True, **options):
+            assert result.time == taken[-1]
+            results.append(result)
+    assert results == listed
+    assert (listed[-1].counts, listed[-1].picture) == ({"door": {"in": 0, "out": 1}}, None)
+    assert np.array_equal([result.picture for result in results], pictures)
+
+
+@pytest.mark.parametrize(
+    ("frames", "cause"),
+    [
+        ([blob_picture()], "frame 1: it is a ndarray and not a pair"),
+        ([(blob_picture(), 0)], "does not start with a number"),
+        ([(1, blob_picture()), (0, blob_picture())], "frame 2: its time, 0.0 s, is before"),
+        ([(0, blob_picture() / 255)], "frame 1: the array is float64"),
+        ([(0, None)], "its picture is a NoneType"),
+    ],
+)
+def test_a_bad_frame_is_named(detector, frames, cause):
+    with pytest.raises(ValueError, match=cause):
+        list(detector.track(frames))
+
+
+def test_a_results_picture_has_its_privacy_masks_blacked_out(detector, tmp_path):
+    picture = blob_picture((0, 1, 1), (1, 4, 1))
+    grey = np.full((128, 192), 90, np.uint8)
+    options = {"pictures": True, "privacy_masks": {"left": (0, 0, 96, 0, 96, 128, 0, 128)}}
+    for source in (write_clip(tmp_path / "a.mp4", [picture]), [(0, picture)]):
+        (result,) = detector.track(source, **options)
+        assert [one.label for one in result.detections] == ["green"]
+        assert not result.picture[:, :96].any()
+        assert result.picture[48, 144, 1] > 200
+    (result,) = detector.track([(0, grey)], **options)
+    assert result.picture[0, [0, 100]].tolist() == [[0, 0, 0], [90, 90, 90]]

@@ -269,3 +269,17 @@ def test_the_preview_comes_with_or_without_boxes_and_smaller(watch):
     assert plain[110, 96].max() < 30 < 200 < drawn[110, 96].max()  # the line
     assert picture(boxes=False, width=96).shape == (64, 96, 3)
     assert np.abs(picture(boxes=False, width=None) - LEFT).mean() < 2  # drawing has left no trace
+
+
+def test_a_privacy_mask_is_black_in_every_preview_and_classes_are_counted_apart(watch):
+    zones = {"floor": {"points": [0, 116, 384, 116, 384, 140, 0, 140], "anchor": "feet"}}
+    private = {"right": [192, 0, 384, 0, 384, 256, 192, 256]}
+    with mjpeg_camera(blob_picture((0, 1, 1), (1, 4, 2))) as source:
+        camera = watch(source.url, size="384x256", zones=zones, privacy_masks=private)
+        wait_until(lambda: camera.status.counts_by_class == {"floor": {"red": {"inside": 1}}})
+        previews = [camera.preview(boxes, width) for boxes in (True, False) for width in (None, 96)]
+    assert [one.label for one in camera.results[0].detections] == ["red"]
+    for preview in previews:
+        shown = cv2.imdecode(np.frombuffer(preview.jpeg, np.uint8), cv2.IMREAD_COLOR)
+        assert cv2.resize(shown, (192, 128))[90, 144].max() < 40
+    wait_until(lambda: camera.status.counts_by_class == {"floor": {"red": {"inside": 0}}})

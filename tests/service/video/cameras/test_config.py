@@ -10,7 +10,7 @@ from yoloserve.service.video.cameras.config import (
     configured_cameras,
     with_cameras_read,
 )
-from yoloserve.service.video.regions import Line
+from yoloserve.service.video.regions import Line, Mask, Regions, Zone
 
 LABELS = ("person", "car")
 URL = "rtsp://me:hunter2@127.0.0.1/a"
@@ -62,6 +62,30 @@ def test_the_file_may_be_saved_in_other_ways(read, text, encoding):
     for one, clean in zip(read(text, encoding).values(), read(FILE).values(), strict=True):
         assert (one.name, one.address, one.size) == (clean.name, clean.address, clean.size)
         assert (one.regions, one.query(LABELS)) == (clean.regions, clean.query(LABELS))
+
+
+def test_a_line_or_zone_with_settings_is_a_mapping(read):
+    camera = read(f"""\
+cameras:
+  door:
+    url: {URL}
+    anchor: feet
+    lines:
+      entrance: [9, 0, 9, 9]
+    zones:
+      queue: {{points: [0, 0, 9, 0, 9, 9], anchor: centre, classes: [person, 1]}}
+    masks:
+      poster: [0, 0, 9, 0, 9, 9]
+    privacy-masks:
+      window: {{points: [[0, 0], [9, 0], [9, 9]]}}
+""")["door"]
+    corners = (0, 0), (9, 0), (9, 9)
+    assert camera.regions == Regions(
+        (Line("entrance", (9, 0), (9, 9), "feet"),),
+        (Zone("queue", corners, "centre", ("person", "1")),),
+        (Mask("poster", corners),),
+        (Mask("window", corners),),
+    )
 
 
 @pytest.mark.parametrize("between", [", ", " ", "\n", "\r\n"])
@@ -139,6 +163,13 @@ def test_replicas_get_the_same_cameras_without_the_file(tmp_path):
         (f"cameras:\n  door: {{url: {URL}, confidence: 40}}", "must be from 0 to 1"),
         (f"cameras:\n  door: {{url: {URL}, size: 0x0}}", "WIDTHxHEIGHT"),
         (f"cameras:\n  door: {{url: {URL}, lines: {{a: [1, 2]}}}}", "two different points"),
+        (f"cameras:\n  door: {{url: {URL}, colour: red}}", "the setting colour is unknown; the"),
+        ("cameras:\n  door: {url: rtsp://me:a,hunter2,b@127.0.0.1}", "one of its settings is"),
+        (f"camera:\n  door: {URL}", "the setting camera is unknown; did you mean cameras?"),
+        (
+            f"cameras:\n  door: {{url: {URL}, zones: {{a: {{point: [0, 0, 9, 0, 9, 9]}}}}}}",
+            "camera door: the zone 'a': the setting point is unknown; did you mean points?",
+        ),
         ("cameras:\n  door: {confidence: 0.5}", "it has no address"),
         pytest.param("#" * (2 << 20), "the limit", id="large"),
         pytest.param("[" * 5000, "cameras", id="deep"),
@@ -165,6 +196,10 @@ def test_a_mistake_in_the_file_is_named_without_the_password(read, text, message
         ({"cameras": {"a": URL}, "camera": [f"a={URL}"]}, "leave one out"),
         ({"cameras": {"a": {"url": URL, "model": "other"}}}, "no model 'other'; there are coco"),
         ({"cameras": {"a": {"url": URL, "classes": "cat"}}}, "camera a: classes: 'cat'"),
+        (
+            {"cameras": {"a": {"url": URL, "lines": "b=1,2,3,4:classes=cat"}}},
+            "camera a: the line 'b': classes: 'cat'",
+        ),
     ],
 )
 def test_a_mistake_in_the_options_is_named_without_the_password(options, message):
