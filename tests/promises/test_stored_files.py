@@ -24,6 +24,10 @@ DIGESTS = {
     "format2.engine": "bd9bebeb0fd4c775b85e1ef5ed1f57d29a0fe6b57854efd64daa5e47f534877f",
     "format2-fused.engine": "a0492cce0485d1cfd7655f8157016b14293225cf4bc57ef6714dc410c4f9d9cb",
 }
+FORMAT_3 = {
+    "format3-distances.onnx": "d6ccd35ec731628409a5efc64642179a0c6c8f2f76223f2da106ebc40ba74de6",
+    "format3-offsets.onnx": "3eade5ab57a69e5bff946597efcedfacec9e079f965ad8ef98d463c916c648dc",
+}
 PICTURE = blob_picture((0, 0, 0), (1, 2, 1), (2, 3, 3))
 FOUND = {("red", 0, 0, 32, 32), ("green", 64, 32, 96, 64), ("blue", 96, 96, 128, 128)}
 # The picture's left 128 columns, stretched to the network's 192.
@@ -77,6 +81,16 @@ def test_a_stored_letterbox_and_nms_beta_are_kept(name, tmp_path):
     assert done.returncode == 0, done.stderr
     again = {item.key: item.value for item in onnx.load(tmp_path / "again.onnx").metadata_props}
     assert_holds(json.loads(again["yoloserve"]), {"letterbox": True, "nms_beta": 0.5})
+
+
+@pytest.mark.parametrize("name", FORMAT_3)
+def test_a_stored_model_of_another_family_keeps_its_letterbox_and_limits(name):
+    assert digest(STORED / name) == FORMAT_3[name]
+    with Detector(STORED / name, backend="cpu") as detector:
+        found = {("red", 8, 2, 28, 26), ("green", 72, 34, 92, 58), ("blue", 104, 98, 124, 122)}
+        assert boxes(detector.detect(PICTURE[:, :128])) == found
+        dim = detector.detect(blob_picture((0, 0, 0, 0.62)), confidence=0.1)
+        assert len(dim.detections) == ("offsets" in name)  # the other keeps only scores over 0.6
 
 
 def test_a_stored_int8_model_keeps_its_calibration(tmp_path):

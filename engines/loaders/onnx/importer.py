@@ -42,8 +42,10 @@ def input_shape(path: Path, graph: GraphProto) -> tuple[int, ...]:
     )
 
 
-def import_network(model: ModelProto, outputs: Sequence[str], shape: tuple[int, ...]) -> Network:
-    """It changes `model`. `shape` is that of the input."""
+def import_network(
+    model: ModelProto, outputs: Sequence[str], shape: tuple[int, ...] = ()
+) -> Network:
+    """It changes `model`. `shape` is for the input, in place of the one that it declares."""
     model = inline_local_functions(model) if model.functions else model
     _sort_nodes(model.graph)
     _free_our_names(model.graph)
@@ -58,6 +60,7 @@ def import_network(model: ModelProto, outputs: Sequence[str], shape: tuple[int, 
     constants = {item.name: numpy_helper.to_array(item) for item in model.graph.initializer}
     (image,) = (value for value in model.graph.input if value.name not in constants)
     nodes = [node for node in model.graph.node if not _fold(node, constants, _opsets(model))]
+    shape = shape or Reader(nodes=[], constants={}, values=[image]).shape(image.name)
     network = Network(nodes, constants, image.name, shape, outputs, _opsets(model))
 
     source = shapes_of(network)

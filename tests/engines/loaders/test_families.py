@@ -119,6 +119,19 @@ def test_boxes_come_back_out_of_a_letterbox(tmp_path, kind):
     assert boxes_of(detect(write_kind(kind, tmp_path), PICTURE[:, :128])) == FOUND
 
 
+@pytest.mark.parametrize("kind", ["v8", "26", "yolox"])
+def test_tiles(tmp_path, kind):
+    """In the whole picture a square is too small to be found. Each tile gets a letterbox."""
+    picture = np.hstack([np.zeros((128, 256, 3), np.uint8), blob_picture((1, 2, 1))[:, :128]])
+    result = detect(write_kind(kind, tmp_path), picture, {"tile": 128, "overlap": 0})
+    assert boxes_of(result) == expected_boxes((1, 10, 1))
+
+
+def test_tensorflows_spelling_of_mish_becomes_our_layer(tmp_path):
+    nodes = load_model(write_kind("zoo", tmp_path)).network().nodes
+    assert {node.op_type for node in nodes} == {"Conv", "Relu", "Mish_TRT", "Mul", "Identity"}
+
+
 def test_the_cfg_of_raw_heads_gives_anchors_and_letterbox(tmp_path):
     path = write_tensorrt_demos(tmp_path / "a.onnx", cfg=None)
     with pytest.raises(ModelError, match=r"raw heads.*--cfg"):
