@@ -2,7 +2,7 @@
 
 from .device import Gpu, current_context, driver_version, gpu_named, gpus
 from .memory import Tensor, to_device
-from .streams import Graph, Stream, copy, zero
+from .streams import Graph, Stream, copy, copy_many, zero
 
 __all__ = [
     "Gpu",
@@ -10,6 +10,7 @@ __all__ = [
     "Stream",
     "Tensor",
     "copy",
+    "copy_many",
     "current_context",
     "driver_version",
     "gpu_named",

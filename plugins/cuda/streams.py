@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,13 +12,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .device import current_index, has_memory_pools
-from .driver import call, core, cuda_errors
+from .driver import bindings, call, core, cuda_errors
 from .memory import Tensor
 
 
 def copy(target: int, source: int, size: int, stream: int) -> None:
     """Between any two addresses, on the host or the device."""
     call("cuMemcpyAsync", target, source, size, stream)
+
+
+def copy_many(copies: Sequence[tuple[int, int, int]], stream: int) -> None:
+    """Each is a target, a source and a size. They take one call of the driver."""
+    attributes = bindings().CUmemcpyAttributes()
+    attributes.srcAccessOrder = bindings().CUmemcpySrcAccessOrder.CU_MEMCPY_SRC_ACCESS_ORDER_STREAM
+    columns = map(list, zip(*copies, strict=True))
+    call("cuMemcpyBatchAsync", *columns, len(copies), [attributes], [0], 1, stream)
 
 
 def zero(tensor: Tensor, stream: int) -> None:

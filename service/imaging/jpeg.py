@@ -17,7 +17,10 @@ SEARCH_BYTES = 64 << 10  # a search holds the interpreter's lock, so it goes a s
 
 SIGNATURE, END = b"\xff\xd8\xff", b"\xff\xd9"
 BASELINE_FRAME, END_OF_IMAGE, START_OF_SCAN, EXIF, ADOBE = 0xC0, 0xD9, 0xDA, 0xE1, 0xEE
-RESTART_INTERVAL = 0xDD
+HUFFMAN, QUANTISATION, RESTART_INTERVAL = 0xC4, 0xDB, 0xDD
+METADATA = {*range(0xE0, 0xF0), 0xFE}
+# Of the channels, for the GPU's decoder: grey, 4:4:4, 4:2:2, 4:4:0 and 4:2:0.
+SAMPLINGS = {b"\x11", b"\x22", b"\x11\x11\x11", b"\x21\x11\x11", b"\x12\x11\x11", b"\x22\x11\x11"}
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 HUFFMAN_FRAMES, PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC2), (0xC2, 0xCA)
 # Not a stuffed zero, a marker without a length, or padding.
@@ -59,7 +62,22 @@ def read_baseline(data: bytes) -> BaselineJpeg | None:
             return None  # stored as RGB, which the GPU would take for YCbCr
         elif marker == START_OF_SCAN:
             return _baseline(data, frame, data[start - 4 : position], position, exif)
+        elif marker not in METADATA and not _is_plain_table(marker, data[start:position]):
+            return None
     return None
+
+
+def _is_plain_table(marker: int, content: bytes) -> bool:
+    """Whether it is as long as its content says, so that no decoder can find a frame inside it.
+
+    The GPU's memory for a picture is made for the size that we have read.
+    """
+    if marker == QUANTISATION:
+        return len(content) % 65 == 0 and max(content[::65], default=4) < 4
+    position = 0
+    while marker == HUFFMAN and position < len(content) and content[position] & 0xEE == 0:
+        position += 17 + sum(content[position + 1 : position + 17])
+    return len(content) == (2 if marker == RESTART_INTERVAL else position) > 0
 
 
 def _baseline(
@@ -71,6 +89,8 @@ def _baseline(
     bits, channels, first_channel = frame[0], frame[5], frame[6]
     height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
     if bits != 8 or channels not in (1, 3) or first_channel == ord("R") or scan[4] != channels:
+        return None
+    if len(frame) != 6 + 3 * channels or frame[7::3] not in SAMPLINGS:
         return None
     end = _end_marker(data, scan, pixels_start)
     if end is None or not width or not height:

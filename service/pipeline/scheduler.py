@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 from yoloserve.engines.errors import EngineError
 
@@ -61,6 +62,6 @@ class Scheduler:
         return True
 
 
-def check_durations(busy_since: dict[int, float], patience: float) -> None:
+def check_durations(busy_since: dict[Any, float], patience: float) -> None:
     if any(time.perf_counter() - since > patience for since in list(busy_since.values())):
         raise EngineError(f"a batch has been running for over {patience:g} s")

@@ -17,7 +17,7 @@ from .hub.messages import HUB, Call, Identity, Orders, Report
 from .metrics import Metrics
 from .models import Models
 from .rollout.transfer import HubCalls
-from .worker.link import WorkerAddress
+from .worker.wire import WorkerAddress
 
 ASK_SECONDS = 10  # that a request waits for a hub that is restarting
 LEAVE_SECONDS = 2

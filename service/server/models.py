@@ -27,7 +27,8 @@ from .metrics import Metrics
 from .rollout.follower import Follower
 from .rollout.transfer import HubCalls, downloaded
 from .rollout.version import Version
-from .worker.link import WorkerAddress, WorkerLink
+from .worker.link import WorkerLink
+from .worker.wire import WorkerAddress
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,10 @@ from tests.support.models import blob_picture
 from tools.cameras.rtsp import Publisher
 from yoloserve.service.imaging.resize import to_input
 from yoloserve.service.imaging.tiling import Window
-from yoloserve.service.pipeline.job import Job, View
+from yoloserve.service.pipeline.gpu.comparison import run_views
+from yoloserve.service.pipeline.gpu.frame import VideoFormat, frame_memory
+from yoloserve.service.pipeline.gpu.nvdec import LocalDecoder
+from yoloserve.service.pipeline.gpu.records import Layout
 from yoloserve.service.query import Query
 from yoloserve.service.video.cameras.hardware import HardwareDecoder
 from yoloserve.service.video.pictures import PictureMaker
@@ -38,7 +41,11 @@ def pipeline(gpu, tmp_path_factory):
 
 def decode(gpu, packets, codec):
     stream = SimpleNamespace(name=codec, extradata=None)
-    with closing(HardwareDecoder(gpu, config_of("rtsp://127.0.0.1/"), stream)) as decoder:
+
+    def open_video(*video):
+        return LocalDecoder(gpu, VideoFormat(*video))
+
+    with closing(HardwareDecoder(open_video, config_of("rtsp://127.0.0.1/"), stream)) as decoder:
         frames = [frame for packet in packets for frame in decoder.decode(packet, 0)]
     return [(frame.picture(), frame.stamp) for frame in frames]
 
@@ -61,8 +68,8 @@ def test_the_network_gets_the_colours_that_the_cpu_gives(gpu, pipeline, codec, m
     ((frame, _),) = decode(gpu, packets, codec)
     rgb = PictureMaker()(decoded_on_cpu(packets, codec)[0])[..., ::-1].copy()
     windows = [Window(0, 0, 320, 182), Window(101, 33, 320, 182)]
-    job, lane = Job(None, Query(confidence=1), windows=windows), pipeline.device.lanes[0]
-    lane.run([View(job, index, frame.crop(window)) for index, window in enumerate(windows)])
+    lane, views = pipeline.executor.device.lanes[0], [(one, Query(1)) for one in windows]
+    run_views(lane, Layout.of_video(frame.format), frame_memory[frame.number].address, views)
     for slot, window in enumerate(windows):
         actual = lane.runner.stream.download(lane.runner.input[slot])
         assert np.abs(actual - to_input(window.crop(rgb), pipeline.model)).max() < 4.5 / 255
@@ -73,7 +80,7 @@ def test_a_frames_boxes_are_those_of_the_same_picture(gpu, pipeline, tile):
     packets = packets_of([blob_picture((0, 2, 1), (1, 4, 3, 0.8), scale=3)])
     ((frame, _),) = decode(gpu, packets, "h264")
     picture, query = PictureMaker()(decoded_on_cpu(packets)[0]), Query(tile=tile)
-    actual = pipeline.submit_frame(frame, query).result().detections
+    actual = pipeline.submit(frame, query).result().detections
     expected = pipeline.submit(picture, query).result().detections
     assert len(actual) == len(expected) >= 2
     assert np.sort(actual.scores) == pytest.approx(np.sort(expected.scores), abs=0.03)

@@ -14,7 +14,6 @@ from PIL import Image
 from tests.support.models import blob_picture, encode
 from tests.support.parity import partnered, rows_of, strict_misses
 from yoloserve.engines.backends.choice import choose_backend
-from yoloserve.engines.conventions import Input, Suppression
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import load_model
@@ -27,11 +26,13 @@ from yoloserve.service.imaging.decode import open_image
 from yoloserve.service.imaging.jpeg import read_baseline
 from yoloserve.service.imaging.nms import select_detections
 from yoloserve.service.imaging.resize import to_input
+from yoloserve.service.imaging.tiff import exif_orientation
 from yoloserve.service.pipeline.gpu import lane as lane_module
 from yoloserve.service.pipeline.gpu import nvjpeg
+from yoloserve.service.pipeline.gpu.comparison import run_views
 from yoloserve.service.pipeline.gpu.device import GpuDevice
 from yoloserve.service.pipeline.gpu.lane import GpuLane
-from yoloserve.service.pipeline.job import Job, View
+from yoloserve.service.pipeline.gpu.records import Layout
 from yoloserve.service.pipeline.local import LocalPipeline
 from yoloserve.service.query import Query
 
@@ -39,6 +40,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
 
 OPTIONS = Options(max_batch=4)
 JPEG = encode(blob_picture((0, 1, 1), scale=4), ".jpg")
+DOG = tiling.Window(0, 0, 768, 576)
 
 
 def open_pipeline(path, preprocess="auto"):
@@ -53,10 +55,20 @@ def device(gpu, tiny):
         yield opened
 
 
-def views_of(device, picture, query):
-    windows = tiling.windows(picture.shape[1], picture.shape[0], query)
-    job = Job(None, query, windows=windows)
-    return [View(job, index, one) for index, one in enumerate(device.place(picture, windows))]
+def run(device, lane, picture, views):
+    picture = np.ascontiguousarray(picture)
+    height, width, channels = picture.shape
+    block = device.upload(picture.ctypes.data, picture.nbytes)
+    return run_views(lane, Layout.dense(width, height, channels), block.address, views)
+
+
+def variant(model, letterbox, beta=None):
+    own = replace(model.input, fit="darknet") if letterbox else model.input
+    return replace(model, input=own, suppression=replace(model.suppression, beta=beta))
+
+
+def dog(shared):
+    return open_image((shared / "data/photos/dog.jpg").read_bytes()).decode()
 
 
 def network_input(lane, slot):
@@ -64,7 +76,7 @@ def network_input(lane, slot):
 
 
 def fallback_counts(pipeline):
-    return {entry["kind"]: entry["count"] for entry in pipeline.describe()["fallbacks"]}
+    return {one.kind: one.count for one in pipeline.fallbacks.so_far()}
 
 
 @pytest.mark.parametrize(("letterbox", "beta"), [(False, 0.6), (True, None)])
@@ -86,28 +98,17 @@ def fallback_counts(pipeline):
     ids=repr,
 )
 def test_nms_kernels_agree_with_numpy(shared, tiny, device, query, letterbox, beta):
-    model = replace(
-        load_model(tiny),
-        input=Input("darknet" if letterbox else "stretch"),
-        suppression=Suppression(beta=beta),
-    )
+    model = variant(load_model(tiny), letterbox, beta)
     lane = GpuLane(model, device.lanes[0].runner)
-    photos = sorted((shared / "data/photos").iterdir())[:3]
-    views = [
-        views_of(device, open_image(path.read_bytes()).decode(), asked)[0]
-        for path, asked in zip(photos, [query, Query(), query], strict=True)
-    ]
-    for slot, (view, found) in enumerate(zip(views, lane.run(views).by_view, strict=True)):
-        predictions, window = lane.runner.download_predictions(slot), view.window
-        expected = select_detections(
-            predictions, model, window.width, window.height, view.job.query
-        )
+    views = [(DOG, query), (tiling.Window(9, 9, 500, 570), Query()), (DOG._replace(top=99), query)]
+    for slot, found in enumerate(run(device, lane, dog(shared), views)):
+        predictions, (window, asked) = lane.runner.download_predictions(slot), views[slot]
+        expected = select_detections(predictions, model, window.width, window.height, asked)
         np.testing.assert_allclose(rows_of(found), rows_of(expected), rtol=1e-5, atol=0.01)
 
 
 def test_a_slot_keeps_nothing_of_the_options_before(shared, tiny, device):
     model, lane = load_model(tiny), device.lanes[0]
-    picture = open_image((shared / "data/photos/dog.jpg").read_bytes()).decode()
     queries = [
         Query(0.01, class_confidence=((16, 1.0),)),
         Query(0.01),
@@ -115,8 +116,7 @@ def test_a_slot_keeps_nothing_of_the_options_before(shared, tiny, device):
         Query(0.5, class_confidence=((2, 0.001),)),
     ]
     for batch in (queries, queries[::-1], queries[:1], queries[1:]):
-        views = [views_of(device, picture, query)[0] for query in batch]
-        for slot, found in enumerate(lane.run(views).by_view):
+        for slot, found in enumerate(run(device, lane, dog(shared), [(DOG, q) for q in batch])):
             predictions = lane.runner.download_predictions(slot)
             expected = select_detections(predictions, model, 768, 576, batch[slot])
             np.testing.assert_allclose(rows_of(found), rows_of(expected), rtol=1e-5, atol=0.01)
@@ -125,7 +125,7 @@ def test_a_slot_keeps_nothing_of_the_options_before(shared, tiny, device):
 @pytest.mark.parametrize("letterbox", [False, True])
 def test_every_jpeg_reaches_the_network_as_on_the_cpu(shared, tiny, device, letterbox):
     model, differences = (
-        replace(load_model(tiny), input=Input("darknet" if letterbox else "stretch")),
+        variant(load_model(tiny), letterbox),
         {},
     )
     lane = GpuLane(model, device.lanes[0].runner)
@@ -134,13 +134,16 @@ def test_every_jpeg_reaches_the_network_as_on_the_cpu(shared, tiny, device, lett
     small.save(two_pictures := io.BytesIO(), "MPO", save_all=True, append_images=[large])
     files |= {"padded": JPEG + bytes(7), "two pictures": two_pictures.getvalue()}
     jpegs = {name: jpeg for name, data in files.items() if (jpeg := read_baseline(data))}
-    pictures = device.jpeg_decoders[0].decode(list(jpegs.values()))
-    for name, picture in zip(jpegs, pictures, strict=True):
-        if picture is not None:
+    places = {name: np.frombuffer(jpeg.data, np.uint8).ctypes.data for name, jpeg in jpegs.items()}
+    columns = np.array([(places[n], one.length, one.width, one.height) for n, one in jpegs.items()])
+    blocks = device.jpeg_decoders[0].decode(*columns.T)
+    for (name, jpeg), block in zip(jpegs.items(), blocks, strict=True):
+        if block is not None:
             expected = open_image(files[name]).decode()
-            assert (picture.height, picture.width) == expected.shape[:2], name
-            job = Job(None, windows=tiling.windows(picture.width, picture.height, Query()))
-            lane.run([View(job, 0, picture)])
+            layout = Layout.dense(jpeg.width, jpeg.height, 3)
+            layout = layout.upright(exif_orientation(jpeg.exif) if jpeg.exif else 1)
+            assert (layout.height, layout.width) == expected.shape[:2], name
+            run_views(lane, layout, block.address, [(tiling.Window(0, 0, *layout[:2]), Query())])
             error = network_input(lane, 0) - to_input(expected, model)
             differences[name] = round(255 * float(np.abs(error).mean()), 2)
     print(differences)
@@ -152,10 +155,11 @@ def test_every_jpeg_reaches_the_network_as_on_the_cpu(shared, tiny, device, lett
 def test_the_views_of_a_picture_from_the_cpu_are_resized_as_there(tiny, device, shape):
     model, lane = load_model(tiny), device.lanes[0]
     picture = np.random.default_rng(0).integers(0, 256, shape, np.uint8)[::-1]
-    views = views_of(device, picture, Query(tile=500 if shape[0] == 700 else None))[-4:]
-    lane.run(views)
-    for slot, view in enumerate(views):
-        expected = to_input(view.window.crop(picture), model)
+    query = Query(tile=500 if shape[0] == 700 else None)
+    windows = tiling.windows(shape[1], shape[0], query)[-4:]
+    run(device, lane, picture, [(window, query) for window in windows])
+    for slot, window in enumerate(windows):
+        expected = to_input(window.crop(picture), model)
         np.testing.assert_allclose(network_input(lane, slot), expected, atol=0.002)
 
 
@@ -211,13 +215,33 @@ def test_a_jpeg_that_the_gpu_refuses_is_answered_by_the_cpu_and_said_once(
     with open_pipeline(blobs) as pipeline, caplog.at_level(logging.WARNING):
         expected = rows_of(pipeline.submit(JPEG, Query()).result(60).detections)
         assert "jpeg_on_cpu" not in fallback_counts(pipeline)
-        assert pipeline.device.jpeg_decoders[0].decode([read_baseline(unusual)]) == [None]
         results = [pipeline.submit(unusual, Query()).result(60)]
         monkeypatch.setattr(nvjpeg.NvJpeg, "decode", fail)
         results.append(pipeline.submit(JPEG, Query()).result(60))
         assert fallback_counts(pipeline)["jpeg_on_cpu"] == 2
     assert [partnered(expected, rows_of(result.detections)) for result in results] == [1, 1]
     assert caplog.text.count("the CPU decodes a JPEG") == 1
+
+
+def test_odd_jpegs_in_one_batch_get_the_cpus_pixels_or_go_there(tiny, device):
+    model, lane, files = load_model(tiny), device.lanes[0], []
+    for size in [(1, 1), (7, 9), (16, 16), (33, 17), (9000, 8), (8, 9000), (640, 426)]:
+        for kind in ("444", "422", "440", "420"):
+            sampling = getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{kind}")
+            options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling, cv2.IMWRITE_JPEG_RST_INTERVAL, 3]
+            picture = cv2.resize(np.array([[[40, 90, 200], [50, 99, 190]]], np.uint8), size)
+            files.append((cv2.imencode(".jpg", picture, options)[1], size))
+    columns = np.array([(file.ctypes.data, file.nbytes, *size) for file, size in files])
+    blocks = device.jpeg_decoders[0].decode(*columns.T)
+    print([size for (_, size), block in zip(files, blocks, strict=True) if not block])
+    assert all(blocks[-4:])
+    for (file, size), block in zip(files, blocks, strict=True):
+        if block:
+            run_views(
+                lane, Layout.dense(*size, 3), block.address, [(tiling.Window(0, 0, *size), Query())]
+            )
+            expected = to_input(open_image(file.tobytes()).decode(), model)
+            assert np.abs(network_input(lane, 0) - expected).mean() < 2 / 255, size
 
 
 def test_with_no_jpeg_hardware_the_cpu_decodes_and_says_so(blobs, monkeypatch):
@@ -228,15 +252,13 @@ def test_with_no_jpeg_hardware_the_cpu_decodes_and_says_so(blobs, monkeypatch):
 
 
 def test_a_picture_that_does_not_fit_the_gpu_is_resized_on_the_cpu(blobs, monkeypatch):
-    upload = GpuDevice._upload
-
-    def only_planes(device, array):
-        if array.dtype == np.uint8:
+    def only_planes(device, address, size, upload=GpuDevice.upload):
+        if size == blob_picture().nbytes:
             raise OutOfGpuMemory("full")
-        return upload(device, array)
+        return upload(device, address, size)
 
     with open_pipeline(blobs) as pipeline:
-        monkeypatch.setattr(GpuDevice, "_upload", only_planes)
+        monkeypatch.setattr(GpuDevice, "upload", only_planes)
         assert len(pipeline.submit(blob_picture((0, 1, 1)), Query()).result(60).detections) == 1
         assert fallback_counts(pipeline)["resize_on_cpu"] == 1
 

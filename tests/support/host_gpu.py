@@ -36,6 +36,7 @@ def use_host_gpu(monkeypatch):
         pytest.skip("there is no c++ on PATH")
     monkeypatch.setattr(kernels, "load", lambda source, dtype: HostModule(compiled(source)))
     monkeypatch.setattr(cuda, "copy", lambda to, source, size, _: ctypes.memmove(to, source, size))
+    monkeypatch.setattr(cuda, "copy_many", lambda all, _: [ctypes.memmove(*one) for one in all])
 
 
 @cache

@@ -17,7 +17,9 @@ from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.build.loading import Loaded
 from yoloserve.engines.errors import EngineError
 from yoloserve.plugins import cuda
+from yoloserve.service.imaging.jpeg import read_baseline
 from yoloserve.service.pipeline.gpu import comparison, decoder, device, frame, nvdec
+from yoloserve.service.pipeline.gpu.nvjpeg import NvJpegError
 
 from .frames import nv12_of
 from .host_gpu import HostRunner, HostStream, use_host_gpu
@@ -37,10 +39,13 @@ class SimulatedGpu(cuda.Gpu):
 class NvJpeg:
     """It refuses a JPEG that is higher than wide, as the hardware does some kinds."""
 
-    def takes(self, file, length, width, height):
-        return width >= height
+    def takes(self, file, length):
+        jpeg = read_baseline(ctypes.string_at(file, length))
+        return jpeg.width >= jpeg.height
 
     def decode(self, files, lengths, widths, addresses, stream):
+        if not all(map(self.takes, files.tolist(), lengths.tolist())):
+            raise NvJpegError("not supported")
         for file, length, address in zip(files.tolist(), lengths.tolist(), addresses, strict=True):
             data = np.frombuffer(ctypes.string_at(file, length), np.uint8)
             pixels = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)

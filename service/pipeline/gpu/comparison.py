@@ -100,7 +100,9 @@ def run_views(
         pack_view(model or lane.model, query, layout, window) for window, query in views
     )
     records = np.frombuffer(packed, record_type(lane.model))
-    counts, rows, _ = lane.run(records, np.full(len(views), address))
+    lane.launch(records, np.full(len(views), address))
+    lane.wait()
+    counts, rows, _ = lane.results(len(views))
     parts = np.split(rows, np.maximum(counts, 0).cumsum()[:-1])
     return [
         None if count < 0 else Detections.from_rows(part)

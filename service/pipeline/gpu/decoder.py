@@ -1,5 +1,7 @@
 """JPEG decoding in a GPU's own hardware. Whatever it refuses goes to the CPU's decoder."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from yoloserve.plugins.cuda import Gpu, Stream
@@ -23,27 +25,27 @@ class GpuDecoder:
     ) -> list[Block | None]:
         """`files` are addresses. Gives RGB that any stream may read, or None for a refused file."""
         self._gpu.activate_once()
-        # nvJPEG checks one header at a time. Its size must be the one that the memory is made for.
-        columns = (column.tolist() for column in (files, lengths, widths, heights))
-        taken = np.array(list(map(self._nvjpeg.takes, *columns)))
-        try:
-            blocks = list(map(self._memory.take, (3 * widths * heights)[taken].tolist()))
-            if blocks:
-                self._decode(files[taken], lengths[taken], widths[taken], blocks)
-        except (NvJpegError, OutOfGpuMemory):  # nvJPEG does not say which file was at fault
-            return [None] * len(files)
+        with suppress(NvJpegError, OutOfGpuMemory):
+            return [*self._decode(files, lengths, widths, heights)]
+        # nvJPEG does not say which file was at fault, but it can check them one by one.
+        taken = np.array(list(map(self._nvjpeg.takes, files.tolist(), lengths.tolist())))
         pictures = np.full(len(files), None)
-        pictures[taken] = blocks
+        if taken.any() and not taken.all():
+            with suppress(NvJpegError, OutOfGpuMemory):
+                columns = (files, lengths, widths, heights)
+                pictures[taken] = self._decode(*(column[taken] for column in columns))
         return pictures.tolist()
 
     def _decode(
-        self, files: np.ndarray, lengths: np.ndarray, widths: np.ndarray, blocks: list[Block]
-    ) -> None:
+        self, files: np.ndarray, lengths: np.ndarray, widths: np.ndarray, heights: np.ndarray
+    ) -> list[Block]:
+        blocks = list(map(self._memory.take, (3 * widths * heights).tolist()))
         addresses = [block.address for block in blocks]
         try:
             self._nvjpeg.decode(files, lengths, widths, addresses, self._stream.handle)
         finally:
             self._stream.wait()
+        return blocks
 
     def close(self) -> None:
         self._gpu.activate()

@@ -20,7 +20,7 @@ from .lane import GpuLane
 from .memory import Block, PictureMemory
 from .nvjpeg import NvJpegError, require_library
 
-LANES = DECODERS = 2  # one's batch is on the GPU while the other does its Python
+LANES, DECODERS = 2, 3  # one's batch is on the GPU while the others wait for Python
 
 
 class GpuDevice:
@@ -54,8 +54,8 @@ class GpuDevice:
         self.info = DeviceInfo(
             backend.name,
             loaded.precision,
-            # A batch in each lane and in each decoder, and as many again that wait.
-            images_ahead=2 * (LANES + DECODERS) * max(batch_sizes[-1], 8),
+            # A batch in each lane, as many being decoded, and as many again that wait.
+            images_ahead=4 * LANES * max(batch_sizes[-1], 8),
             lanes=LANES,
             preprocess="opencv" if is_on_cpu else "gpu",
             plugins=loaded.plugins,

@@ -1,18 +1,21 @@
-"""Runs one model on a GPU for all its clients, a batch at a time.
+"""Runs one model on a GPU for all its clients, a batch at a time. `_step` is its heart.
 
-    put -> decode or upload -> run -> answer
-
-Its methods follow in that order. Each step has threads of its own, which take from `ViewQueue`.
+All its Python is on one thread, with an event loop. Threads that shared the work would spend more
+time on passing the interpreter's lock than on the work. Others only wait in calls to the GPU.
 """
 
+import asyncio
 import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -28,14 +31,25 @@ from .device import GpuDevice
 from .frame import frame_memory
 from .lane import GpuLane
 from .memory import Block
-from .queue import JPEG, PIXELS, READY, Batch, Client, ViewQueue
-from .records import ANSWER, COLUMNS, HEADER, Kind, Outcome, query_of, record_type
+from .queue import JPEG, PARKED, PIXELS, READY, TAKEN, Batch, ViewQueue
+from .records import COLUMNS, Kind, Outcome, pack_answers, query_of, record_type
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+# A small batch costs more for each JPEG. So too few wait while the GPU is busy anyway.
+LEAST_JPEGS, MOST_JPEGS = 12, 32
 UPLOADERS = 2  # so that one large picture holds up no other
-NO_DETECTIONS = np.zeros((0, COLUMNS), np.float32)
-NO_TIMES = (0.0, 0.0, 0.0, 0.0)
+MOST_OVERFLOWS = 4  # whose predictions wait for the CPU's NMS; each takes megabytes
+
+
+@dataclass(eq=False)
+class Client:
+    send: Callable[[bytes], None]  # takes a group of answers, on the executor's thread
+    memory: object = None  # held, as a picture in it may still be read after a hang-up
+    memory_start: int = 0  # the address from which its records' places count
+    number: int = field(default_factory=itertools.count().__next__)
 
 
 class GpuExecutor:
@@ -43,101 +57,142 @@ class GpuExecutor:
         self, model: Model, device: GpuDevice, fallbacks: Fallbacks, on_batch: Callable[[int], None]
     ) -> None:
         self.device = device
-        self._model = model
-        self._fallbacks = fallbacks
-        self._on_batch = on_batch
+        self.loop = asyncio.new_event_loop()
+        self._model, self._fallbacks, self._on_batch = model, fallbacks, on_batch
         self._record = record_type(model)
-        self._queue = ViewQueue(self._record, device.info.batch_sizes)
+        self._queue = ViewQueue(self._record)
+        self._inbox: deque[tuple[Client, bytes]] = deque()
+        self._inbox_bytes = 0
+        self._will_step = False
         self._clients: dict[int, Client] = {}  # by number
-        self._busy_since: dict[int, float] = {}  # by thread
+        # What is idle.
+        self._lanes, self._decoders = list(device.lanes), list(device.jpeg_decoders)
+        self._uploaders, self._suppressors = [None] * UPLOADERS, [None] * MOST_OVERFLOWS
+        self._busy_since: dict[Any, float] = {}  # by task
         self._fault: Exception | None = None
-        # This keeps slow work in NumPy off the lanes, which would leave the GPU idle meanwhile.
-        self._suppressor = ThreadPoolExecutor(1, "nms")
-        steps = [
-            *((JPEG, "jpeg", partial(self._decode, one)) for one in device.jpeg_decoders),
-            *((PIXELS, "upload", self._upload) for _ in range(UPLOADERS)),
-            *((READY, "lane", partial(self._run, lane)) for lane in device.lanes),
-        ]
-        self._threads = [
-            threading.Thread(target=self._work, args=[queue, step], name=name, daemon=True)
-            for queue, name, step in steps
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._waiters = ThreadPoolExecutor(16, "gpu")
+        self._thread = threading.Thread(target=self.loop.run_forever, name="executor", daemon=True)
+        self._thread.start()
 
-    def put(self, client: Client, data: bytes) -> None:
-        """Records of whole jobs, and of cancellations."""
-        self._clients[client.number] = client
-        records = np.frombuffer(data, self._record)
-        kinds = records["kind"]
-        if (kinds < Kind.FRAME).all():
-            self._queue.put(client, records)
-            return
-        if len(pictures := records[kinds < Kind.FRAME]):
-            self._queue.put(client, pictures)
-        self._put_frames(client, records[kinds == Kind.FRAME])
-        if len(tickets := records["ticket"][kinds == Kind.CANCEL]):
-            self._answer_all(self._queue.cancel(tickets), Outcome.CANCELLED)
-
-    def _put_frames(self, client: Client, records: np.ndarray) -> None:
-        blocks = list(map(frame_memory.get, records["place"].tolist()))
-        is_here = np.array(blocks, bool)
-        if is_here.any():
-            self._queue.put(client, records[is_here], list(filter(None, blocks)))
-        if not is_here.all():  # they are from an earlier worker
-            zeros = np.zeros(np.count_nonzero(~is_here), np.int64)
-            lost = Batch(zeros, records[~is_here], zeros + client.number, zeros, zeros)
-            self._answer_all(lost, Outcome.REFUSED)
+    def put(self, client: Client, records: bytes) -> None:
+        """Of whole jobs, and of cancellations. Any thread may call it."""
+        self._inbox.append((client, records))
+        self._inbox_bytes += len(records)
+        # The end of a lane's batch brings a step too, and by then the next batch has grown.
+        can_wait = self._is_busy and self._inbox_bytes < LEAST_JPEGS * self._record.itemsize
+        if not (can_wait or self._will_step):
+            self._will_step = True
+            self.loop.call_soon_threadsafe(self._step)
 
     def drop(self, client: Client) -> None:
-        """It has hung up."""
+        """On the loop, once it has hung up."""
+        self._admit()
         self._queue.cancel_client(client.number)
         self._clients.pop(client.number, None)
 
-    # Get the pictures to the GPU.
+    @property
+    def _is_busy(self) -> bool:
+        return len(self._lanes) < len(self.device.lanes)
 
-    def _decode(self, decoder: GpuDecoder, jpegs: Batch) -> None:
+    def _step(self, has_waited: bool = False) -> None:
+        """Start all that is worth starting. `has_waited` follows the end of a lane's batch."""
+        self._will_step, queue, sizes = False, self._queue, self.device.info.batch_sizes
+        self._admit()
+        while self._lanes and (ready := queue.count(READY)) >= (sizes[-1] if self._is_busy else 1):
+            # The nearest size: a batch is padded if that wastes less than it leaves behind.
+            size = min(sizes, key=lambda size: abs(size - ready))
+            self._start(self._run, self._lanes, queue.take(READY, size))
+        while self._decoders and (jpegs := queue.count(JPEG)):
+            is_decoding = len(self._decoders) < len(self.device.jpeg_decoders)
+            if jpegs < LEAST_JPEGS and (is_decoding or (self._is_busy and not has_waited)):
+                break
+            self._start(self._decode, self._decoders, queue.take(JPEG, MOST_JPEGS))
+        while self._uploaders and queue.count(PIXELS):
+            self._start(self._upload, self._uploaders, queue.take(PIXELS, 1))
+        has_room = len(self._suppressors) == MOST_OVERFLOWS and (has_waited or not self._is_busy)
+        if has_room and queue.count(PARKED):
+            queue.move(queue.take(PARKED, MOST_OVERFLOWS), READY)
+            self._step()
+
+    def _admit(self) -> None:
+        """From the inbox to the queue."""
+        self._inbox_bytes = 0
+        if not self._inbox:
+            return
+        senders, parts = zip(*[self._inbox.popleft() for _ in range(len(self._inbox))], strict=True)
+        self._clients.update({one.number: one for one in senders})
+        records = np.frombuffer(b"".join(parts), self._record)
+        counts = [len(part) // self._record.itemsize for part in parts]
+        clients, starts = np.repeat([(c.number, c.memory_start) for c in senders], counts, 0).T
+        kinds, tickets, places = records["kind"], records["ticket"], records["place"]
+        if kinds.max() < Kind.FRAME:
+            self._queue.put(records, clients, starts + places)
+            return
+        is_view = kinds != Kind.CANCEL
+        self._queue.put(records[is_view], clients[is_view], (starts + places)[is_view])
+        if (is_frame := (kinds == Kind.FRAME) & (records["index"] == 0)).any():
+            # None stands for a frame of an earlier worker.
+            self._place(
+                tickets[is_frame], list(map(frame_memory.get, places[is_frame].tolist())), 0
+            )
+        if not is_view.all():
+            self._answer_all(self._queue.cancel(tickets[~is_view]), Outcome.CANCELLED)
+
+    # The work on a batch.
+
+    async def _decode(self, decoder: GpuDecoder, jpegs: Batch) -> None:
         started, records = time.perf_counter(), jpegs.records
-        blocks = decoder.decode(*(records[name] for name in ("place", "length", "width", "height")))
-        self._place(jpegs, blocks, time.perf_counter() - started)
+        sizes = (records[name] for name in ("length", "width", "height"))
+        blocks = await self._wait_for(partial(decoder.decode, jpegs.addresses, *sizes), jpegs)
+        self._place(records["ticket"], blocks, time.perf_counter() - started, jpegs)
 
-    def _upload(self, pictures: Batch) -> None:
-        (record,), block = pictures.records, None
+    async def _upload(self, _: None, picture: Batch) -> None:
+        block, place = None, (int(picture.addresses[0]), int(picture.records["length"][0]))
         with suppress(OutOfGpuMemory):
-            block = self.device.upload(int(record["place"]), int(record["length"]))
-        self._place(pictures, [block], 0)
+            block = await self.loop.run_in_executor(self._waiters, self.device.upload, *place)
+        self._place(picture.records["ticket"], [block], 0, picture)
 
-    def _place(self, firsts: Batch, blocks: Sequence[Block | None], seconds: float) -> None:
+    def _place(
+        self,
+        tickets: np.ndarray,
+        blocks: Sequence[Block | None],
+        seconds: float,
+        taken: Batch | None = None,
+    ) -> None:
         placed = list(filter(None, blocks))
         if len(placed) < len(blocks):
             is_placed = np.array(blocks, bool)
-            self._answer_all(self._queue.remove_jobs(firsts[~is_placed]), Outcome.REFUSED)
-            firsts = firsts[is_placed]
-        self._answer_all(self._queue.place(firsts, placed, seconds), Outcome.CANCELLED)
+            if taken:
+                refused = self._queue.remove_jobs(taken[~is_placed])
+            else:
+                refused = self._queue.cancel(tickets[~is_placed])
+            self._answer_all(refused, Outcome.REFUSED)
+            tickets = tickets[is_placed]
+        if placed and (cancelled := self._queue.place(tickets, placed, seconds)):
+            self._answer_all(cancelled, Outcome.CANCELLED)
 
-    # Run: the lane resizes, infers and suppresses.
-
-    def _run(self, lane: GpuLane, views: Batch) -> None:
+    async def _run(self, lane: GpuLane, views: Batch) -> None:
         started = time.perf_counter()
+        lane.launch(views.records, views.addresses)
         self._on_batch(len(views))
-        counts, detections, seconds = lane.run(views.records, views.addresses)
+        await self._wait_for(lane.wait, views)
+        counts, detections, seconds = lane.results(len(views))
         times = (started, *seconds)
         if (overflows := counts == Outcome.OVERFLOW).any():
-            for slot in np.flatnonzero(overflows).tolist():
-                self._overflow(
-                    views[slot : slot + 1], lane.runner.download_predictions(slot), times
-                )
+            slots = overflows.nonzero()[0].tolist()[: len(self._suppressors)]
+            downloads = [lane.runner.download_predictions(slot) for slot in slots]
+            self._queue.move(views[overflows], PARKED)
+            for slot, predictions in zip(slots, downloads, strict=True):
+                self._queue.move(view := views[slot : slot + 1], TAKEN)
+                self._start(partial(self._suppress, predictions, times), self._suppressors, view)
             views, counts = views[~overflows], counts[~overflows]
         self._queue.remove(views)
-        self._answer(views, counts, detections, times)
+        # The lane's next batch starts first.
+        self.loop.call_soon(self.loop.call_soon, self._answer, views, counts, detections, times)
 
-    def _overflow(self, view: Batch, predictions: np.ndarray, times: Sequence[float]) -> None:
-        if self._queue.claim_cpu_nms(view):
-            self._suppressor.submit(
-                self._attempt, partial(self._suppress, predictions, times), view
-            )
-
-    def _suppress(self, predictions: np.ndarray, times: Sequence[float], view: Batch) -> None:
+    async def _suppress(
+        self, predictions: np.ndarray, times: Sequence[float], _: None, view: Batch
+    ) -> None:
         self._fallbacks.report(
             "nms_on_cpu",
             "the CPU does the NMS of an image with more candidates or detections than the GPU's "
@@ -145,19 +200,11 @@ class GpuExecutor:
         )
         (record,) = view.records
         width, height = int(record["slot"]["width"]), int(record["slot"]["height"])
-        try:
-            found = select_detections(predictions, self._model, width, height, query_of(record))
-        finally:
-            self._queue.release_cpu_nms()
+        select = partial(select_detections, predictions, self._model, width, height)
+        found = await self.loop.run_in_executor(self._waiters, select, query_of(record))
         rows = np.column_stack([found.class_ids, found.scores, found.boxes]).astype(np.float32)
         self._queue.remove(view)
         self._answer(view, np.array([len(found)]), rows, times)
-
-    # Answer.
-
-    def _answer_all(self, views: Batch, outcome: Outcome, error: str = "") -> None:
-        if len(views):
-            self._answer(views, np.full(len(views), outcome), NO_DETECTIONS, NO_TIMES, error)
 
     def _answer(
         self,
@@ -167,39 +214,44 @@ class GpuExecutor:
         times: Sequence[float],
         error: str = "",
     ) -> None:
-        """One message for each client. `detections` are those of all the views, in their order."""
-        answers = np.empty(len(views), ANSWER)
-        answers["ticket"], answers["index"] = views.records["ticket"], views.records["index"]
-        answers["count"], answers["decode_seconds"] = counts, views.decode_seconds
-        edges = np.flatnonzero(np.diff(views.clients, prepend=-1, append=-1))
-        row_edges = np.concatenate([[0], np.maximum(counts, 0).cumsum()])[edges].tolist()
-        spans = zip(itertools.pairwise(edges.tolist()), itertools.pairwise(row_edges), strict=True)
-        for (start, end), (first, last) in spans:
-            if client := self._clients.get(int(views.clients[start])):
-                header = HEADER.pack(end - start, last - first, *times)
-                body = answers[start:end].tobytes() + detections[first:last].tobytes()
-                client.send(header + body + error.encode())
+        columns = (views.clients, views.records, views.decode_seconds)
+        for number, answers in pack_answers(*columns, counts, detections, times):
+            if client := self._clients.get(number):
+                client.send(answers + error.encode())
 
-    # The rest is not on an image's way.
+    def _answer_all(self, views: Batch, outcome: Outcome, error: str = "") -> None:
+        nothing = np.zeros((0, COLUMNS), np.float32)
+        self._answer(views, np.full(len(views), outcome), nothing, (0, 0, 0, 0), error)
 
-    def _work(self, queue: int, step: Callable[[Batch], None]) -> None:
-        while True:
-            with self._queue.taking(queue) as batch:
-                if batch is None:
-                    return
-                self._attempt(step, batch)
+    # Starting and ending that work.
 
-    def _attempt(self, step: Callable[[Batch], None], batch: Batch) -> None:
-        self._busy_since[threading.get_ident()] = time.perf_counter()
-        try:
-            step(batch)
-        except Exception as error:
-            log.exception("a batch of %d failed", len(batch))
-            if isinstance(error, CudaError | EngineError) and not isinstance(error, OutOfGpuMemory):
-                self._fault = error
-            cause = f"{type(error).__name__}: {error}"
-            self._answer_all(self._queue.remove_jobs(batch), Outcome.FAILED, cause)
-        del self._busy_since[threading.get_ident()]
+    def _start(
+        self, work: Callable[[T, Batch], Awaitable[None]], idle: list[T], batch: Batch
+    ) -> None:
+        async def attempt(unit: T, readers: list[Client]) -> None:  # their memory stays mapped
+            try:
+                await work(unit, batch)
+            except Exception as error:
+                self._fail(batch, error)
+            idle.append(unit)
+            del self._busy_since[task]
+            self._step(has_waited=idle is self._lanes)
+
+        task = self.loop.create_task(attempt(idle.pop(), list(self._clients.values())))
+        self._busy_since[task] = time.perf_counter()
+
+    async def _wait_for(self, call: Callable[[], T], batch: Batch) -> T:
+        """A lone view is spared the time that it takes to wake a thread, and to be woken by it."""
+        if len(batch) == len(self._busy_since) == 1:
+            return call()
+        return await self.loop.run_in_executor(self._waiters, call)
+
+    def _fail(self, batch: Batch, error: Exception) -> None:
+        log.error("a batch of %d failed", len(batch), exc_info=error)
+        if isinstance(error, CudaError | EngineError) and not isinstance(error, OutOfGpuMemory):
+            self._fault = error
+        cause = f"{type(error).__name__}: {error}"
+        self._answer_all(self._queue.remove_jobs(batch), Outcome.FAILED, cause)
 
     def check_health(self, patience: float) -> None:
         """Raise if the GPU has failed, or a batch has taken more than `patience` seconds."""
@@ -208,10 +260,18 @@ class GpuExecutor:
         check_durations(self._busy_since, patience)
 
     def close(self) -> None:
-        """Views that have not run by now get no answer."""
-        self._queue.close()
-        for thread in self._threads:
-            thread.join()
-        self._suppressor.shutdown()
-        del self._queue  # and with it the pictures, before their memory goes
+        """Finish what is under way, then end the threads and free the device."""
+
+        async def finish() -> None:
+            while self._busy_since:
+                await asyncio.wait(self._busy_since)
+            self._queue = ViewQueue(self._record)  # its pictures go before their memory does
+
+        if self.loop.is_closed():
+            return
+        asyncio.run_coroutine_threadsafe(finish(), self.loop).result()
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join()
+        self.loop.close()
+        self._waiters.shutdown()
         self.device.close()

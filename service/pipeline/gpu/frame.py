@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -42,6 +42,12 @@ class FrameFormat:
     @property
     def nbytes(self) -> int:
         return self.width * self.height * 3 // 2
+
+
+class VideoFormat(NamedTuple):
+    codec: str  # FFmpeg's name
+    frames: FrameFormat
+    reorders: bool  # it has B-frames; otherwise a packet gives its frame at once
 
 
 @dataclass(frozen=True, slots=True)

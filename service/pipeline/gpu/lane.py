@@ -1,6 +1,7 @@
 """A batch's way across the GPU: one CUDA graph of resize, network and NMS."""
 
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from .records import COLUMNS, SLOT, STAGES
 RESIZE, NMS = Path(__file__).with_name("resize.cu"), Path(__file__).with_name("nms.cu")
 THREADS = 256
 MAX_KEPT = 1024  # BLOCK in nms.cu
+_BYTES = np.dtype(f"V{SLOT.itemsize}")  # NumPy copies a slot faster if it sees no fields
 
 
 class LaneResult(NamedTuple):
@@ -40,7 +42,9 @@ class GpuLane:
         self._slot_bytes = most * SLOT.itemsize
         table_bytes = self._slot_bytes + most * classes * FLOAT32.itemsize
         self._table = stream.pinned((table_bytes,), np.uint8)
-        self._slots = self._table[: self._slot_bytes].view(SLOT)
+        slots = self._table[: self._slot_bytes].view(SLOT)
+        self._slots = slots.view(_BYTES)
+        self._sources, self._chromas = slots["source"], slots["chroma"]
         self._thresholds = self._table[self._slot_bytes :].view(FLOAT32).reshape(most, classes)
         self._device_table = stream.zeros(self._table.shape, np.uint8)
         labels_each = 1 if model.suppression.one_label else classes
@@ -55,20 +59,26 @@ class GpuLane:
             size: stream.capture(partial(self._enqueue, size)) for size in runner.batch_sizes
         }
 
-    def run(self, records: np.ndarray, addresses: np.ndarray) -> LaneResult:
-        """The views of `records`, whose pictures start at `addresses`."""
+    def launch(self, records: np.ndarray, addresses: np.ndarray) -> None:
+        """Start on the views of `records`, whose pictures are at `addresses`."""
         self.runner.gpu.activate_once()
-        count, slots = len(records), self._slots
-        slots[:count], self._thresholds[:count] = records["slot"], records["thresholds"]
-        slots["source"][:count] += addresses
-        slots["source"][count:] = 0
-        slots["chroma"][:count] += addresses * (slots["chroma"][:count] > 0)
+        count, slots = len(records), records["slot"]
+        self._slots[:count], self._thresholds[:count] = slots.view(_BYTES), records["thresholds"]
+        self._sources[:count] += addresses
+        self._sources[count:] = 0
+        self._chromas[:count] += addresses * (slots["chroma"] > 0)
         self._graphs[self.runner.batch_for(count)].launch()
+
+    def wait(self) -> None:
+        self.runner.gpu.activate_once()
         self.runner.stream.wait()
+
+    def results(self, count: int) -> LaneResult:
         counts = self._kept_counts[:count].copy()
         most = max(0, counts.max())
         detections = self._kept[:count, :most][np.arange(most) < counts[:, None]]
-        return LaneResult(counts, detections, (np.diff(self._clock) / 1e9).tolist())
+        seconds = [(end - start) / 1e9 for start, end in pairwise(self._clock.tolist())]
+        return LaneResult(counts, detections, seconds)
 
     def _enqueue(self, batch: int) -> None:
         table, size = self._device_table, self._slot_bytes + self._thresholds[:batch].nbytes

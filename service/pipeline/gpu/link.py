@@ -6,10 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from ..batcher import DeviceInfo
-from .executor import GpuExecutor
-from .frame import FrameFormat, VideoDecoder
-from .nvdec import NvDecoder
-from .queue import Client
+from .executor import Client, GpuExecutor
+from .frame import FrameFormat, VideoDecoder, VideoFormat
+from .nvdec import LocalDecoder
 
 
 @dataclass(slots=True)
@@ -68,7 +67,7 @@ class LocalLink(Link):
         self._executor.put(self._client, records)
 
     def open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder:
-        return NvDecoder(self._executor.device.gpu, codec, format, reorders)
+        return LocalDecoder(self._executor.device.gpu, VideoFormat(codec, format, reorders))
 
     def check_health(self, patience: float) -> None:
         self._executor.check_health(patience)

@@ -3,16 +3,16 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from types import ModuleType
 
 import numpy as np
 
 from yoloserve.plugins import cuda
-from yoloserve.plugins.errors import CudaError, Error
+from yoloserve.plugins.errors import CudaError, Error, OutOfGpuMemory
 
-from .frame import FrameFormat, GpuFrame, VideoDecoder, frame_store
+from .frame import GpuFrame, VideoDecoder, VideoFormat, frame_store
 
 CODECS = {"h264": "H264", "hevc": "HEVC"}  # FFmpeg's names, and NVDEC's
 CLOCK_WRAP = 2**31  # the milliseconds that go with a packet must stay below this
@@ -50,48 +50,94 @@ def _failures() -> Iterator[None]:
         raise NvDecError(f"NVDEC has failed: {' '.join(str(error).split())}") from error
 
 
-class NvDecoder(VideoDecoder):
-    """The library would scale frames of any other format to this one."""
+class NvDecoder:
+    """For frames of one format: the library would scale any others to it."""
 
     @_failures()
-    def __init__(self, gpu: cuda.Gpu, codec: str, format: FrameFormat, reorders: bool) -> None:
-        """A stream `reorders` if it has B-frames. Otherwise a packet gives its frame at once."""
+    def __init__(self, gpu: cuda.Gpu, stream: cuda.Stream, video: VideoFormat) -> None:
         nvc = library()
-        gpu.activate()
-        self._format = format
-        self._flags = 0 if reorders else int(nvc.VideoPacketFlag.ENDOFPICTURE)
-        self._store = frame_store(gpu)
-        self._stream = cuda.Stream(urgent=True)
+        self.format = video.frames
+        self._held: list[object] = []
+        self._packet = nvc.PacketData()
+        self._packet.decode_flag = 0 if video.reorders else int(nvc.VideoPacketFlag.ENDOFPICTURE)
         latencies = nvc.DisplayDecodeLatencyType
         self._decoder = nvc.CreateDecoder(
             gpuid=gpu.index,
-            codec=getattr(nvc.cudaVideoCodec, CODECS[codec]),
+            codec=getattr(nvc.cudaVideoCodec, CODECS[video.codec]),
             cudacontext=cuda.current_context(),
-            cudastream=self._stream.handle,
+            cudastream=stream.handle,
             usedevicememory=True,
-            latency=latencies.NATIVE if reorders else latencies.LOW,
+            latency=latencies.NATIVE if video.reorders else latencies.LOW,
         )
 
-    @_failures()
-    def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
-        packet = library().PacketData()
-        packet.bsl_data, packet.bsl = np.frombuffer(data, np.uint8).ctypes.data, len(data)
-        packet.pts, packet.decode_flag = milliseconds, self._flags
-        frames = []
-        for decoded in self._decoder.Decode(packet):
-            size = decoded.framesize()
-            if size != self._format.nbytes:
-                raise NvDecError("NVDEC gives frames of another size than the CPU's decoder")
-            # The library will write the next packet's frame over this one.
-            frame, address = self._store.empty(self._format)
-            cuda.copy(address, decoded.GetPtrToPlane(0), size, self._stream.handle)
-            frames.append((frame, decoded.getPTS()))
-        self._stream.wait()
-        return frames
+    def decode(self, address: int, length: int, milliseconds: int) -> list[tuple[int, int]]:
+        """The frames now due: their addresses, which the next call overwrites, and their times."""
+        packet, self._held = self._packet, []
+        packet.bsl_data, packet.bsl, packet.pts = address, length, milliseconds
+        with _failures():
+            self._held = frames = self._decoder.Decode(packet)  # for as long as they may be read
+        if any(frame.framesize() != self.format.nbytes for frame in frames):
+            raise NvDecError("NVDEC gives frames of another size than the CPU's decoder")
+        return [(frame.GetPtrToPlane(0), frame.getPTS()) for frame in frames]
 
     def close(self) -> None:
         with _closing:
+            self._held = []
             del self._decoder
             time.sleep(CLOSING_PAUSE)
+
+
+class DecoderGroup:
+    """Decoders that one thread drives. The frames of several packets are kept in one batch."""
+
+    def __init__(self, gpu: cuda.Gpu) -> None:
+        gpu.activate()
+        self._gpu, self._store = gpu, frame_store(gpu)
+        self._stream = cuda.Stream(urgent=True)
+        self._copies: list[tuple[int, int, int]] = []
+
+    def open(self, video: VideoFormat) -> NvDecoder:
+        return NvDecoder(self._gpu, self._stream, video)
+
+    def decode(
+        self, decoder: NvDecoder, address: int, length: int, milliseconds: int
+    ) -> list[tuple[GpuFrame, int]]:
+        """The frames are whole after `finish`, which must come before the decoder's next packet."""
+        frames = []
+        for source, time_due in decoder.decode(address, length, milliseconds):
+            try:
+                frame, target = self._store.empty(decoder.format)
+            except OutOfGpuMemory as error:
+                raise NvDecError(str(error)) from None
+            self._copies.append((target, source, decoder.format.nbytes))
+            frames.append((frame, time_due))
+        return frames
+
+    def finish(self) -> None:
+        copies, self._copies = self._copies, []
+        if copies:
+            cuda.copy_many(copies, self._stream.handle)
+            self._stream.wait()
+
+    def close(self) -> None:
         with suppress(CudaError):  # a GPU that has failed is for the lanes' health check to report
             self._stream.close()
+
+
+class LocalDecoder(VideoDecoder):
+    """For a process that has the GPU itself."""
+
+    def __init__(self, gpu: cuda.Gpu, video: VideoFormat) -> None:
+        with ExitStack() as opened:
+            self._group = opened.enter_context(closing(DecoderGroup(gpu)))
+            self._decoder = opened.enter_context(closing(self._group.open(video)))
+            self._opened = opened.pop_all()
+
+    def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
+        address = np.frombuffer(data, np.uint8).ctypes.data
+        frames = self._group.decode(self._decoder, address, len(data), milliseconds)
+        self._group.finish()
+        return frames
+
+    def close(self) -> None:
+        self._opened.close()

@@ -6,7 +6,7 @@ image, and then queues for it behind the HTTP server. These calls give it up onc
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import cache
 
 import numpy as np
@@ -59,15 +59,14 @@ class NvJpeg:
         preallocate = self._slow.nvjpegDecodeBatchedPreAllocate
         _check(preallocate(self._handle, self._state, 1, 1, 1, 0, OUTPUT_RGB_INTERLEAVED), "start")
 
-    def takes(self, file: int, length: int, width: int, height: int) -> bool:
-        """Whether the hardware reads the file at that address, and at that size."""
-        library, handle, parsed = self._quick, self._handle, self._parsed
-        if library.nvjpegJpegStreamParseHeader(handle, c_void_p(file), c_size_t(length), parsed):
-            return False
-        refused, own_width, own_height = c_int(1), c_uint(), c_uint()
-        library.nvjpegDecodeBatchedSupported(handle, parsed, byref(refused))
-        library.nvjpegJpegStreamGetFrameDimensions(parsed, byref(own_width), byref(own_height))
-        return not refused.value and (own_width.value, own_height.value) == (width, height)
+    def takes(self, file: int, length: int) -> bool:
+        """Whether the hardware reads the file at that address."""
+        library, handle, parsed, refused = self._quick, self._handle, self._parsed, c_int(1)
+        if not library.nvjpegJpegStreamParseHeader(
+            handle, c_void_p(file), c_size_t(length), parsed
+        ):
+            library.nvjpegDecodeBatchedSupported(handle, parsed, byref(refused))
+        return not refused.value
 
     def decode(
         self,

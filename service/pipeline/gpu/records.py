@@ -5,8 +5,10 @@ with NumPy, so its Python is paid for each batch and not for each image.
 """
 
 import struct
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -149,6 +151,29 @@ def _packed_query(
     by_class = query.classes is not None or bool(query.class_confidence)
     options = (limit, by_class, query.agnostic, query.lowest_confidence, query.iou)
     return most, options, class_thresholds(query, classes).tobytes()
+
+
+def pack_answers(
+    clients: np.ndarray,
+    records: np.ndarray,
+    decode_seconds: np.ndarray,
+    counts: np.ndarray,
+    detections: np.ndarray,
+    times: Sequence[float],
+) -> Iterator[tuple[int, bytes]]:
+    """A group for each run of equal `clients`. `detections` are all the views', in their order."""
+    answers = np.empty(len(records), ANSWER)
+    answers["ticket"], answers["index"] = records["ticket"], records["index"]
+    answers["count"], answers["decode_seconds"] = counts, decode_seconds
+    row_ends, start, first = np.maximum(counts, 0).cumsum().tolist(), 0, 0
+    packed, rows = answers.tobytes(), detections.tobytes()
+    for client, run in groupby(clients.tolist()):
+        end = start + len(list(run))
+        last = row_ends[end - 1]
+        own = packed[start * ANSWER.itemsize : end * ANSWER.itemsize]
+        own_rows = rows[first * 4 * COLUMNS : last * 4 * COLUMNS]
+        yield client, HEADER.pack(end - start, last - first, *times) + own + own_rows
+        start, first = end, last
 
 
 def query_of(record: np.void) -> Query:

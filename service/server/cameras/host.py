@@ -21,7 +21,7 @@ from ..member import Member
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 1.0  # it sends its cameras' states this often with nothing new
-GATHER_SECONDS = 0.025  # and at most this often, so that one call carries many frames
+GATHER_SECONDS = 0.04  # and at most this often, so that one call carries many frames
 # Of frames that wait for the hub. Past the first limit only those with events are added.
 MOST_PLAIN_FRAMES, MOST_FRAMES = 1024, 100_000
 STOP_SECONDS = 2
@@ -38,6 +38,7 @@ class CameraHost:
         self._lock = threading.Lock()
         self._states: dict[str, CameraState] = {}
         self._unacknowledged: list[CameraFrame] = []
+        self._states_sent = 0.0
         self._numbers = itertools.count(1)
 
     async def run(self) -> None:
@@ -116,6 +117,12 @@ class CameraHost:
             states = {name: replace(state) for name, state in self._states.items()}
         for name, camera in self._cameras.items():  # after the frames, so that none is newer
             states[name].status = camera.status
+        # Frames that are only for listeners come too often to take the states along each time.
+        is_due = self._loop.time() > self._states_sent + QUIET_SECONDS / 4
+        if is_due or not frames or any(frame.has_events for frame in frames):
+            self._states_sent = self._loop.time()
+        elif self._cameras:
+            states = {}
         await self._member.call(HUB, "record", self._member.identity.name, states, frames)
         with self._lock:
             del self._unacknowledged[: len(frames)]

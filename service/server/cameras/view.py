@@ -12,7 +12,7 @@ from ..hub.messages import HUB
 from ..member import ASK_SECONDS, Member
 from .listeners import Listeners
 
-GATHER_SECONDS = 0.02  # between calls for frames, so that each carries many
+GATHER_SECONDS = 0.03  # between calls for frames, so that each carries many
 DRAIN_SECONDS = 0.5
 
 

@@ -75,7 +75,7 @@ class Hub:
             self._saved = Checkpoint.model_validate_json((folder / "checkpoint").read_bytes())
         self._round = 0 if self._saved.serving else SETTLE_ROUNDS
         self._revision = self._scrape = time.time_ns()
-        self._changed = asyncio.Event()
+        self._changed, self._has_frames = asyncio.Event(), asyncio.Event()
         self._launches: dict[int, _Launch] = {}
         self._members: dict[str, _Member] = {}
         self._gone: list[Metric] = []  # counts outlive their member, so that sums never fall
@@ -154,14 +154,16 @@ class Hub:
         """Its return acknowledges the frames."""
         self._cameras.record(host, states, frames)
         if frames:
-            self._notify()
+            self._notify_listeners()
 
     # What the routes and `serve` ask.
 
     async def frames(self, replica: str, after: int | None) -> tuple[int, list[CameraFrame]]:
         """Those that the replica's clients listen to, and the `after` for the next call."""
         start = after or self._cameras.latest
-        await self._wait_for(lambda: self._cameras.latest > start)
+        if self._cameras.latest == start:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_frames.wait(), ROUND_SECONDS)
         member = self._members.get(replica)
         if member is None:  # it has yet to find this restarted hub
             return start, []
@@ -308,6 +310,7 @@ class Hub:
             if not process.has_served and (launch := self._launches.get(process.launch)):
                 launch.failures[process.gpu or process.device] = (failure := cause), self._round
         self._cameras.release(name, failure)
+        self._notify_listeners()
         self._forget(name, has_died=not process.failure)
 
     def _forget(self, name: str, has_died: bool) -> None:
@@ -378,6 +381,11 @@ class Hub:
                 while not condition():
                     await self._changed.wait()
         return condition()
+
+    def _notify_listeners(self) -> None:
+        """Apart from `_notify`, as frames come hundreds of times a second."""
+        self._has_frames.set()
+        self._has_frames = asyncio.Event()
 
     def _notify(self) -> None:
         self._changed.set()

@@ -1,30 +1,21 @@
 """A replica's or a host's link to one model in its GPU's worker. It outlasts the worker."""
 
-import asyncio
-import socket
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
 from yoloserve.engines.model import Model
 
 from ...pipeline.batcher import DeviceInfo
-from ...pipeline.gpu.frame import FrameFormat, VideoDecoder
+from ...pipeline.gpu.frame import FrameFormat, VideoDecoder, VideoFormat
 from ...pipeline.gpu.link import Link, Receiver, Shared
 from . import wire
 from .memory import SharedMemory
-from .video import RemoteDecoder, VideoFormat
-from .wire import Channel, WorkerAway
+from .video import RemoteDecoder
+from .wire import Channel, WorkerAddress, WorkerAway
 
 RECONNECT_SECONDS = 0.05
-
-
-class WorkerAddress(NamedTuple):
-    current: Callable[[], str]  # each new worker has another
-    loop: asyncio.AbstractEventLoop  # on which its answers are read
 
 
 class WorkerLink(Link):
@@ -34,7 +25,6 @@ class WorkerLink(Link):
     def __init__(self, worker: WorkerAddress, version: str) -> None:
         self._worker, self._version = worker, version
         self._memory = SharedMemory()
-        self._channel: Channel | None = None
         self._receiver: Receiver | None = None
         self._closed = threading.Event()
 
@@ -50,15 +40,11 @@ class WorkerLink(Link):
             connection.close()
             return False
         self.model, self.info = reply
-        channel = Channel(self._worker.loop, self._on_answers, self._on_end)
-        asyncio.run_coroutine_threadsafe(self._use(channel, connection), self._worker.loop).result()
-        return True
-
-    async def _use(self, channel: Channel, connection: socket.socket) -> None:
-        await channel.open(connection)
+        self._channel = Channel(self._worker.loop, self._on_answers, self._on_end)
+        self._channel.open(connection)
         if self._closed.is_set():
-            channel.close()
-        self._channel = channel if channel.is_open else None
+            self._channel.close()
+        return True
 
     def _on_answers(self, groups: list[bytes]) -> None:
         assert self._receiver
@@ -67,7 +53,6 @@ class WorkerLink(Link):
         self._memory.collect()
 
     def _on_end(self) -> None:
-        self._channel = None
         if self._receiver:
             self._receiver.fail_all(WorkerAway())
         threading.Thread(target=self._reconnect, name="reconnect", daemon=True).start()
@@ -85,15 +70,14 @@ class WorkerLink(Link):
         return self._memory.share(array)
 
     def send(self, records: bytes) -> None:
-        if not (channel := self._channel):
-            raise WorkerAway
-        channel.send(records)
+        self.check_ready()
+        self._channel.send(records)
 
     def open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder:
-        return RemoteDecoder(self._worker.current(), VideoFormat(codec, format, reorders))
+        return RemoteDecoder(self._worker, VideoFormat(codec, format, reorders))
 
     def check_ready(self) -> None:
-        if not self._channel:
+        if not self._channel.is_open:
             raise WorkerAway
 
     def check_health(self, patience: float) -> None:
@@ -101,5 +85,5 @@ class WorkerLink(Link):
 
     def close(self) -> None:
         self._closed.set()
-        if channel := self._channel:
-            channel.close()
+        if self._channel.is_open:
+            self._channel.close()

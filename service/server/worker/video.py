@@ -1,103 +1,182 @@
 """A camera's decoder, which is in the GPU's worker. So are its frames: the host has their numbers.
 
-Each decoder has a socket, with a thread in the worker. Packets and pictures pass through the start
-of the shared memory, one at a time.
+A few decoders share a socket, and a thread in the worker. That takes all the packets that wait as
+one batch, so the further the worker falls behind, the less each frame costs it.
 """
 
+import itertools
 import mmap
+import pickle
 import socket
 import threading
-import weakref
 from collections import deque
-from contextlib import suppress
-from typing import Any, NamedTuple
+from concurrent.futures import Future, InvalidStateError
+from contextlib import closing, suppress
+from typing import Any
 
 import numpy as np
 
 from yoloserve.plugins.cuda import Gpu
 from yoloserve.plugins.errors import Error
 
-from ...pipeline.gpu.frame import FrameFormat, GpuFrame, VideoDecoder
-from ...pipeline.gpu.nvdec import NvDecoder
+from ...pipeline.gpu.frame import GpuFrame, VideoDecoder, VideoFormat
+from ...pipeline.gpu.nvdec import DecoderGroup, NvDecoder
 from . import wire
 from .memory import SharedMemory
 
+GREETING = "video"
+DECODERS_EACH = 4  # for a thread, which decodes about 600 frames of 1080p a second
 
-class VideoFormat(NamedTuple):
-    codec: str
-    frames: FrameFormat
-    reorders: bool
+_connections: list["_Connection"] = []  # that have decoders
+_lock = threading.Lock()
+
+
+class _Connection:
+    """In a host. It stays open for as long as a decoder or a frame of it is held."""
+
+    def __init__(self, worker: wire.WorkerAddress) -> None:
+        self.address, self.decoders = worker.current(), 0
+        self.memory = SharedMemory()
+        self.unused: deque[int] = deque()  # frames, which the next call frees
+        self.numbers = itertools.count()
+        replies: dict[int, Future[Any]] = {}  # by the call's number
+        self._replies = replies
+
+        def on_messages(messages: list[bytes]) -> None:
+            for number, reply in (pair for message in messages for pair in pickle.loads(message)):
+                replies[number].set_result(reply)
+
+        def on_end() -> None:
+            for waiting in replies.copy().values():
+                with suppress(InvalidStateError):
+                    waiting.set_result(wire.WorkerAway())
+
+        connection, _ = wire.connect(self.address, self.memory, GREETING)
+        self.channel = wire.Channel(worker.loop, on_messages, on_end)
+        self.channel.open(connection)
+
+    def call(self, *question: object) -> Any:
+        number, unused = next(self.numbers), []
+        with suppress(IndexError):
+            while True:
+                unused.append(self.unused.popleft())
+        self._replies[number] = waiting = Future[Any]()
+        self.channel.send(pickle.dumps((number, unused, *question)))
+        reply = waiting.result() if self.channel.is_open else wire.WorkerAway()
+        del self._replies[number]
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def __del__(self) -> None:
+        if hasattr(self, "channel"):
+            self.channel.close()
 
 
 class RemoteDecoder(VideoDecoder):
-    """In a host. The socket stays open until it and all its frames are gone."""
-
-    def __init__(self, address: str, format: VideoFormat) -> None:
-        self.unused: deque[int] = deque()  # frames, which the next call frees
-        self._format = format.frames
-        self._memory = SharedMemory()
-        self._connection, _ = wire.connect(address, self._memory, format)
-        weakref.finalize(self, self._connection.close)
-        self._lock = threading.Lock()
+    def __init__(self, worker: wire.WorkerAddress, video: VideoFormat) -> None:
+        with _lock:
+            usable = (one for one in _connections if one.channel.is_open)
+            usable = (one for one in usable if one.address == worker.current())
+            connection = next((one for one in usable if one.decoders < DECODERS_EACH), None)
+            if connection is None:
+                _connections.append(connection := _Connection(worker))
+            connection.decoders += 1
+        self._connection, self._format, self._key = (
+            connection,
+            video.frames,
+            next(connection.numbers),
+        )
+        try:
+            connection.call("open", self._key, video)
+        except Error:
+            self.close()
+            raise
 
     def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
-        with self._lock:
-            self._memory.bytes[: len(data)] = data
-            decoded = self._ask("decode", len(data), milliseconds)
-        return [(GpuFrame(n, self._format, _Download(self, n)), time) for n, time in decoded]
-
-    def download(self, number: int) -> np.ndarray:
-        with self._lock:
-            self._ask("download", number)
-            return np.ndarray(self._format.shape, np.uint8, self._memory.bytes).copy()
+        connection = self._connection
+        connection.memory.collect()
+        packet = connection.memory.share(np.frombuffer(data, np.uint8))
+        decoded = connection.call("decode", self._key, packet.place, len(data), milliseconds)
+        return [
+            (
+                GpuFrame(number, self._format, _Download(connection, number, self._format.shape)),
+                time,
+            )
+            for number, time in decoded
+        ]
 
     def close(self) -> None:
-        with self._lock, suppress(Error):
-            self._ask("close")
-
-    def _ask(self, *question: object) -> Any:
-        unused = [self.unused.popleft() for _ in range(len(self.unused))]
-        return wire.ask(self._connection, (unused, *question))
+        with suppress(Error):
+            self._connection.call("close", self._key)
+        with _lock:
+            self._connection.decoders -= 1
+            if not self._connection.decoders:
+                _connections.remove(self._connection)
 
 
 class _Download:
-    def __init__(self, decoder: RemoteDecoder, number: int) -> None:
-        self._decoder, self._number = decoder, number
+    def __init__(self, connection: _Connection, number: int, shape: tuple[int, int]) -> None:
+        self._connection, self._number, self._shape = connection, number, shape
 
     def __call__(self) -> np.ndarray:
-        return self._decoder.download(self._number)
+        planes = self._connection.memory.share(np.zeros(self._shape, np.uint8))
+        self._connection.call("download", self._number, planes.place)
+        return planes.array.copy()
 
     def __del__(self) -> None:
-        self._decoder.unused.append(self._number)
+        self._connection.unused.append(self._number)
 
 
-def serve_decoder(
-    connection: socket.socket, memory: mmap.mmap, gpu: Gpu, format: VideoFormat
-) -> None:
-    """In the worker. Returns when the host hangs up."""
-    decoder: NvDecoder | None = NvDecoder(gpu, *format)
-    frames: dict[int, GpuFrame] = {}
-    reply: object = None
-    try:
-        while True:
-            wire.send(connection, reply)
-            unused, *question = wire.receive(connection)
-            reply = None
-            for number in unused:
-                del frames[number]
-            try:
-                match question:
-                    case "decode", length, milliseconds if decoder:
-                        decoded = decoder.decode(memory[:length], milliseconds)
-                        frames.update((frame.number, frame) for frame, _ in decoded)
-                        reply = [(frame.number, time) for frame, time in decoded]
-                    case "download", number:
-                        memory[: format.frames.nbytes] = frames[number].download().tobytes()
-                    case ["close"] if decoder:
-                        decoder.close()
-                        decoder = None
-            except Error as error:
-                reply = type(error)(str(error))
-    finally:
-        if decoder:
+class VideoServer:
+    """In the worker: the other end of a `_Connection`. Its public methods are the calls."""
+
+    def __init__(self, memory: mmap.mmap, gpu: Gpu) -> None:
+        self._memory = np.frombuffer(memory, np.uint8)
+        self._start = self._memory.ctypes.data
+        self._group = DecoderGroup(gpu)
+        self._decoders: dict[int, NvDecoder] = {}
+        self._frames: dict[int, GpuFrame] = {}
+
+    def open(self, key: int, video: VideoFormat) -> None:
+        self._decoders[key] = self._group.open(video)
+
+    def decode(self, key: int, place: int, length: int, time: int) -> list[tuple[int, int]]:
+        decoded = self._group.decode(self._decoders[key], self._start + place, length, time)
+        self._frames.update({frame.number: frame for frame, _ in decoded})
+        return [(frame.number, time) for frame, time in decoded]
+
+    def download(self, number: int, place: int) -> None:
+        planes = self._frames[number].download()
+        self._memory[place : place + planes.size] = planes.ravel()
+
+    def close(self, key: int) -> None:
+        if decoder := self._decoders.pop(key, None):
             decoder.close()
+
+    def _serve(self, connection: socket.socket) -> None:
+        reader = wire.Reader()
+        while data := connection.recv(1 << 16):
+            replies = [self._answer(*pickle.loads(message)) for message in reader.feed(data)]
+            self._group.finish()
+            wire.send(connection, replies)
+
+    def _answer(self, number: int, unused: list[int], method: str, *arguments: object) -> object:
+        for frame in unused:
+            del self._frames[frame]
+        try:
+            return number, getattr(self, method)(*arguments)
+        except Error as error:
+            return number, type(error)(str(error))
+
+    @classmethod
+    def serve(cls, connection: socket.socket, memory: mmap.mmap, gpu: Gpu) -> None:
+        """Returns when the host hangs up."""
+        server = cls(memory, gpu)
+        with closing(server._group):
+            try:
+                wire.send(connection, None)
+                server._serve(connection)
+            finally:
+                for key in list(server._decoders):
+                    server.close(key)

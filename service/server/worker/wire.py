@@ -6,9 +6,11 @@ import os
 import pickle
 import socket
 import struct
+import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from yoloserve.engines.errors import EngineError
 
@@ -16,6 +18,11 @@ from .memory import SIZE, SharedMemory
 
 LENGTH = struct.Struct("I")
 CREDENTIALS = struct.Struct("3i")  # process, user and group
+
+
+class WorkerAddress(NamedTuple):
+    current: Callable[[], str]  # each new worker has another
+    loop: asyncio.AbstractEventLoop  # on which its answers are read
 
 
 class WorkerAway(EngineError):
@@ -32,7 +39,10 @@ def connect(address: str, memory: SharedMemory, greeting: object) -> tuple[socke
         connection.connect(f"\0{address}")
         _require_own_user(connection)
         socket.send_fds(connection, [b"+"], [memory.file])
-        return connection, ask(connection, greeting)
+        send(connection, greeting)
+        if isinstance(reply := _receive(connection), Exception):
+            raise reply
+        return connection, reply
     except BaseException as error:
         connection.close()
         raise WorkerAway() if isinstance(error, OSError) else error from None
@@ -45,7 +55,7 @@ def accept(connection: socket.socket) -> tuple[mmap.mmap, Any]:
     if not files:
         raise ConnectionResetError
     try:
-        return mmap.mmap(files[0], SIZE), receive(connection)
+        return mmap.mmap(files[0], SIZE), _receive(connection)
     finally:
         os.close(files[0])
 
@@ -57,24 +67,12 @@ def _require_own_user(connection: socket.socket) -> None:
         raise PermissionError
 
 
-def ask(connection: socket.socket, question: object) -> Any:
-    """The reply, which is raised if it is an error."""
-    try:
-        send(connection, question)
-        reply = receive(connection)
-    except OSError:
-        raise WorkerAway from None
-    if isinstance(reply, Exception):
-        raise reply
-    return reply
-
-
 def send(connection: socket.socket, value: object) -> None:
     data = pickle.dumps(value)
     connection.sendall(LENGTH.pack(len(data)) + data)
 
 
-def receive(connection: socket.socket) -> Any:
+def _receive(connection: socket.socket) -> Any:
     return pickle.loads(_read(connection, *LENGTH.unpack(_read(connection, LENGTH.size))))
 
 
@@ -87,43 +85,12 @@ def _read(connection: socket.socket, size: int) -> bytes:
     return data
 
 
-class Channel(asyncio.Protocol):
-    """Any thread may send, and none waits. Messages of one turn of the loop go in one call."""
-
-    def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        on_messages: Callable[[list[bytes]], None],
-        on_end: Callable[[], None],
-    ) -> None:
-        self._loop, self._on_messages, self._on_end = loop, on_messages, on_end
-        self._outbox: deque[bytes] = deque()
-        self._will_flush = False
+class Reader:
+    def __init__(self) -> None:
         self._unread = bytearray()
 
-    async def open(self, connection: socket.socket) -> None:
-        await self._loop.create_unix_connection(lambda: self, sock=connection)
-
-    def connection_made(self, transport: Any) -> None:
-        self._transport = transport
-
-    @property
-    def is_open(self) -> bool:
-        return not self._transport.is_closing()
-
-    def send(self, message: bytes) -> None:
-        self._outbox.append(LENGTH.pack(len(message)) + message)
-        if not self._will_flush:
-            self._will_flush = True
-            self._loop.call_soon_threadsafe(self._flush)
-
-    def _flush(self) -> None:
-        self._will_flush = False
-        data = b"".join([self._outbox.popleft() for _ in range(len(self._outbox))])
-        if self.is_open:
-            self._transport.write(data)
-
-    def data_received(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> list[bytes]:
+        """The messages that are now whole."""
         unread, start, messages = self._unread, 0, []
         unread += data
         while start + LENGTH.size <= len(unread):
@@ -133,11 +100,53 @@ class Channel(asyncio.Protocol):
             messages.append(bytes(unread[start + LENGTH.size : end]))
             start = end
         del unread[:start]
-        if messages:
+        return messages
+
+
+class Channel(asyncio.Protocol):
+    """Any thread may send, and none waits. Messages of one turn of the loop go in one call."""
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        on_messages: Callable[[list[bytes]], None],
+        on_end: Callable[[], None],
+    ) -> None:
+        self.is_open = False
+        self._loop, self._on_messages, self._on_end = loop, on_messages, on_end
+        self._reader = Reader()
+        self._outbox: deque[bytes] = deque()
+        self._will_flush = False
+
+    def open(self, connection: socket.socket) -> None:
+        """From a thread other than the loop's."""
+        opening = self._loop.create_unix_connection(lambda: self, sock=connection)
+        asyncio.run_coroutine_threadsafe(opening, self._loop).result()
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport, self._thread, self.is_open = transport, threading.get_ident(), True
+
+    def send(self, message: bytes) -> None:
+        self._outbox.append(LENGTH.pack(len(message)) + message)
+        if not self._will_flush:
+            self._will_flush = True
+            is_on_loop = threading.get_ident() == self._thread  # which then needs no waking
+            (self._loop.call_soon if is_on_loop else self._loop.call_soon_threadsafe)(self._flush)
+
+    def _flush(self) -> None:
+        self._will_flush = False
+        data = b"".join([self._outbox.popleft() for _ in range(len(self._outbox))])
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    def data_received(self, data: bytes) -> None:
+        if messages := self._reader.feed(data):
             self._on_messages(messages)
 
     def connection_lost(self, error: Exception | None) -> None:
+        self.is_open = False
         self._on_end()
 
     def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._transport.abort)
+        with suppress(RuntimeError):  # the loop has ended, and the socket with it
+            self._loop.call_soon_threadsafe(self._transport.abort)

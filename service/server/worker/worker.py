@@ -1,6 +1,5 @@
 """The worker's side: it listens, and joins each link to its model's executor."""
 
-import asyncio
 import mmap
 import secrets
 import socket
@@ -11,18 +10,15 @@ import numpy as np
 
 from yoloserve.plugins.errors import Error
 
-from ...pipeline.gpu.executor import GpuExecutor
-from ...pipeline.gpu.queue import Client
+from ...pipeline.gpu.executor import Client, GpuExecutor
 from ...pipeline.local import LocalPipeline
 from ..member import Member
-from . import wire
-from .video import VideoFormat, serve_decoder
+from . import video, wire
 
 
 class Worker:
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._loop = asyncio.get_running_loop()
         self._listener = socket.socket(socket.AF_UNIX)
         member.address = f"yoloserve-{secrets.token_hex(16)}"
         self._listener.bind(f"\0{member.address}")
@@ -51,8 +47,8 @@ class Worker:
         with connection, suppress(OSError):
             memory, greeting = wire.accept(connection)
             try:
-                if isinstance(greeting, VideoFormat):
-                    serve_decoder(connection, memory, self._any_executor().device.gpu, greeting)
+                if greeting == video.GREETING:
+                    video.VideoServer.serve(connection, memory, self._any_executor().device.gpu)
                 else:
                     self._serve_link(connection, memory, greeting)
             except Error as error:
@@ -78,12 +74,16 @@ class Worker:
                 return
             wire.send(connection, (pipeline.model.without_weights(), pipeline.device))
             ended = threading.Event()
+
+            def on_end() -> None:
+                executor.drop(client)
+                ended.set()
+
             channel = wire.Channel(
-                self._loop, lambda records: executor.put(client, b"".join(records)), ended.set
+                executor.loop, lambda records: executor.put(client, b"".join(records)), on_end
             )
             client = Client(channel.send, memory, np.frombuffer(memory, np.uint8, 1).ctypes.data)
-            asyncio.run_coroutine_threadsafe(channel.open(connection.dup()), self._loop).result()
+            channel.open(connection.dup())
             ended.wait()
-            executor.drop(client)
         finally:
             del models.users[connection]

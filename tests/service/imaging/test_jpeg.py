@@ -8,13 +8,11 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
 from tests.support.models import blob_picture, encode, with_scans
-from yoloserve.plugins.cuda import Tensor
 from yoloserve.service.errors import TooLarge
 from yoloserve.service.imaging.decode import open_image
 from yoloserve.service.imaging.jpeg import count_scans, read_baseline
 from yoloserve.service.imaging.tiff import exif_orientation
-from yoloserve.service.imaging.tiling import Window
-from yoloserve.service.pipeline.gpu.picture import GpuPicture
+from yoloserve.service.pipeline.gpu.records import Layout
 
 PICTURE = blob_picture((0, 1, 1))
 PLAIN = encode(PICTURE, ".jpg")
@@ -72,15 +70,21 @@ def test_a_file_of_endless_empty_segments_is_refused():
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_a_gpu_pictures_strides_turn_and_crop_as_pillow_does(orientation):
+def test_a_gpu_pictures_strides_turn_as_pillow_does(orientation):
     stored = np.random.default_rng(0).integers(0, 255, (4, 6, 3), np.uint8)
     image = Image.fromarray(stored)
     image.getexif()[ExifTags.Base.Orientation] = orientation
     jpeg = read_baseline(saved(image, exif=image.getexif()))
-    picture = GpuPicture.dense(Tensor(0, stored.shape, stored.dtype), 6, 4, channels=3)
-    picture.turn_upright(exif_orientation(jpeg.exif))
-    window = Window(1, 1, picture.width, 3)
-    view = picture.crop(window)
-    shape, strides = (view.height, view.width, 3), (view.row_step, view.pixel_step, 1)
-    seen = np.ndarray(shape, np.uint8, stored, view.address, strides)
-    np.testing.assert_array_equal(seen, window.crop(np.array(ImageOps.exif_transpose(image))))
+    layout = Layout.dense(6, 4, channels=3).upright(exif_orientation(jpeg.exif))
+    shape, strides = (layout.height, layout.width, 3), (layout.row_step, layout.pixel_step, 1)
+    seen = np.ndarray(shape, np.uint8, stored, layout.start, strides)
+    np.testing.assert_array_equal(seen, ImageOps.exif_transpose(image))
+
+
+@pytest.mark.parametrize("marker", [b"\xc0", b"\xc4", b"\xdb"])
+def test_a_segment_with_room_for_a_second_frame_is_not_for_the_gpu(marker):
+    start = PLAIN.index(b"\xff" + marker) + 2
+    length, hidden = int.from_bytes(PLAIN[start : start + 2]), b"\xff\xc0" + bytes(17)
+    content = PLAIN[start + 2 : start + length] + hidden
+    longer = PLAIN[:start] + (len(content) + 2).to_bytes(2) + content + PLAIN[start + length :]
+    assert read_baseline(PLAIN) and read_baseline(longer) is None

@@ -1,6 +1,4 @@
-"""The order of turns, on the CPU (`Turns`) and on a GPU (`ViewQueue`), and a GPU's batches."""
-
-from concurrent.futures import ThreadPoolExecutor
+"""The order of turns, on the CPU (`Turns`) and on a GPU (`ViewQueue`)."""
 
 import numpy as np
 import pytest
@@ -8,12 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from yoloserve.engines.loaders.sources import load_model
-from yoloserve.service.pipeline.gpu.queue import JPEG, READY, Client, ViewQueue
+from yoloserve.service.pipeline.gpu.queue import JPEG, READY, ViewQueue
 from yoloserve.service.pipeline.gpu.records import Kind, record_type
 from yoloserve.service.pipeline.turns import Turns
 
 RECORD = record_type(load_model("codes"))
-CLIENT = Client(send=None)
 
 
 class Block:
@@ -24,63 +21,36 @@ def put(queue, ticket, views=1, kind=Kind.FRAME):
     records = np.zeros(views, RECORD)
     records["ticket"], records["kind"] = ticket, kind
     records["index"] = records["rank"] = range(views)
-    queue.put(CLIENT, records, [Block()] * views if kind == Kind.FRAME else ())
+    queue.put(records, 0, 0)
+    if kind == Kind.FRAME:
+        queue.place(np.array([ticket]), [Block()], 0)
 
 
-def run_batch(queue, which=READY):
-    with queue.taking(which) as batch:
-        queue.remove(batch)
+def run_batch(queue, size):
+    queue.remove(batch := queue.take(READY, size))
     return batch.records["ticket"].tolist()
 
 
-def test_a_lone_view_runs_at_once_and_the_rest_form_batches_without_the_cancelled():
-    queue = ViewQueue(RECORD, [1, 4, 8])
-    put(queue, 0)
-    assert run_batch(queue) == [0]
-    for ticket in range(1, 15):
-        put(queue, ticket)
-    assert queue.cancel(np.array([2])).records["ticket"].tolist() == [2]
-    batches = [run_batch(queue) for _ in range(3)]
-    assert batches == [[1, 3, 4, 5, 6, 7, 8, 9], [10, 11, 12, 13], [14]]
-
-
-@pytest.mark.parametrize(("which", "kind"), [(READY, Kind.FRAME), (JPEG, Kind.JPEG)])
-def test_while_a_lane_is_busy_a_small_batch_grows_until_that_has_ended(which, kind):
-    queue = ViewQueue(RECORD, [1, 4, 8])
-    put(queue, 0)
-    with ThreadPoolExecutor(1) as pool:
-        with queue.taking(READY):
-            second = pool.submit(run_batch, queue, which)
-            for ticket in range(1, 9):
-                put(queue, ticket, kind=kind)
-            assert second.result(60) == list(range(1, 9))
-            third = pool.submit(run_batch, queue, which)
-            put(queue, 9, kind=kind)
-            with pytest.raises(TimeoutError):
-                third.result(0.1)
-        assert third.result(60) == [9]
-
-
 def test_a_job_that_is_cancelled_while_it_is_decoded_gives_up_each_view_once():
-    queue = ViewQueue(RECORD, [4])
+    queue = ViewQueue(RECORD)
     put(queue, 1, views=3, kind=Kind.JPEG)
     put(queue, 2, views=2, kind=Kind.JPEG)
-    with queue.taking(JPEG) as firsts:
-        assert queue.cancel(np.array([1])).records["index"].tolist() == [1, 2]
-        assert queue.place(firsts, [Block(), Block()], 0).records["index"].tolist() == [0]
-    assert run_batch(queue) == [2, 2]
+    tickets = queue.take(JPEG, 16).records["ticket"]
+    assert queue.cancel(np.array([1])).records["index"].tolist() == [1, 2]
+    assert queue.place(tickets, [Block(), Block()], 0).records["index"].tolist() == [0]
+    assert run_batch(queue, 4) == [2, 2]
 
 
 @pytest.mark.parametrize("size", [1, 8])
 def test_on_a_gpu_photos_and_tiled_requests_get_half_of_the_turns_each(size):
-    queue = ViewQueue(RECORD, [size])
+    queue = ViewQueue(RECORD)
     for tiled in range(20):
         put(queue, tiled, views=100)
-    first = [ticket for _ in range(64 // size) for ticket in run_batch(queue)]
+    first = [ticket for _ in range(64 // size) for ticket in run_batch(queue, size)]
     assert set(first) == set(range(20))
     for photo in range(100, 300):
         put(queue, photo)
-    taken = [ticket for _ in range(80 // size) for ticket in run_batch(queue)]
+    taken = [ticket for _ in range(80 // size) for ticket in run_batch(queue, size)]
     assert [one for one in taken if one >= 100] == list(range(100, 140))
     assert {one for one in taken if one < 100} == set(range(20))
 

@@ -57,15 +57,15 @@ def remote(replica):
 @pytest.fixture
 def gate(remote, monkeypatch):
     """The lanes wait for it. `tickets` has the job of each view that they were given."""
-    gate, run = threading.Event(), GpuLane.run
+    gate, launch = threading.Event(), GpuLane.launch
     gate.tickets = []
 
-    def run_when_open(lane, records, addresses):
+    def note(lane, records, addresses):
         gate.tickets += records["ticket"].tolist()
-        assert gate.wait(60)
-        return run(lane, records, addresses)
+        launch(lane, records, addresses)
 
-    monkeypatch.setattr(GpuLane, "run", run_when_open)
+    monkeypatch.setattr(GpuLane, "launch", note)
+    monkeypatch.setattr(GpuLane, "wait", lambda lane: gate.wait(60))
     yield gate
     gate.set()
 
@@ -106,22 +106,19 @@ def test_a_model_that_the_gpu_cannot_run_stays_in_the_replicas(site, blobs):
     assert_as_on_the_cpu(pipeline.submit(JPEG, Query()).result(60), blobs, JPEG)
 
 
-def test_batches_are_filled_across_replicas_and_a_cancelled_picture_is_not_run(
-    site, blobs, remote, gate
-):
+def test_replicas_share_one_worker_and_a_cancelled_picture_is_not_run(site, blobs, remote, gate):
     other = site.replica(blobs, backend="auto").models.pipeline(None)
-    first = remote.submit(PICTURE, Query())
-    wait_until(lambda: gate.tickets)
-    futures = [one.submit(PICTURE, Query()) for one in (remote, other)]
-    wait_until(lambda: len(gate.tickets) == 3)  # the second lane starts only for a full batch
-    cancelled = [remote.submit(image, Query(tile=64)) for image in (JPEG, PICTURE)]
-    futures.append(remote.submit(JPEG, Query()))
+    first = remote.submit(PICTURE, Query(tile=256))  # its three views keep one lane busy
+    wait_until(lambda: len(gate.tickets) == 2)
+    cancelled = [remote.submit(JPEG, Query(tile=256))]
+    futures = [one.submit(JPEG, Query()) for one in (remote, other)]
+    cancelled += [other.submit(JPEG, Query())]
     for future in cancelled:
         future.cancel()
     site.ask("scrape", False)  # by its end the loop has passed the cancellations on
     gate.set()
-    assert [len(one.result(60).detections) for one in (first, *futures)] == [2] * 4
-    assert (len(gate.tickets), len(site.named("worker"))) == (4, 1)
+    assert [len(one.result(60).detections) for one in (first, *futures)] == [2] * 3
+    assert (len(gate.tickets), len(site.named("worker"))) == (5, 1)
 
 
 def test_a_picture_that_does_not_fit_the_gpu_is_resized_on_the_cpu(
@@ -139,13 +136,13 @@ def test_a_picture_that_does_not_fit_the_gpu_is_resized_on_the_cpu(
 
 
 def test_views_that_overflow_the_gpus_nms_all_get_the_cpus(site, blobs, monkeypatch):
-    def overflow(lane, records, addresses, run=GpuLane.run):
-        counts, detections, seconds = run(lane, records, addresses)
+    def overflow(lane, count, results=GpuLane.results):
+        counts, detections, seconds = results(lane, count)
         return np.full_like(counts, Outcome.OVERFLOW), detections[:0], seconds
 
-    monkeypatch.setattr("yoloserve.service.pipeline.gpu.queue.MOST_OVERFLOWS", 1)
+    monkeypatch.setattr("yoloserve.service.pipeline.gpu.executor.MOST_OVERFLOWS", 1)
     pipeline = site.replica(blobs, backend="auto").models.pipeline(None)
-    monkeypatch.setattr(GpuLane, "run", overflow)
+    monkeypatch.setattr(GpuLane, "results", overflow)
     cases = [{"tile": 192}, {"max_detections": 1}, {"classes": (2,)}]
     futures = [pipeline.submit(JPEG, Query(**options)) for options in cases]
     for future, options in zip(futures, cases, strict=True):
@@ -170,7 +167,7 @@ def test_a_gpu_that_fails_gets_a_new_worker_and_the_replica_goes_on(
 def test_a_worker_that_dies_fails_the_images_under_way_and_no_health_check(
     site, replica, remote, gate
 ):
-    waiting = [remote.submit(JPEG, Query()) for _ in range(20)]
+    waiting = [remote.submit(JPEG, Query(tile=256)) for _ in range(8)]
     wait_until(lambda: gate.tickets)
     site.end(*site.named("worker"))
     assert not wait(waiting, 60).not_done
