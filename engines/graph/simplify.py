@@ -10,8 +10,15 @@ from onnx import NodeProto, TensorProto
 
 from yoloserve.plugins.graphs import Reader, Writer, attributes, either_order
 
+from .int8 import sliced_channels
 from .lowering import shapes_of
 from .network import Network, inputs_of
+
+NEAREST = {
+    "mode": "nearest",
+    "coordinate_transformation_mode": "asymmetric",
+    "nearest_mode": "floor",
+}
 
 
 def fold_into_convolutions(network: Network) -> Network:
@@ -109,7 +116,7 @@ def for_any_batch(network: Network) -> Network:
 
 
 def with_plain_moves(network: Network) -> Network:
-    """A Split of channels becomes Slices, as Darknet's routes are, and idle Casts go.
+    """A Split or Slice of channels is spelt as Darknet's routes are, and idle Casts go.
 
     A file that was FP16 in part has casts that are now from FP32 to FP32.
     """
@@ -120,23 +127,58 @@ def with_plain_moves(network: Network) -> Network:
         node = deepcopy(original)
         node.input[:] = [same.get(name, name) for name in node.input]
         shapes = [source.shape(name) for name in node.output]
+        is_map = all(len(shape) == 4 and shape[1] > 0 for shape in shapes)
         is_idle = node.op_type == "Cast" and (
             source.element_type(original.input[0]) == attributes(node)["to"] == TensorProto.FLOAT
         )
         if is_idle and node.output[0] not in (*network.outputs, *in_bodies):
             same[node.output[0]] = node.input[0]
-        elif (
-            node.op_type == "Split"
-            and attributes(node).get("axis") == 1
-            and all(len(shape) == 4 and shape[1] > 0 for shape in shapes)
-        ):
+        elif node.op_type == "Split" and is_map and attributes(node).get("axis") == 1:
             end = 0
             for name, shape in zip(node.output, shapes, strict=True):
                 graph.slice(node.input[0], 1, end, end := end + shape[1])
                 graph.rename_last(name)
+        elif node.op_type == "Slice" and is_map and (span := sliced_channels(node, source)):
+            start = span.indices(source.shape(original.input[0])[1])[0]
+            graph.slice(node.input[0], 1, start, start + shapes[0][1])
+            graph.rename_last(node.output[0])
         else:
             graph.nodes.append(node)
     return network.remade(graph.nodes, graph, network.outputs)
+
+
+def with_plain_windows(network: Network) -> Network:
+    """`auto_pad` becomes numbers, and pytorch-YOLOv4's upsampling by Expand becomes a Resize."""
+    source = shapes_of(replace(network, shape=(max(1, network.shape[0]), *network.shape[1:])))
+
+    def rule(node: NodeProto, graph: Writer) -> object:
+        given, out, after = attributes(node), node.output[0], source.shape(node.output[0])
+        if len(after) != 4 or min(after) < 1:
+            return False
+        if "auto_pad" in given and node.op_type in ("Conv", "MaxPool") and len(node.output) == 1:
+            window = given.get("kernel_shape") or source.shape(node.input[1])[2:]
+            sides = source.shape(node.input[0])[2:]
+            if (mode := given.pop("auto_pad")).startswith(b"SAME"):
+                strides, dilations = (given.get(key, [1, 1]) for key in ("strides", "dilations"))
+                reach = np.subtract(after[2:], 1) * strides + np.subtract(window, 1) * dilations + 1
+                total = np.maximum(reach - sides, 0)
+                before = (total + (mode == b"SAME_LOWER")) // 2
+                given["pads"] = [*before.tolist(), *(total - before).tolist()]
+            return graph.op(node.op_type, *node.input, out=out, **given)
+        spread = node.op_type == "Reshape" and source.producer(node.input[0], "Expand")
+        if not spread or not (first := source.producer(spread.input[0], "Reshape")):
+            return False
+        x, wide = first.input[0], source.shape(node.input[0])
+        if len(wide) != 6 or source.shape(x) != (*wide[:3], wide[4]):
+            return False
+        batch, channels, rows, down, columns, across = wide
+        if source.shape(spread.input[0]) != (batch, channels, rows, 1, columns, 1):
+            return False
+        is_map = after == (batch, channels, rows * down, columns * across)
+        scales = np.array([1, 1, down, across], np.float32)
+        return is_map and graph.op("Resize", x, "", scales, out=out, **NEAREST)
+
+    return network.rewritten(rule)
 
 
 def focus_as_convolution(network: Network) -> Network:

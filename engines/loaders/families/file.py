@@ -32,6 +32,11 @@ class Reading:
     graph: Writer
     output: Output
 
+    @property
+    def sources(self) -> list[str]:
+        """It reads no tensor of the file but those among these."""
+        return [*self.output.tensors, *(name for node in self.graph.nodes for name in node.input)]
+
     def behind(self, network: Network) -> Network:
         return network.extended(self.graph, self.output.tensors)
 
@@ -110,8 +115,11 @@ class ForeignFile:
         self.pictures = self.picture(seed=0).repeat(network.shape[0], axis=0)
         self.values = run_once(replace(network, outputs=wanted), self.pictures)
         self.outputs = {name: self.values[name].shape for name in network.outputs}
-        # Those of the last convolutions, in the order in which the outputs list them.
-        self.maps = {name: self.values[name][0] for name in last if self.values[name].ndim == 4}
+
+    def maps_behind(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """Those of the last convolutions, in the order in which these tensors list them."""
+        last = (node.output[0] for node in self.ending(names) if self._is_layer(node))
+        return {name: self.values[name][0] for name in last if self.values[name].ndim == 4}
 
     def writer(self) -> Writer:
         return Writer(self._taken)

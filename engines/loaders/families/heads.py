@@ -16,11 +16,14 @@ from ...graph.outputs import AnchorHeads, DistanceHeads, Head, Level, OffsetHead
 from ...model import MAX_HEADS
 from .file import ForeignFile, Reading
 
+Maps = dict[str, np.ndarray]
 
-def find_heads(file: ForeignFile, predictions: np.ndarray) -> Reading | None:
+
+def find_heads(file: ForeignFile, own: Reading) -> Reading | None:
+    maps, predictions = file.maps_behind(own.sources), file.predictions(own)
     # A quantiser rounds the constants of the decoding too, such as the numbers of the bins.
     slack = 0.02 if file.is_quantised else 1e-4  # as a fraction of the input
-    readings = (*_without_anchors(file, predictions), *_with_anchors(file, predictions))
+    readings = (*_without_anchors(file, maps, predictions), *_with_anchors(file, maps, predictions))
     errors = [_error(file.predictions(reading), predictions) for reading in readings]
     return readings[np.argmin(errors)] if min(errors, default=np.inf) <= slack else None
 
@@ -35,12 +38,12 @@ def _error(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(np.nan_to_num(worst, nan=np.inf))
 
 
-def _without_anchors(file: ForeignFile, predictions: np.ndarray) -> Iterator[Reading]:
+def _without_anchors(file: ForeignFile, maps: Maps, predictions: np.ndarray) -> Iterator[Reading]:
     classes = predictions.shape[1] - 5
     grids: dict[tuple[int, int], list[str]] = {}
-    for name, values in file.maps.items():
+    for name, values in maps.items():
         grids.setdefault(values.shape[1:], []).append(name)
-    channels = {tuple(len(file.maps[name]) for name in names) for names in grids.values()}
+    channels = {tuple(len(maps[name]) for name in names) for names in grids.values()}
     cells = sum(rows * columns for rows, columns in grids)
     if len(channels) != 1 or len(grids) > MAX_HEADS or cells != len(predictions):
         return
@@ -61,8 +64,8 @@ def _without_anchors(file: ForeignFile, predictions: np.ndarray) -> Iterator[Rea
             yield Reading(file.writer(), OffsetHeads(levels, classes))
 
 
-def _with_anchors(file: ForeignFile, predictions: np.ndarray) -> Iterator[Reading]:
-    entries, maps = predictions.shape[1], file.maps
+def _with_anchors(file: ForeignFile, maps: Maps, predictions: np.ndarray) -> Iterator[Reading]:
+    entries = predictions.shape[1]
     counts = [values.size // entries for values in maps.values()]
     if len(maps) > MAX_HEADS or any(len(values) % entries for values in maps.values()):
         return

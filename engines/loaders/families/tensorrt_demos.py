@@ -53,7 +53,7 @@ def _describe(file: ForeignFile) -> Description:
     layers, is_letterbox = layers_from_cfg(file, shapes)
     graph = file.writer()
     heads = tuple(Head(graph.op("Identity", name), layer) for name, layer in layers.items())
-    own = Input("centre" if is_letterbox else "stretch", padding=127, sampling="opencv")
+    own = Input("darknet" if is_letterbox else "stretch", padding=127, sampling="opencv")
     reading = Reading(graph, AnchorHeads(heads))
     return Description(own, reading, Suppression(one_label=True), heads=reading, uses_cfg=True)
 

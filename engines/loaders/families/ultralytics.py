@@ -78,14 +78,15 @@ def _either_kind_of_box(file: ForeignFile, name: str) -> tuple[Reading, Reading 
     """A head that feeds a selection gives corners. The raw maps show which kind this one has."""
     readings = [_columns(file, name, are_corners) for are_corners in (False, True)]
     for reading in readings:
-        if heads := find_heads(file, file.predictions(reading)):
+        if heads := find_heads(file, reading):
             return reading, heads
     return readings[0], None
 
 
 def _heads_before_selection(file: ForeignFile) -> Reading | None:
     """The selection is left to our NMS, as no CUDA graph can hold one of a varying size."""
-    cells = sum(rows * columns for rows, columns in {m.shape[1:] for m in file.maps.values()})
+    grids = {values.shape[1:] for values in file.maps_behind(file.network.outputs).values()}
+    cells = sum(rows * columns for rows, columns in grids)
     for node in file.joins:
         shape, parts = file.values[node.output[0]].shape, len(node.input)
         may_be = parts == 2 and len(shape) == 3 and shape[1] > 4 and shape[2] == cells

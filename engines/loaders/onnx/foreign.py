@@ -49,9 +49,8 @@ def describe_foreign(
     family = recognise(file, wanted)
     found = family.describe(file)
     found = replace(found, input=replace(found.input, channels_last=channels_last))
-    predictions = file.predictions(found.reading)
-    refusals.refuse_impossible(file, family.name, predictions)
-    reading = found.heads or find_heads(file, predictions) or found.reading
+    refusals.refuse_impossible(file, family.name, file.predictions(found.reading))
+    reading = found.heads or find_heads(file, found.reading) or found.reading
     network = _simplified(file, reading, is_dynamic=declared[0] < 0)
     network = with_standard_input(network, found.input)
     classes = reading.output.classes
@@ -126,7 +125,7 @@ def _simplified(file: ForeignFile, reading: Reading, is_dynamic: bool) -> Networ
     if is_dynamic:
         candidates.append(replace(whole, shape=(-1, *whole.shape[1:])))
     network = next((one for one in candidates if _takes_batches(one, file, expected)), fixed)
-    network = simplify.with_plain_moves(network)
+    network = simplify.with_plain_windows(simplify.with_plain_moves(network))
     return network if file.channels_last else simplify.focus_as_convolution(network)
 
 

@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 from onnx.inliner import inline_local_functions
 from onnx.reference import ReferenceEvaluator
 
-from yoloserve.plugins.graphs import OPSET, Reader, Writer
+from yoloserve.plugins.graphs import OPSET, Reader, Writer, attributes
 from yoloserve.plugins.layers.layer import NAMESPACE
 from yoloserve.plugins.layers.library import LAYERS, layer_of
 
@@ -57,6 +57,13 @@ def import_network(
     if _opsets(model)[""] < OPSET:
         model.opset_import.append(helper.make_opsetid(NAMESPACE, 1))
         model = onnx.version_converter.convert_version(model, OPSET)
+    _lower_opset(model)
+    for node in model.graph.node:
+        # tensorrt_demos writes an older opset's Split, under whichever opset is the newest.
+        if node.op_type == "Split" and not (
+            any(node.input[1:]) or "num_outputs" in attributes(node)
+        ):
+            node.attribute.append(helper.make_attribute("num_outputs", len(node.output)))
     constants = {item.name: numpy_helper.to_array(item) for item in model.graph.initializer}
     (image,) = (value for value in model.graph.input if value.name not in constants)
     nodes = [node for node in model.graph.node if not _fold(node, constants, _opsets(model))]
@@ -102,6 +109,20 @@ def _free_our_names(graph: GraphProto) -> None:
         node.name = renamed(node.name)
         node.input[:] = [renamed(name) for name in node.input]
         node.output[:] = [renamed(name) for name in node.output]
+
+
+def _lower_opset(model: ModelProto) -> None:
+    """To the oldest that has the same operators.
+
+    A script that names no opset gets the newest, which ONNX Runtime and TensorRT may not know yet.
+    """
+    (standard,) = (item for item in model.opset_import if item.domain in ("", "ai.onnx"))
+    nodes = [*model.graph.node]
+    for node in nodes:  # it grows by the bodies of an If or a Loop
+        nodes += (inner for attribute in node.attribute for inner in attribute.g.node)
+    kinds = {node.op_type for node in nodes if node.domain in ("", "ai.onnx")}
+    changes = (onnx.defs.get_schema(kind, standard.version).since_version for kind in kinds)
+    standard.version = max([OPSET, *changes])
 
 
 def _opsets(model: ModelProto) -> dict[str, int]:

@@ -248,6 +248,19 @@ def test_the_second_output_of_yolov9_is_the_main_one(tmp_path):
     assert len(detect(write_constants(tmp_path / "a.onnx", outputs)).detections) == 1
 
 
+def test_a_file_stamped_with_the_newest_opset(tmp_path):
+    """As tensorrt_demos writes it with today's `onnx`, whose Split needs an attribute more."""
+    proto = onnx.load(path := write_kind("demos", tmp_path))
+    proto.opset_import[0].version = onnx.defs.onnx_opset_version()
+    proto.graph.node[0].input[0] = "second"
+    proto.graph.node.insert(
+        0, onnx.helper.make_node("Split", ["both"], ["first", "second"], axis=1)
+    )
+    proto.graph.node.insert(0, onnx.helper.make_node("Concat", ["images"] * 2, ["both"], axis=1))
+    onnx.save(proto, path)
+    assert boxes_of(detect(path)) == FOUND
+
+
 @pytest.mark.parametrize(
     ("names", "labels"),
     [
