@@ -187,8 +187,9 @@ class GpuExecutor:
                 self._start(partial(self._suppress, predictions, times), self._suppressors, view)
             views, counts = views[~overflows], counts[~overflows]
         self._queue.remove(views)
-        # The lane's next batch starts first.
-        self.loop.call_soon(self.loop.call_soon, self._answer, views, counts, detections, times)
+        # Two turns of the loop from now, so that the lane's next batch is launched first.
+        answer = partial(self._answer, views, counts, detections, times)
+        self.loop.call_soon(partial(self.loop.call_soon, answer))
 
     async def _suppress(
         self, predictions: np.ndarray, times: Sequence[float], _: None, view: Batch

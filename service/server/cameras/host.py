@@ -38,7 +38,6 @@ class CameraHost:
         self._lock = threading.Lock()
         self._states: dict[str, CameraState] = {}
         self._unacknowledged: list[CameraFrame] = []
-        self._states_sent = 0.0
         self._numbers = itertools.count(1)
 
     async def run(self) -> None:
@@ -117,12 +116,6 @@ class CameraHost:
             states = {name: replace(state) for name, state in self._states.items()}
         for name, camera in self._cameras.items():  # after the frames, so that none is newer
             states[name].status = camera.status
-        # Frames that are only for listeners come too often to take the states along each time.
-        is_due = self._loop.time() > self._states_sent + QUIET_SECONDS / 4
-        if is_due or not frames or any(frame.has_events for frame in frames):
-            self._states_sent = self._loop.time()
-        elif self._cameras:
-            states = {}
         await self._member.call(HUB, "record", self._member.identity.name, states, frames)
         with self._lock:
             del self._unacknowledged[: len(frames)]
