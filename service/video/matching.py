@@ -10,7 +10,7 @@ from .track import Row, Track
 
 SAME_OBJECT = 0.7  # boxes with this IoU are one object: under two classes, or at two times
 NESTED = 0.7  # a box with this share inside another of its class may be a part of that object
-SNUG = 0.15  # each side of a box is this near to where it was expected, in sizes
+SNUG = 0.2  # each side of a box is this near to where it was expected, in sizes
 
 # A pair's gain is MAX_MISFIT less its misfit, and less each of the others that applies. So a
 # confirmed track and a strong box come first, unless another pair fits far better.

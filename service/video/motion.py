@@ -21,12 +21,12 @@ TURN = 0.3  # the share of such an error that is put down to a turn
 LEAP = 0.15  # an error of more sizes than this is in doubt until the next sighting
 EDGE = 5  # a box within this many pixels of the picture's edge is cut by it
 ZOOM_SECONDS = 0.2  # the delay where both lengths change
-RESIZE_SECONDS, MAX_RESIZE = 1.0, 0.4  # the size follows with this delay, and by this share at most
+RESIZE_SECONDS, MAX_RESIZE = 1.5, 0.2  # the size follows with this delay, and by this share at most
 
 # A box may be this share of the object's side from where it was expected, and further by OUTLIER
 # standard deviations, up to MAX_REACH sizes.
 REACH, MAX_REACH = 0.8, 2.5
-TAILS = 4.0  # the degrees of freedom of Student's t, which allows for more outliers than a Gaussian
+TAILS = 8.0  # the degrees of freedom of Student's t, which allows for more outliers than a Gaussian
 WIDTH_WEIGHT, HEIGHT_WEIGHT = 1.0, 2.0  # in a misfit; a width changes as things turn or stride
 
 

@@ -9,7 +9,7 @@ from .motion import Motion
 Row = tuple[int, float, list[float]]  # a detection's class, score and corners
 
 # An object is parked once it has stayed within this share of its size for this long.
-STILL, PARKED_SECONDS = 0.25, 1.0
+STILL, PARKED_SECONDS = 0.2, 1.0
 
 
 @dataclass(eq=False, slots=True)
