@@ -1,4 +1,4 @@
-"""IDF1 against ByteTrack of the `trackers` package, and the crossings of a line.
+"""The error of the counts over a grid of lines and zones, and IDF1 against `trackers`' ByteTrack.
 
     python -m venv peer && peer/bin/pip install trackers==2.6.1
     python -m tools.tracking.accuracy CLIP LABELS.txt --peer peer/bin/python --model A --model B
@@ -18,14 +18,13 @@ import av
 import numpy as np
 
 from yoloserve.service import Detector
-from yoloserve.service.query import CONFIDENCE, Query
-from yoloserve.service.results import Detections, ImageResult
-from yoloserve.service.video.regions import Regions, parse_regions
-from yoloserve.service.video.scene import Scene
+from yoloserve.service.query import CONFIDENCE
 from yoloserve.service.video.thresholds import WEAK
 
+from .scoring import Rows, Shapes, count_error, crossings, grid, stays, track
+
 STRIDES = {"as it is": 1, "reversed": -1, "half rate": 2}
-Rows = list[list[float]]  # of one frame: a score or an id, and then x1, y1, x2, y2
+YS, XS = range(160, 401, 20), range(100, 701, 100)  # of the lines, where PETS's people walk
 
 
 def detect(clip: Path, model: str, cache: Path | None) -> list[Rows]:
@@ -48,19 +47,34 @@ def read_labels(path: Path, count: int) -> list[Rows]:
     return frames
 
 
-def track(
-    frames: list[Rows], rate: float, size: tuple[int, int], regions: Regions
+def zones_of(width: int, height: int) -> Shapes:
+    """Nine of half the picture's width and height, which overlap."""
+    return {
+        f"{x},{y}": (x, y, right, y, right, bottom, x, bottom)
+        for x in (0, width // 4, width // 2)
+        for y in (0, height // 4, height // 2)
+        for right, bottom in [(x + width // 2, y + height // 2)]
+    }
+
+
+def measure(
+    found: list[Rows], labels: list[Rows], full_rate: float, stride: int, size: tuple[int, int]
 ) -> tuple[list[Rows], str]:
-    """Our tracks, and their crossings."""
-    scene, tracks = Scene(["object"], Query(), regions), []
-    for index, rows in enumerate(frames):
-        table = np.array(rows, np.float32).reshape(-1, 5)
-        found = Detections(np.zeros(len(table), int), table[:, 0], table[:, 1:])
-        result = scene.update(ImageResult(*size, found, {}), index / rate)
-        tracks.append(
-            [[d.track_id, *vars(d.box).values()] for d in result.detections if d.track_id]
-        )
-    return tracks, "{in} in, {out} out".format_map(scene.counts["line"])
+    """Our tracks, and their errors against the labels of every frame."""
+    lines, zones = grid(YS, XS, *size), zones_of(*size)
+    middle = grid([], [size[0] // 2], *size)
+    tracked = track(found[::stride], full_rate / abs(stride), size, {**lines, **middle}, zones)
+    labels = labels[:: 1 if stride > 0 else -1]
+    (name,) = middle
+    came, went = (tracked.crossings.pop((name, way), 0) for way in ("in", "out"))
+    right, at_middle = crossings(labels, lines), crossings(labels, middle)
+    wrong = count_error(tracked.crossings, right)
+    stay = statistics.mean(tracked.stays) / statistics.mean(stays(labels, full_rate, zones)) - 1
+    return tracked.tracks, (
+        f"grid off by {wrong} of {right.total()}, {wrong / right.total():.1%}; {name} {came} in "
+        f"and {went} out for {at_middle[name, 'in']} and {at_middle[name, 'out']}; "
+        f"time in a zone {stay:+.0%}"
+    )
 
 
 def main() -> None:
@@ -68,29 +82,33 @@ def main() -> None:
     parser.add_argument("clip", type=Path)
     parser.add_argument("labels", type=Path)
     parser.add_argument("--model", action="append", required=True)
-    parser.add_argument("--peer", required=True, help="a Python that has the trackers package")
-    parser.add_argument("--line", default="384,0,384,576")
+    parser.add_argument("--peer", help="a Python that has the trackers package, for IDF1")
     parser.add_argument("--cache", type=Path)
     given = parser.parse_args()
     with av.open(str(given.clip)) as container:
         stream = container.streams.video[0]
         decoder = stream.codec_context
         full_rate, size = float(stream.guessed_rate), (decoder.width, decoder.height)
-    regions = parse_regions({"line": given.line})
 
-    runs, names = [], []
+    runs = {}
     for model in given.model:
         found = detect(given.clip, model, given.cache)
         labels = read_labels(given.labels, len(found))
-        for variant, stride in STRIDES.items():
-            frames, rate = found[::stride], full_rate / abs(stride)
-            ours, crossings = track(frames, rate, size, regions)
-            runs.append({"found": frames, "rate": rate, "labels": labels[::stride], "ours": ours})
-            names.append(f"{Path(model).stem}, {variant} ({crossings})")
+        slow = {f"{rate} a second": max(1, round(full_rate / rate)) for rate in (2, 1)}
+        for variant, stride in (STRIDES | slow).items():
+            ours, errors = measure(found, labels, full_rate, stride, size)
+            name = f"{Path(model).stem}, {variant}"
+            print(f"{name}: {errors}", flush=True)
+            if variant in STRIDES:
+                run = {"found": found[::stride], "labels": labels[::stride], "ours": ours}
+                runs[name] = run | {"rate": full_rate / abs(stride)}
+    if not given.peer:
+        return
     command = [given.peer, Path(__file__).with_name("bytetrack.py"), str(CONFIDENCE)]
-    scores = json.loads(subprocess.check_output(command, input=json.dumps(runs), text=True))
+    sent = json.dumps(list(runs.values()))
+    scores = json.loads(subprocess.check_output(command, input=sent, text=True))
     mean = {name: statistics.mean(run[name] for run in scores) for name in scores[0]}
-    for name, run in zip([*names, "mean"], [*scores, mean], strict=True):
+    for name, run in zip([*runs, "mean"], [*scores, mean], strict=True):
         print(f"{name}:", ", ".join(f"{tracker} {idf1:.3f}" for tracker, idf1 in run.items()))
 
 

@@ -93,7 +93,7 @@ def count_error(counted: Crossings, right: Crossings) -> int:
 
 
 def _centres(labels: list[Rows]) -> Iterator[tuple[int, float, float, float, float]]:
-    """With the frame's index, the id, and the manual's margin."""
+    """With the frame's index, the id, and a margin: the labels tremble less than detections do."""
     for index, rows in enumerate(labels):
         for number, x1, y1, x2, y2 in rows:
             margin = max(3, 0.15 * min(x2 - x1, y2 - y1))
