@@ -2,7 +2,7 @@
 
 A detected box trembles, and its track may overshoot a sudden stop. So an object has crossed a line,
 or left a zone, only once that point of both is a margin beyond it. Someone who lingers there
-counts once.
+counts once, and someone who is first seen on a line has not crossed it.
 """
 
 import math
@@ -44,7 +44,7 @@ def sightings(tracks: Sequence[Track], anchor: Anchor, height: int) -> list[Sigh
 class _Passage:
     """One track's place against one line."""
 
-    side: float  # that it was last counted on, or began on: positive is "in"
+    side: float  # that it was last clearly on: positive is "in", and 0 is neither so far
     across: float  # its distance from the line, with the same sign
     point: Point
     went_through: bool = False  # it last changed sides between the ends, and not round one
@@ -79,11 +79,13 @@ class LineCounter:
             across = a * point[0] + b * point[1] + c
             passage = self._passages.get(track)
             if passage is None:
-                passage = self._passages[track] = _Passage(across, across, point)
+                passage = self._passages[track] = _Passage(0, across, point)
             if (across > 0) != (passage.across > 0):
                 share = passage.across / (passage.across - across)
                 passage.went_through = self._is_between_ends(passage.point, point, share)
-            passage.side, passage.across, passage.point = passage.side or across, across, point
+            passage.across, passage.point = across, point
+            if not passage.side and abs(across) >= margin:
+                passage.side = across
             if across * passage.side >= 0 or not may_count:
                 continue
             if min(abs(across), (a * x + b * y + c) * math.copysign(1, across)) >= margin:

@@ -63,10 +63,10 @@ def crossings(labels: list[Rows], lines: Shapes) -> Crossings:
         sides: dict[float, float] = {}
         for _, number, x, y, margin in _centres(labels):
             across = ((x2 - x1) * (y - y1) - (y2 - y1) * (x - x1)) / math.hypot(x2 - x1, y2 - y1)
-            sides[number] = sides.get(number) or across
-            if across * sides[number] < 0 and abs(across) >= margin:
+            if abs(across) >= margin:
+                if across * sides.get(number, 0) < 0:
+                    counts[name, "in" if across > 0 else "out"] += 1
                 sides[number] = across
-                counts[name, "in" if across > 0 else "out"] += 1
     return counts
 
 

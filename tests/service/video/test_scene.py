@@ -80,10 +80,10 @@ def test_in_is_downwards_across_a_line_drawn_from_left_to_right():
     ("places", "inwards", "outwards"),
     [
         ([280, 290, *[298, 302] * 20, 310, 320], 0, 1),
-        ([*[298, 302] * 20, 310, 320], 0, 1),
+        ([*[298, 302] * 20, 310, 320], 0, 0),  # it was never seen on the other side
         ([280, 290, *[298, 302] * 20, 290, 280], 0, 0),
         ([280, 290, 300, 300, 310, 320, 310, 300, 290, 280], 1, 1),
-        ([295, 307, 319, 331], 0, 1),  # before the track is confirmed
+        ([290, 310, 330, 350], 0, 1),  # before the track is confirmed
     ],
 )
 def test_lingering_on_a_line_counts_once(places, inwards, outwards):
