@@ -25,8 +25,9 @@ def copy_many(copies: Sequence[tuple[int, int, int]], stream: int) -> None:
     """Each is a target, a source and a size. They take one call of the driver."""
     attributes = bindings().CUmemcpyAttributes()
     attributes.srcAccessOrder = bindings().CUmemcpySrcAccessOrder.CU_MEMCPY_SRC_ACCESS_ORDER_STREAM
-    columns = map(list, zip(*copies, strict=True))
-    call("cuMemcpyBatchAsync", *columns, len(copies), [attributes], [0], 1, stream)
+    targets, sources, sizes = zip(*copies, strict=True)
+    pointers = [list(map(bindings().CUdeviceptr, column)) for column in (targets, sources)]
+    call("cuMemcpyBatchAsync", *pointers, sizes, len(copies), [attributes], [0], 1, stream)
 
 
 def zero(tensor: Tensor, stream: int) -> None:
