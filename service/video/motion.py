@@ -16,6 +16,7 @@ FIRST_STEP = 1.0  # from the first sighting to the second, before anything is kn
 DRIFT = 0.5  # of the speed, over one second
 SIZE_JITTER = 0.15  # of a detected width or height, as a share of it
 
+LEAST_STEP = 1 / 30  # seconds; frames may come in a bunch, which says nothing of speed
 OUTLIER = 3.0  # a box that is off by more standard deviations is a fault, or the start of a turn
 TURN = 0.3  # the share of such an error that is put down to a turn
 LEAP = 0.15  # an error of more sizes than this is in doubt until the next sighting
@@ -40,7 +41,7 @@ class Axis:
         self.place_variance, self.covariance, self.speed_variance = JITTER**2, 0.0, 0.0
 
     def predict(self, seconds: float) -> None:
-        speed_variance = self.speed_variance or (FIRST_STEP / seconds) ** 2
+        speed_variance = self.speed_variance or (FIRST_STEP / max(seconds, LEAST_STEP)) ** 2
         noise = DRIFT * DRIFT * seconds
         self.place += self.speed * seconds
         self.place_variance += seconds * (
@@ -89,9 +90,9 @@ class Axis:
         self.speed_variance -= speed_gain * self.covariance
         self.covariance *= 1 - place_gain
         self.place_variance *= 1 - place_gain
-        if excess > 0 and seconds:  # if it has turned, the next box is believed
+        if excess > 0:  # if it has turned, the next box is believed
             self.place_variance += TURN * excess
-            self.speed_variance += TURN * excess / (seconds * seconds)
+            self.speed_variance += TURN * excess / max(seconds, LEAST_STEP) ** 2
         return error
 
 

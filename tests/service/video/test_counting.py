@@ -161,3 +161,15 @@ def test_the_assignment_is_the_best_of_all(seed):
     assert len(set(owners.values())) == len(owners)
     best = max(table[range(5), order].sum() for order in itertools.permutations(range(5)))
     assert sum(gains[row][column] for column, row in owners.items()) == best
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_frames_that_arrive_in_bunches_are_tracked(seed):
+    """A camera with no clock of its own is timed by arrival, and a network holds frames back."""
+    random, scene = np.random.default_rng(seed), new_scene()
+    results = [
+        scene.update(found([box(50 + 5 * n + random.normal(0, 2))]), n // 4 * 0.2 + n % 4 * 1e-4)
+        for n in range(100)
+    ]
+    assert [result.detections[0].track_id for result in results[2:]] == [1] * 98
+    assert results[-1].counts["door"] == {"in": 0, "out": 1}
