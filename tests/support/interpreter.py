@@ -15,6 +15,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
+from tests.support.blocks import columns, worst_error
 from yoloserve.engines.backends.fused import compiler
 from yoloserve.engines.backends.fused.arguments import Pointer
 from yoloserve.engines.backends.fused.calls import Layout
@@ -41,7 +42,8 @@ def resolved(value, blocks):
     return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
 
 
-def raw_outputs(model, images):
+def outputs(model, images):
+    """The raw heads, and then the predictions if a step of the plan decodes them."""
     plan = plan_model(model)
     weights = Weights(plan)
     layout = Layout(plan, weights, len(images))
@@ -50,6 +52,9 @@ def raw_outputs(model, images):
         # A read of memory that no step has written spoils the result.
         "arena": np.full(layout.arena.size // 2, np.nan, np.float16),
         "weights": np.frombuffer(weights.data, np.uint8),
+        "predictions": np.full(
+            (len(images), model.predictions, 5 + len(model.labels)), np.nan, np.float32
+        ),
     }
     for number, (index, group) in enumerate(layout.arena.rounds(len(images))):
         tiles = candidates(layout.plan.steps[index])
@@ -62,18 +67,17 @@ def raw_outputs(model, images):
         shape = (len(images), output.height, output.width, output.padded_channels)
         head = np.ndarray(shape, np.float16, blocks["arena"], layout.arena.offset(output))
         yield head[..., : output.channels].transpose(0, 3, 1, 2).astype(np.float32)
+    if not model.output.heads:
+        yield from columns(blocks["predictions"])
 
 
-def worst_error(model):
-    """The largest error of any value, as a share of its head's largest value."""
+def error_of(model):
     images = np.random.default_rng(0).random((BATCH, *model.input_shape), np.float32)
     with CpuRunner(model, 1) as cpu:
-        pairs = zip(raw_outputs(model, images), cpu.raw_outputs(images), strict=True)
-        return np.max(
-            [np.abs(ours - theirs).max() / np.abs(theirs).max() for ours, theirs in pairs]
-        )
+        decoded = [] if model.output.heads else columns(cpu.run(images))
+        return worst_error(outputs(model, images), [*cpu.raw_outputs(images), *decoded])
 
 
 if __name__ == "__main__":
     for path in sys.argv[1:]:
-        print(worst_error(load_model(path)), flush=True)
+        print(error_of(load_model(path)), flush=True)

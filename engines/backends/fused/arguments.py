@@ -23,9 +23,9 @@ class AlignedBytes(Aligned):
 
 @dataclass(frozen=True)
 class Pointer:
-    """An address, as a number of bytes into one of a runner's three blocks of memory."""
+    """An address, as a number of bytes into one of a runner's blocks of memory."""
 
-    block: Literal["input", "arena", "weights"]
+    block: Literal["input", "arena", "weights", "predictions"]
     offset: int
     element: Element = "fp16"
 
@@ -116,6 +116,14 @@ class Layer(NamedTuple):
     scales: Pointer
     shortcut_factors: Pointer
     factors: Pointer
+
+
+class Level(NamedTuple):
+    """The raw heads of one stride."""
+
+    boxes: Map
+    classes: Map
+    objectness: Map
 
 
 class Link(NamedTuple):

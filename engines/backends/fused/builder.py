@@ -13,8 +13,8 @@ from .arguments import Call, Struct
 from .calls import Layout, flatten
 from .compiler import Progress, compile_kernels, kernel_key
 from .hopper import calls as hopper
-from .planner.steps import Plan
-from .program import PROGRAM, WEIGHTS, Kernel, Launch, Program, Schedule
+from .planner.steps import Decode, Plan
+from .program import PROGRAM, WEIGHTS, Decoding, Kernel, Launch, Program, Schedule
 from .runner import FusedRunner, LoadedProgram
 from .tiles import Tile, candidates
 from .weights import Weights
@@ -83,6 +83,7 @@ class Builder:
             input_shape=self._plan.input.shape,
             kernels={key: kernels[key] for key in sorted(used)},
             schedules=schedules,
+            decoding=_decoding(self._plan),
         )
 
     def _members(self, program: Program) -> dict[str, bytes]:
@@ -108,6 +109,13 @@ class _Timer:
                 seconds = self._runner.stream.time(work, repeats)
             self._known[key] = seconds
         return self._known[key]
+
+
+def _decoding(plan: Plan) -> Decoding | None:
+    if not isinstance(last := plan.steps[-1], Decode):
+        return None
+    shapes = [output.shape for output in plan.outputs]
+    return Decoding(heads=shapes, predictions=(sum(last.areas), 5 + last.classes))
 
 
 def _sizes(launch: Launch) -> list[int]:

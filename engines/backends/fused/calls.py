@@ -6,10 +6,20 @@ from typing import Any
 
 from yoloserve.plugins.cuda.kernels import blocks
 
-from .arguments import Aligned, AlignedBytes, Call, Element, Layer, Map, Pointer
+from .arguments import Aligned, AlignedBytes, Call, Element, Layer, Level, Map, Pointer
 from .hopper import calls as hopper
 from .planner.arena import place_maps
-from .planner.steps import Chain, Combine, FeatureMap, Plan, Rearrange, Slide, Step
+from .planner.steps import (
+    Attend,
+    Chain,
+    Combine,
+    Decode,
+    FeatureMap,
+    MapStep,
+    Plan,
+    Rearrange,
+    Slide,
+)
 from .tiles import Tile, block_width
 from .weights import Constants, Weights
 
@@ -49,6 +59,10 @@ class Layout:
                 return self._combine(step, constants, tile, images)
             case Rearrange():
                 return self._rearrange(step, constants, tile, images)
+            case Attend():
+                return self._attend(step, tile, images)
+            case Decode():
+                return self._decode(step, tile, images)
 
     def _convolution(
         self, step: Chain, constants: list[Constants], tile: Tile, images: range
@@ -120,6 +134,43 @@ class Layout:
         fixed = {"DEPTH": len(step.places), "COLUMNS": tile.columns}
         return _call("rearrange", step, tile, images, arguments, fixed)
 
+    def _attend(self, step: Attend, tile: Tile, images: range) -> Call:
+        length = step.output.height * step.output.width // step.areas
+        arguments = {
+            "source": self._map(step.source, images),
+            "shortcut": self._map(step.shortcut, images),
+            "output": self._map(step.output, images),
+            "length": length,
+        }
+        fixed = {
+            "HEADS": step.heads,
+            "KEY_CHANNELS": step.key_channels,
+            "VALUE_CHANNELS": step.value_channels,
+            "SCALE": step.scale,
+            "COLUMNS": tile.columns,
+            "DEPTH": tile.depth,
+        }
+        count = len(images) * step.areas * step.heads * blocks(length, tile.rows)
+        return Call("attend", arguments, fixed | _settings(tile), count)
+
+    def _decode(self, step: Decode, tile: Tile, images: range) -> Call:
+        assert images.start == 0  # the last step is never an early one
+        image_blocks = sum(blocks(area, tile.rows) for area in step.areas)
+        levels = (Level(*(self._map(one, images) for one in level)) for level in step.levels)
+        arguments = {
+            "levels": tuple(levels),
+            "predictions": Pointer("predictions", 0, "fp32"),
+            "count": sum(step.areas),
+            "image_blocks": image_blocks,
+        }
+        fixed = {
+            "KIND": step.kind,
+            "CLASSES": step.classes,
+            "BINS": step.levels[0].boxes.channels // 4,
+            "COLUMNS": tile.columns,
+        }
+        return Call("decode", arguments, fixed | _settings(tile), len(images) * image_blocks)
+
     def _map(self, source: FeatureMap | None, images: range, has_memory: bool = True) -> Map:
         if source is None:
             return UNUSED
@@ -134,12 +185,18 @@ class Layout:
         return Map(data, pitch, channels, source.height, source.width)
 
 
-def _call(kernel: str, step: Step, tile: Tile, images: range, arguments: dict, fixed: dict) -> Call:
-    """Adds what all the portable kernels have: a block for each tile of the output."""
+def _settings(tile: Tile) -> dict[str, int]:
+    return {"ROWS": tile.rows, "num_warps": tile.warps, "num_stages": tile.stages}
+
+
+def _call(
+    kernel: str, step: MapStep, tile: Tile, images: range, arguments: dict, fixed: dict
+) -> Call:
+    """Of a kernel that has a block for each tile of the output."""
     pixels = len(images) * step.output.height * step.output.width
     return Call(
         kernel,
         arguments | {"pixels": pixels},
-        fixed | {"ROWS": tile.rows, "num_warps": tile.warps, "num_stages": tile.stages},
+        fixed | _settings(tile),
         blocks=blocks(pixels, tile.rows) * blocks(step.output.padded_channels, tile.columns),
     )

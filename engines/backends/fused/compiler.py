@@ -89,9 +89,10 @@ def _compile_with_triton(call: Call, capability: tuple[int, int]) -> Kernel:
 
 
 def kernel_function(name: str) -> Any:
-    from .kernels import channelwise, convolution
+    from .kernels import attention, channelwise, convolution, decoding
 
-    return getattr(convolution if name == "convolution" else channelwise, name)
+    modules = {"convolution": convolution, "attend": attention, "decode": decoding}
+    return getattr(modules.get(name, channelwise), name)
 
 
 def _type_of(value: Any) -> Any:

@@ -38,7 +38,15 @@ class Schedule(BaseModel):
     heads: list[int]  # each raw head's offset in the arena; it has its channels last
 
 
+class Decoding(BaseModel):
+    """Of a program whose last launch writes the predictions. YoloLayer follows any other."""
+
+    heads: list[tuple[int, int, int]]  # each one's channels, height and width
+    predictions: tuple[int, int]  # their shape for an image
+
+
 class Program(BaseModel):
     input_shape: tuple[int, int, int]
     kernels: dict[str, Kernel]
     schedules: dict[int, Schedule]  # by batch size
+    decoding: Decoding | None = None

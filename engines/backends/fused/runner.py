@@ -12,7 +12,8 @@ from yoloserve.plugins.layers.layer import FLOAT16
 
 from ...graph.outputs import Head
 from ..runner import GpuRunner
-from .arguments import ELEMENT_BYTES, Argument, BoxMap, Pointer, Struct, WindowMap
+from .arguments import ELEMENT_BYTES, Aligned, Argument, BoxMap, Pointer, Struct, WindowMap
+from .planner.steps import round_up
 from .program import PROGRAM, WEIGHTS, Launch, Program
 
 # Triton adds two parameters to a kernel, for scratch memory that ours do not use. The driver reads
@@ -64,15 +65,17 @@ class FusedRunner(GpuRunner):
         self.batch_sizes = sorted(loaded.program.schedules)
         self._loaded = loaded
         self._layers = [head.layer.to_channels_last() for head in heads]
+        if decoding := loaded.program.decoding:
+            self._head_shapes, shapes = decoding.heads, [decoding.predictions]
+        else:
+            self._head_shapes = [(y.channels, y.yoloHeight, y.yoloWidth) for y in self._layers]
+            shapes = [(layer.predictions, 5 + layer.numClasses) for layer in self._layers]
         most = self.batch_sizes[-1]
         arena_bytes = max(schedule.arena_bytes for schedule in loaded.program.schedules.values())
         try:
             self.input = self.stream.zeros((most, *loaded.program.input_shape), np.float16)
             self._arena = self.stream.zeros((arena_bytes,), np.uint8)
-            self.predictions = [
-                self.stream.empty((most, layer.predictions, 5 + layer.numClasses), np.float32)
-                for layer in self._layers
-            ]
+            self.predictions = [self.stream.empty((most, *shape), np.float32) for shape in shapes]
         except BaseException:
             self.close()
             raise
@@ -80,11 +83,12 @@ class FusedRunner(GpuRunner):
     def enqueue(self, batch: int) -> None:
         self.enqueue_network(batch)
         heads = self._heads(batch)
-        for layer, head, decoded in zip(self._layers, heads, self.predictions, strict=True):
-            layer.enqueue([head], decoded.first(batch), 0, self.stream.handle)
+        for index, layer in enumerate(self._layers):
+            decoded = self.predictions[index].first(batch)
+            layer.enqueue([heads[index]], decoded, 0, self.stream.handle)
 
     def enqueue_network(self, batch: int) -> None:
-        """Up to the raw heads."""
+        """All but YoloLayer."""
         for launch in self._loaded.program.schedules[batch].launches:
             self.launch(launch)
 
@@ -113,6 +117,7 @@ class FusedRunner(GpuRunner):
 
     def _address(self, pointer: Pointer) -> int:
         blocks = {"input": self.input, "arena": self._arena, "weights": self._loaded.weights}
+        blocks["predictions"] = self.predictions[0]
         return blocks[pointer.block].address + pointer.offset
 
     def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
@@ -120,8 +125,8 @@ class FusedRunner(GpuRunner):
         heads = self._heads(self.batch_for(len(images)))
         arrays = (self.stream.download(head.first(len(images))) for head in heads)
         return [
-            array[..., : layer.channels].transpose(0, 3, 1, 2).astype(np.float32)
-            for array, layer in zip(arrays, self._layers, strict=True)
+            array[..., :channels].transpose(0, 3, 1, 2).astype(np.float32)
+            for array, (channels, _, _) in zip(arrays, self._head_shapes, strict=True)
         ]
 
     def _heads(self, batch: int) -> list[cuda.Tensor]:
@@ -129,10 +134,10 @@ class FusedRunner(GpuRunner):
         return [
             cuda.Tensor(
                 self._arena.address + offset,
-                (batch, layer.yoloHeight, layer.yoloWidth, layer.pitch),
+                (batch, height, width, round_up(channels, Aligned.multiple)),
                 FLOAT16,
             )
-            for offset, layer in zip(offsets, self._layers, strict=True)
+            for offset, (channels, height, width) in zip(offsets, self._head_shapes, strict=True)
         ]
 
     def close(self) -> None:

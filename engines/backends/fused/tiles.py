@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .planner.steps import Chain, Convolution, FeatureMap, Step
+from .planner.steps import Attend, Chain, Convolution, Decode, FeatureMap, Step
 
 SMALLEST = 16  # rows, columns or depth of a product on the tensor cores
 SMALLEST_INT8 = 32  # its depth in INT8
@@ -29,6 +29,14 @@ def channel_multiple(convolution: Convolution) -> int:
 
 def candidates(step: Step) -> list[Tile]:
     """The first is fair anywhere, and fits the shared memory of every GPU."""
+    if isinstance(step, Attend):
+        columns = max(SMALLEST, 1 << (step.value_channels - 1).bit_length())
+        shapes = [(64, 4, 64, 2), (64, 4, 64, 3), (128, 8, 64, 3)]
+        return [Tile(rows, columns, *rest) for rows, *rest in shapes]
+    if isinstance(step, Decode):  # a block has all of a cell's classes
+        columns = block_width(step.levels[0].classes)
+        heights = (max(1, values // max(columns, 64)) for values in (2048, 4096))
+        return [Tile(rows, columns, warps=4) for rows in dict.fromkeys(heights)]
     if not isinstance(step, Chain):
         columns = min(64, block_width(step.output))
         return [Tile(1024 // columns, columns, warps=4), Tile(4096 // columns, columns, warps=4)]

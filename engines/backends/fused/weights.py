@@ -7,9 +7,11 @@ import numpy as np
 from .arguments import Pointer
 from .hopper.matrices import later_matrices
 from .planner.steps import (
+    Attend,
     Chain,
     Combine,
     Convolution,
+    Decode,
     FeatureMap,
     Plan,
     Rearrange,
@@ -43,6 +45,8 @@ class Weights:
 
     def _add(self, step: Step) -> list[Constants]:
         """An entry for each link of a chain, and for each operand that is a constant."""
+        if isinstance(step, Attend | Decode):
+            return []
         channels = step.output.padded_channels
         match step:
             case Chain(links=[first, *later]):

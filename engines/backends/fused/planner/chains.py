@@ -6,6 +6,8 @@ a result is used while it is still in registers, and is often never stored at al
 
 from dataclasses import replace
 
+import numpy as np
+
 from .steps import Chain, Convolution, Plan, Step
 
 MOST_FILTERS = 128  # a block holds all of a link's filters, and has registers for no more
@@ -43,6 +45,11 @@ def _as_link(convolution: Convolution, chain: Chain) -> Convolution | None:
     results = [link.output for link in chain.links]
     if convolution.source in results:
         return convolution
+    if (whole := convolution.source.parent) and whole in results:  # it reads half of a split
+        before = convolution.source.offset
+        after = whole.channels - before - convolution.source.channels
+        padded = np.pad(convolution.kernel, [(0, 0), (before, after), (0, 0), (0, 0)])
+        return replace(convolution, source=whole, kernel=padded)
     # A route of one of the chain's results and an older map.
     own = [part for part in convolution.source.parts if part in results]
     older = [part for part in convolution.source.parts if part not in results]

@@ -9,12 +9,12 @@ from onnx import NodeProto
 
 from yoloserve.plugins.graphs import Reader, attributes
 
+from ....errors import UnsupportedModel
 from ....graph.int8 import STEP, Int8Kernel
-from ....graph.lowering import shapes_of
 from ....graph.network import Network
 from ..arguments import Activation, Window
 from . import operators
-from .steps import Chain, Combine, Convolution, FeatureMap, Plan, Rearrange, Slide, Step
+from .steps import Attend, Chain, Combine, Convolution, FeatureMap, MapStep, Plan, Rearrange, Slide
 
 LINEAR = Activation()
 
@@ -38,12 +38,9 @@ class _Restored:
 _Tensor = FeatureMap | _Moved | _Restored
 
 
-def lower(network: Network, is_int8: bool) -> Plan:
+def lower(network: Network) -> Plan:
     """Raises UnsupportedModel, with the operator's name, for what the kernels cannot do."""
-    operators.require_known_operators(network, is_int8)
-    graph = shapes_of(replace(network, shape=(1, *network.shape[1:])))
-    network = operators.with_rounding(operators.with_swish(network))
-    lowering = _Lowering(network, graph)
+    lowering = _Lowering(network, operators.one_image_shapes(network))
     for node in network.nodes:
         if node.op_type != "DequantizeLinear":  # of a kernel, which its convolution reads
             lowering.add(node)
@@ -53,7 +50,7 @@ def lower(network: Network, is_int8: bool) -> Plan:
 
 class _Lowering:
     def __init__(self, network: Network, graph: Reader) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[MapStep] = []
         self._graph = graph
         self._readers = Counter(name for node in network.nodes for name in node.input)
         self._readers.update(network.outputs)
@@ -79,6 +76,11 @@ class _Lowering:
         return source is self.steps[-1].output and self._readers_of_map[source] == 1
 
     def _lower(self, node: NodeProto) -> _Tensor:
+        fixed = [name not in self._tensors for name in node.input]
+        if all(fixed) or any(fixed[: {"Concat": None, "Add": 0, "Mul": 0}.get(node.op_type, 1)]):
+            raise operators.refuse(node, "of a constant")
+        if len(node.output) > 1:
+            raise operators.refuse(node, "with several results")
         match node.op_type:
             case "Identity":
                 return self._tensors[node.input[0]]
@@ -92,6 +94,9 @@ class _Lowering:
                 return self._route(node)
             case "Resize":
                 return self._upsample(node)
+            case operators.ATTENTION:
+                shortcut, source = map(self._map, node.input)
+                return self._emit(Attend(source, shortcut, self._new_map(node), **attributes(node)))
             case kind if kind in operators.POOLS:
                 return self._pool(node)
             case kind if kind in operators.MOVES:
@@ -105,13 +110,13 @@ class _Lowering:
             kernel = int8.levels
         if kernel is None or any(bias is None for bias in rest):
             raise operators.refuse(node, "whose weights are computed")
+        output = self._new_map(node)
         filters, group_channels, height, width = kernel.shape
         bias = np.asarray(rest[0]) if rest else np.zeros(filters, np.float32)
         groups, window = (
             attributes(node).get("group", 1),
             operators.window_of(node, (height, width)),
         )
-        output = self._new_map(node)
         if groups == filters > 1 and group_channels == 1:
             kernel = STEP * int8.values() if int8 else kernel
             weights = np.vstack([kernel.reshape(filters, -1).T, bias])
@@ -154,7 +159,11 @@ class _Lowering:
             last = self.steps[-1]
             target = last.links[0] if isinstance(last, Chain) else last
             has_shortcut = isinstance(target, Convolution) and target.shortcut
-            if not (isinstance(target, Rearrange) or has_shortcut or target.activation != LINEAR):
+            if not (
+                isinstance(target, Rearrange | Attend)
+                or has_shortcut
+                or target.activation != LINEAR
+            ):
                 target.activation = activation
                 return source
         return self._emit(Combine([source], FeatureMap(*source.shape), activation=activation))
@@ -193,11 +202,10 @@ class _Lowering:
         return True
 
     def _upsample(self, node: NodeProto) -> FeatureMap:
-        source, given = self._map(node.input[0]), attributes(node)
+        source = self._map(node.input[0])
         output = self._new_map(node, source.is_int8)
-        wanted = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
         is_whole = output.height % source.height == output.width % source.width == 0
-        if given != wanted | {"mode": b"nearest"} or not is_whole:
+        if not (operators.repeats_pixels(node) and is_whole and output.channels == source.channels):
             raise operators.refuse(node, "but to the nearest pixel, by a whole factor")
         return self._emit(Combine([source], output))
 
@@ -252,6 +260,8 @@ class _Lowering:
             if not tensor.is_input:
                 return tensor
             tensor = _Moved(tensor, _own_places(tensor))
+        if tensor.places.ndim != 4 or len(tensor.places) != 1:
+            raise UnsupportedModel(f"the fused backend computes only on maps, and {name} is none")
         _, channels, height, width = tensor.places.shape
         output = FeatureMap(channels, height, width, is_int8=tensor.source.is_int8)
         self._tensors[name] = self._emit(Rearrange(tensor.source, output, tensor.places))
@@ -266,7 +276,7 @@ class _Lowering:
             return tensor.source.is_int8
         return isinstance(tensor, FeatureMap) and tensor.is_int8
 
-    def _emit(self, step: Step) -> FeatureMap:
+    def _emit(self, step: MapStep) -> FeatureMap:
         self.steps.append(step)
         return step.output
 

@@ -1,15 +1,17 @@
 """Which ONNX operators the fused backend has, and what their attributes mean to its kernels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
 from yoloserve.plugins.graphs import Reader, Writer, attributes, either_order
 from yoloserve.plugins.layers.mish import SATURATED, Mish
 
 from ....errors import UnsupportedModel
 from ....graph.int8 import leak_of
+from ....graph.lowering import shapes_of
 from ....graph.network import Network
 from ..arguments import Activation, Window
 
@@ -18,10 +20,16 @@ ACTIVATIONS = {
     *("Elu", "Selu", "Clip", "HardSigmoid"),
 }
 POOLS = {"MaxPool", "AveragePool", "GlobalAveragePool"}
-MOVES = {"Slice", "Pad", "Reshape", "SpaceToDepth", "ReduceMax"}
-OTHERS = {"Conv", "Add", "Mul", "Concat", "Resize", "Identity"}
+MOVES = {"Slice", "Pad", "Reshape", "Expand", "SpaceToDepth", "ReduceMax"}
+ATTENTION = "MapAttention"  # as attention.py writes it
+OTHERS = {"Conv", "Add", "Mul", "Concat", "Resize", "Identity", ATTENTION}
 OPERATORS = ACTIVATIONS | POOLS | MOVES | OTHERS
 Q_DQ = {"QuantizeLinear", "DequantizeLinear"}  # only as graph/int8.py has them
+# Of Resize, the rules for a pixel's place and for rounding it that repeat each pixel equally often.
+REPEATING = {
+    (b"asymmetric", b"floor"),
+    *((place, b"round_prefer_floor") for place in (b"half_pixel", b"pytorch_half_pixel")),
+}
 
 
 def refuse(node: NodeProto, problem: str) -> UnsupportedModel:
@@ -32,6 +40,17 @@ def require_known_operators(network: Network, is_int8: bool) -> None:
     known = OPERATORS | Q_DQ if is_int8 else OPERATORS
     if missing := sorted({node.op_type for node in network.nodes} - known):
         raise UnsupportedModel(f"the fused backend lacks the operators {', '.join(missing)}")
+
+
+def one_image_shapes(network: Network) -> Reader:
+    """ONNX does not know the planner's own nodes. Each has the shape of its first input."""
+    nodes = [
+        helper.make_node("Identity", node.input[:1], node.output)
+        if node.op_type in ("Swish", "ToInt8", ATTENTION)
+        else node
+        for node in network.nodes
+    ]
+    return shapes_of(replace(network, nodes=nodes, shape=(1, *network.shape[1:])))
 
 
 def with_swish(network: Network) -> Network:
@@ -96,7 +115,8 @@ def activation_of(node: NodeProto, constants: Sequence[np.ndarray | None]) -> Ac
 
 def window_of(node: NodeProto, size: Sequence[int]) -> Window:
     given = attributes(node)
-    if given.get("auto_pad", b"NOTSET") != b"NOTSET" or given.get("count_include_pad"):
+    counts_padding = given.get("count_include_pad") and any(given.get("pads", ()))
+    if given.get("auto_pad", b"NOTSET") != b"NOTSET" or counts_padding:
         raise refuse(node, "with auto_pad or count_include_pad")
     height, width = size
     stride_y, stride_x = given.get("strides", (1, 1))
@@ -105,18 +125,31 @@ def window_of(node: NodeProto, size: Sequence[int]) -> Window:
     return Window(height, width, stride_y, stride_x, pad_top, pad_left, dilation_y, dilation_x)
 
 
+def repeats_pixels(resize: NodeProto) -> bool:
+    """Whether that is all it does, if its factors are whole."""
+    given = attributes(resize)
+    place = given.get("coordinate_transformation_mode", b"half_pixel")
+    rounding = given.get("nearest_mode", b"round_prefer_floor")
+    return given.get("mode", b"nearest") == b"nearest" and (place, rounding) in REPEATING
+
+
 def move(node: NodeProto, x: np.ndarray, constants: Sequence, shape: Sequence[int]) -> np.ndarray:
     """What one of MOVES, but for ReduceMax, does to the places `x`. `shape` is its result's.
 
     Both have a first axis for the batch, of 1.
     """
+    if min(shape, default=0) < 1:
+        raise refuse(node, "whose result has no known size")
     if node.op_type == "Reshape":
         return x.reshape(shape)
+    if node.op_type == "Expand":
+        return np.broadcast_to(x, shape)
     if node.op_type == "SpaceToDepth":
         size, (_, channels, height, width) = attributes(node)["blocksize"], x.shape
         blocks = x.reshape(1, channels, height // size, size, width // size, size)
         return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(shape)
-    if node.op_type == "Pad" and len(constants) == 1 and not attributes(node):
+    is_fixed = len(constants) == 1 and constants[0] is not None
+    if node.op_type == "Pad" and is_fixed and constants[0].min() >= 0 and not attributes(node):
         return np.pad(x, constants[0].reshape(2, -1).T, constant_values=-1)
     if node.op_type == "Slice" and (span := channel_span(constants)):
         return x[:, span.start : span.stop]
@@ -125,7 +158,8 @@ def move(node: NodeProto, x: np.ndarray, constants: Sequence, shape: Sequence[in
 
 def channel_span(constants: Sequence) -> range | None:
     """The channels that a Slice with these inputs takes, or None if it does anything else."""
-    if len(constants) != 3 or any(value is None for value in constants):
+    if len(constants) < 3 or any(value is None for value in constants):
         return None
-    starts, ends, axes = (value.tolist() for value in constants)
-    return range(starts[0], ends[0]) if axes == [1] and 0 <= starts[0] < ends[0] else None
+    starts, ends, axes, *steps = (value.tolist() for value in constants)
+    is_plain = axes == [1] and steps in ([], [[1]]) and 0 <= starts[0] < ends[0]
+    return range(starts[0], ends[0]) if is_plain else None

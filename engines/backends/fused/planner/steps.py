@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -183,7 +183,66 @@ class Rearrange:
         return [self.output]
 
 
-Step = Chain | Slide | Combine | Rearrange
+@dataclass(eq=False)
+class Attend:
+    """output = softmax(scale * queries x keys) x values + shortcut, for each head
+
+    The source's channels are all the heads' queries, then their keys, then their values. An image's
+    pixels are cut into `areas` equal runs, and a pixel attends to those of its own.
+    """
+
+    source: FeatureMap
+    shortcut: FeatureMap
+    output: FeatureMap
+    areas: int
+    heads: int
+    key_channels: int  # of one head
+    scale: float
+
+    @property
+    def value_channels(self) -> int:
+        return self.output.channels // self.heads
+
+    def reads(self) -> list[FeatureMap]:
+        return [self.source, self.shortcut]
+
+    def writes(self) -> list[FeatureMap]:
+        return [self.output]
+
+
+class HeadMaps(NamedTuple):
+    """Those of one `graph.outputs.Level`."""
+
+    boxes: FeatureMap
+    classes: FeatureMap
+    objectness: FeatureMap | None
+
+
+@dataclass(eq=False)
+class Decode:
+    """The last step of a model without anchors: from all its raw heads to the predictions."""
+
+    levels: list[HeadMaps]
+    kind: Literal["distances", "offsets"]
+
+    @property
+    def classes(self) -> int:
+        return self.levels[0].classes.channels
+
+    @property
+    def areas(self) -> list[int]:
+        """Each level's predictions for an image."""
+        return [level.boxes.height * level.boxes.width for level in self.levels]
+
+    def reads(self) -> list[FeatureMap]:
+        return [one for level in self.levels for one in level if one]
+
+    def writes(self) -> list[FeatureMap]:
+        return []
+
+
+MapStep = Chain | Slide | Combine | Rearrange | Attend  # each has an `output`
+Step = MapStep | Decode
 
 
 @dataclass(frozen=True)
