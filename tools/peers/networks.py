@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Barrier, Lock
 
 import numpy as np
+import onnx
 
 from yoloserve.engines.backends.fused.runner import FusedRunner
 from yoloserve.engines.backends.runner import GpuRunner
@@ -21,6 +22,8 @@ from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.graph.lowering import expand
 from yoloserve.engines.graph.network import Network
 from yoloserve.engines.graph.precision import to_half
+from yoloserve.engines.graph.simplify import for_any_batch
+from yoloserve.engines.loaders.onnx.importer import import_network
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.model import Model, Outputs
 from yoloserve.engines.options import Options
@@ -56,14 +59,17 @@ def pytorch(model: Model, images: np.ndarray) -> list[Replay]:
     return [Replay(lambda held=(run, x, outputs): graph.replay(), torch.cuda.synchronize)]
 
 
-def plain_runner(network: Network, heads: list[str], batch: int) -> TensorRtRunner:
+def plain_engine(network: Network, heads: list[str], batch: int) -> Engine:
     """TensorRT on the standard ONNX graph, with none of our tuning. It has only raw outputs."""
     gpu = cuda.gpus()[0]
     gpu.activate()
     network = expand(to_half(network, heads))
     members = {f"{batch}.plan": build_plan(network.to_onnx(), batch).data}
-    engine = Engine(gpu, members, Outputs(raw=tuple(network.outputs)), holds_plugins=False)
-    return TensorRtRunner(engine, heads=(), classes=0)
+    return Engine(gpu, members, Outputs(raw=tuple(network.outputs)), holds_plugins=False)
+
+
+def plain_runner(network: Network, heads: list[str], batch: int) -> TensorRtRunner:
+    return TensorRtRunner(plain_engine(network, heads, batch), heads=(), classes=0)
 
 
 def _replay(
@@ -78,6 +84,19 @@ def plain_tensorrt(model: Model, images: np.ndarray) -> list[Replay]:
     return [_replay(plain_runner(model.network(), model.output.tensors, len(images)), images)]
 
 
+def exported_graph(model: Model) -> Network:
+    """Its ONNX file's own graph, decoding and all, but for a batch of any size."""
+    proto = onnx.load(model.files[0])
+    outputs = [value.name for value in proto.graph.output]
+    return for_any_batch(import_network(proto, outputs, (1, *model.input_shape)))
+
+
+def tensorrt_on_the_file(model: Model, images: np.ndarray, streams: int) -> list[Replay]:
+    network = exported_graph(model)
+    engine = plain_engine(network, list(network.outputs), len(images))
+    return [_replay(TensorRtRunner(engine, (), 0), images) for _ in range(streams)]
+
+
 def our_tensorrt(model: Model, images: np.ndarray, streams: int = 1) -> list[Replay]:
     gpu = cuda.gpus()[0]
     bundle = prepare_engine(model, Options(), gpu, Fallbacks(model.name))
@@ -88,11 +107,17 @@ def our_tensorrt(model: Model, images: np.ndarray, streams: int = 1) -> list[Rep
     return [_replay(runner, images) for runner in runners]
 
 
-def fused(model: Model, images: np.ndarray, streams: int = 1, decode: bool = False) -> list[Replay]:
+def fused(
+    model: Model,
+    images: np.ndarray,
+    streams: int = 1,
+    decode: bool = False,
+    max_batch: int | None = None,
+) -> list[Replay]:
     """Up to the raw heads, where the peers end, or with YoloLayer to `decode` them too."""
     gpu, fallbacks = cuda.gpus()[0], Fallbacks(model.name)
-    replays = []
-    for runner in load_runners(model, Options(), gpu, streams, fallbacks, backend="fused").runners:
+    options, replays = Options(max_batch=max_batch), []
+    for runner in load_runners(model, options, gpu, streams, fallbacks, backend="fused").runners:
         assert isinstance(runner, FusedRunner)
         replays.append(_replay(runner, images, None if decode else runner.enqueue_network))
     return replays
@@ -123,10 +148,10 @@ def fused_peers(name: str, model: Path) -> list[Peer]:
     ]
 
 
-def tune_fused(path: Path) -> None:
+def tune_fused(path: Path, max_batch: int | None = None) -> None:
     """Fill the cache while the GPU is idle. Tiles timed beside other peers would be ill chosen."""
-    model = load_model(path)
-    prepare_engine(model, Options(), cuda.gpus()[0], Fallbacks(model.name), backend="fused")
+    model, options = load_model(path), Options(max_batch=max_batch)
+    prepare_engine(model, options, cuda.gpus()[0], Fallbacks(model.name), backend="fused")
 
 
 def _measure(peer: Peer, photo: Path, seconds: float, ready: Barrier, turn: Lock) -> float:

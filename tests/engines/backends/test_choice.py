@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.blocks import write_blocks
 from tests.support.foreign import write_detector
 from yoloserve.engines.backends import choice
 from yoloserve.engines.backends.choice import choose_backend
@@ -121,6 +122,16 @@ def test_released_uses_keep_tensorrt(machine, blobs, tmp_path):
         (load_model(write_detector(tmp_path / "foreign.onnx")), Options()),
     ]:
         assert auto.for_model(other, options).name == "tensorrt"
+
+
+def test_another_family_runs_fused_unless_its_graph_cannot(machine, tmp_path, caplog):
+    machine((9, 0), BOTH)
+    auto = choose_backend("auto")
+    assert auto.for_model(load_model(write_blocks(tmp_path, "11")), Options()).name == "fused"
+    other = load_model(write_blocks(tmp_path, "11", softmax_axis=2))
+    with caplog.at_level("INFO"):
+        assert auto.for_model(other, Options()).name == "tensorrt"
+    assert "lacks the operators MatMul, Softmax, Split, Transpose" in caplog.text
 
 
 def test_what_fused_cannot_do_is_refused_or_goes_to_the_cpu_with_a_warning(

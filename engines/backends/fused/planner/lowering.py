@@ -76,8 +76,10 @@ class _Lowering:
         return source is self.steps[-1].output and self._readers_of_map[source] == 1
 
     def _lower(self, node: NodeProto) -> _Tensor:
-        fixed = [name not in self._tensors for name in node.input]
-        if all(fixed) or any(fixed[: {"Concat": None, "Add": 0, "Mul": 0}.get(node.op_type, 1)]):
+        known = [name in self._tensors for name in node.input]
+        if not {"Add": any(known), "Mul": any(known), "Concat": all(known)}.get(
+            node.op_type, known[0]
+        ):
             raise operators.refuse(node, "of a constant")
         if len(node.output) > 1:
             raise operators.refuse(node, "with several results")
@@ -159,10 +161,8 @@ class _Lowering:
             last = self.steps[-1]
             target = last.links[0] if isinstance(last, Chain) else last
             has_shortcut = isinstance(target, Convolution) and target.shortcut
-            if not (
-                isinstance(target, Rearrange | Attend)
-                or has_shortcut
-                or target.activation != LINEAR
+            if isinstance(target, Convolution | Slide | Combine) and not (
+                has_shortcut or target.activation != LINEAR
             ):
                 target.activation = activation
                 return source

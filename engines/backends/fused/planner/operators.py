@@ -20,7 +20,7 @@ ACTIVATIONS = {
     *("Elu", "Selu", "Clip", "HardSigmoid"),
 }
 POOLS = {"MaxPool", "AveragePool", "GlobalAveragePool"}
-MOVES = {"Slice", "Pad", "Reshape", "Expand", "SpaceToDepth", "ReduceMax"}
+MOVES = {"Slice", "Pad", "Reshape", "SpaceToDepth", "ReduceMax"}
 ATTENTION = "MapAttention"  # as attention.py writes it
 OTHERS = {"Conv", "Add", "Mul", "Concat", "Resize", "Identity", ATTENTION}
 OPERATORS = ACTIVATIONS | POOLS | MOVES | OTHERS
@@ -142,8 +142,6 @@ def move(node: NodeProto, x: np.ndarray, constants: Sequence, shape: Sequence[in
         raise refuse(node, "whose result has no known size")
     if node.op_type == "Reshape":
         return x.reshape(shape)
-    if node.op_type == "Expand":
-        return np.broadcast_to(x, shape)
     if node.op_type == "SpaceToDepth":
         size, (_, channels, height, width) = attributes(node)["blocksize"], x.shape
         blocks = x.reshape(1, channels, height // size, size, width // size, size)
@@ -158,8 +156,7 @@ def move(node: NodeProto, x: np.ndarray, constants: Sequence, shape: Sequence[in
 
 def channel_span(constants: Sequence) -> range | None:
     """The channels that a Slice with these inputs takes, or None if it does anything else."""
-    if len(constants) < 3 or any(value is None for value in constants):
+    if len(constants) != 3 or any(value is None for value in constants):
         return None
-    starts, ends, axes, *steps = (value.tolist() for value in constants)
-    is_plain = axes == [1] and steps in ([], [[1]]) and 0 <= starts[0] < ends[0]
-    return range(starts[0], ends[0]) if is_plain else None
+    starts, ends, axes = (value.tolist() for value in constants)
+    return range(starts[0], ends[0]) if axes == [1] and 0 <= starts[0] < ends[0] else None

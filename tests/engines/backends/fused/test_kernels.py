@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.blocks import KINDS, write_blocks
 from tests.support.int8 import quantized, write_quantized
 from tests.support.models import blob_picture
 from tests.support.server import run
@@ -16,7 +17,7 @@ from yoloserve.engines.backends.fused.calls import Layout
 from yoloserve.engines.backends.fused.compiler import compile_kernel
 from yoloserve.engines.backends.fused.hopper import calls as hopper
 from yoloserve.engines.backends.fused.planner import plan_model
-from yoloserve.engines.backends.fused.planner.steps import Chain
+from yoloserve.engines.backends.fused.planner.steps import Attend, Chain, Decode
 from yoloserve.engines.backends.fused.requirements import CAPABILITIES
 from yoloserve.engines.backends.fused.tiles import candidates
 from yoloserve.engines.backends.fused.weights import Weights
@@ -42,6 +43,32 @@ def test_the_kernels_agree_with_the_cpu(tmp_path, name):
     in_fp16, in_int8 = map(float, errors.split())
     assert in_fp16 < 0.004
     assert in_int8 < 0.06  # a few values round the other way, after the first layer's FP16
+
+
+def test_the_newer_families_heads_and_predictions_agree_with_the_cpu(tmp_path):
+    files = [write_blocks(tmp_path, kind) for kind in KINDS]
+    int8 = write_quantized(load_model(files[0]), tmp_path / "a.onnx")
+    command = [sys.executable, "-m", "tests.support.interpreter", *files, int8]
+    errors = subprocess.check_output(command, cwd=Path(__file__).parents[4], timeout=600)
+    *in_fp16, in_int8 = map(float, errors.split())
+    assert [error < 0.005 for error in in_fp16] == [True] * len(KINDS), in_fp16
+    assert in_int8 < 0.1
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES)
+def test_attention_and_decoding_compile_and_fit(tmp_path, monkeypatch, capability):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "kernels"))
+    gpu = Gpu(0, "any", tuple(map(int, capability.split("."))), 0, LEAST_SHARED_MEMORY)
+    compiled = []
+    for kind in KINDS if capability == "9.0" else KINDS[:1]:
+        plan = plan_model(load_model(write_blocks(tmp_path, kind)))
+        layout = Layout(plan, Weights(plan), 1)
+        for index, step in enumerate(plan.steps):
+            if isinstance(step, Attend | Decode):
+                call = layout.call(index, candidates(step)[0], range(1))
+                compiled.append(compile_kernel(call, gpu.capability))
+    assert {kernel.name for kernel in compiled} == {"attend", "decode"}
+    assert all(kernel.fits(gpu) for kernel in compiled)
 
 
 @pytest.mark.parametrize("capability", [(8, 0), (9, 0)])

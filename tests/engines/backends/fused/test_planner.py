@@ -5,6 +5,7 @@ from itertools import combinations
 
 import pytest
 
+from tests.support.blocks import write_blocks
 from tests.support.foreign import write_detector
 from tests.support.int8 import quantized
 from tests.support.models import write_stock_model
@@ -69,6 +70,33 @@ def test_our_onnx_export_gives_the_same_steps(tmp_path, name, keep_plugins):
     model = load_model(write_zoo_model(tmp_path, name))
     (path := tmp_path / "x.onnx").write_bytes(export_onnx(model, keep_plugins).SerializeToString())
     assert kinds(plan_model(load_model(path))) == kinds(plan_model(model))
+
+
+def test_an_interleaved_graph_with_splits_takes_no_copy_and_fuses_its_activations(tmp_path):
+    model = load_model(write_blocks(tmp_path, "11"))
+    plan = plan_model(model)
+    assert kinds(plan) == {"Chain": 11, "Slide": 2, "Attend": 1, "Combine": 1, "Decode": 1}
+    first, second, *_ = plan.steps
+    _stem, whole, of_half = first.links
+    assert of_half.source is whole.output
+    assert second.links[0].shortcut.parent is second.links[1].joined is whole.output
+    # In INT8 the attention stays in FP16. Its values and its result are rounded for their readers.
+    assert kinds(plan_model(quantized(model))) == kinds(plan) + Counter(Combine=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "launches"),
+    [
+        ("yolov8n-dynamic-int8", {"Chain": 49, "Slide": 3, "Decode": 1}),
+        ("yolo11n-320-dynamic-int8", {"Chain": 59, "Slide": 10, "Attend": 1, "Decode": 1}),
+        ("yolo26n-dynamic-int8", {"Chain": 65, "Slide": 11, "Attend": 2, "Decode": 1}),
+        ("yolov5n-fp16", {"Chain": 32, "Slide": 3}),
+        ("yolox-nano", {"Chain": 43, "Slide": 33, "Decode": 1}),
+    ],
+)
+def test_stock_files_copy_only_to_upsample(shared, name, launches):
+    plan = plan_model(load_model(shared / f"data/onnx/{name}.onnx"))
+    assert kinds(plan) == launches | {"Combine": 2}
 
 
 def test_a_foreign_graph_is_refused_by_the_operators_names(tmp_path):
