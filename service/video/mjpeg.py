@@ -8,6 +8,7 @@ import re
 
 HEAD_BYTES = 2048
 FORMATS = ("mjpeg", "jpeg_pipe")  # FFmpeg's demuxers that go by the markers
+UNTIMED = (*FORMATS, "mpjpeg")  # for which FFmpeg makes the times up
 _FIRST_PART = re.compile(rb"[\t\r\n -~]{1,%d}\n(?=\xff\xd8\xff)" % HEAD_BYTES)
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 

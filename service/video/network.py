@@ -1,94 +1,148 @@
-"""Opens a video at an address, for `track`. No password goes to a server that is not trusted."""
+"""Opens a video at an address, for `track` and for cameras. No login goes to a stranger."""
 
 import errno
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
 from time import monotonic
 from urllib.parse import urlsplit
 
 import av
+from av.container import InputContainer
 
 from ..errors import BadOption
 from . import addresses, relay
 from .containers import open_container
-from .reader import WAIT_SECONDS, Video, cause_of
-from .tls import TlsVerify, Trust, read_trust, untrusted
+from .reader import Video
+from .tls import Trust, untrusted
 
+WAIT_SECONDS = 10  # for a connection, and then for each packet
+SILENT = f"it has sent no video for {WAIT_SECONDS} s"
 SETTING = "--tls-verify (in Python, tls_verify)"
+CAMERA_SETTING = "the camera's tls_verify, or --camera-tls-verify,"
 LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp")
+CAMERA_SCHEMES = (*LIVE_SCHEMES, "http", "https")
 # For these schemes and formats FFmpeg makes further connections, and drops our TLS options.
 UNCHECKED_SCHEMES = ("rtmpts", "gophers")
 PLAYLISTS = {"hls", "dash", "imf", "concat", "image2", "vobsub", "mlv"}
+CAMERA_OPTIONS = {
+    # Left alone, FFmpeg studies a stream for 5 s before it gives its first packet.
+    "analyzeduration": "500000",
+    "fpsprobesize": "0",
+    "threads": "1",
+    "http_proxy": "",  # it would see the login
+    "protocol_whitelist": ",".join([*CAMERA_SCHEMES, "tls"]),
+}
+CAUSES = {
+    av.error.HTTPUnauthorizedError: "it refuses the user or the password",
+    av.error.HTTPForbiddenError: "it forbids this user or this machine the stream (403)",
+    av.error.HTTPNotFoundError: "it has no stream at that path (404)",
+    av.error.ProtocolNotFoundError: "an address starts with rtsp://, http:// or the like",
+    av.error.InvalidDataError: "it gives no video. Of playlists, only HLS is read",
+    av.error.EOFError: "it has closed the connection",
+}
 
 
-def open_address(address: str, max_pixels: int, tls_verify: TlsVerify) -> Video:
-    if not addresses.scheme_of(address):
-        raise BadOption("the source is no file, nor an address such as rtsp://HOST/PATH")
-    name, trust = addresses.shown(address), read_trust(tls_verify, SETTING)
-    address = addresses.for_ffmpeg(address)
-    if trust.checks and not _can_be_checked(address):
-        raise BadOption(
-            f"FFmpeg cannot check the certificate of {name}. Use rtsps://, https://, or rtmps:// "
-            f"with no login; or set {SETTING} to false, and anyone in between can read the password"
-        )
-    with ExitStack() as held:
-        options = held.enter_context(trust.ffmpeg_options(address))
-        started = monotonic()
+@dataclass
+class Remote:
+    """`open` raises ConnectionError, in words that are free of the login and the path."""
+
+    address: str = field(repr=False)  # as FFmpeg takes it
+    name: str
+    max_pixels: int
+    trust: Trust
+    is_camera: bool = False
+    transport: str = "tcp"
+
+    def __post_init__(self) -> None:
+        self._scheme = addresses.scheme_of(self.address)
+        self._setting = CAMERA_SETTING if self.is_camera else SETTING
+        self._parts: relay.Relay | None = None
+
+    def open(self) -> Video:
+        self._require_checks()
+        with ExitStack() as held:
+            options = held.enter_context(self.trust.ffmpeg_options(self.address))
+            started = monotonic()
+            try:
+                container = self._open_any(options, held)
+            except av.FFmpegError as error:
+                cause = self._missing_part() or self._cause(error, monotonic() - started)
+                raise ConnectionError(f"cannot open {self.name}: {cause}") from None
+            # Not HLS: its frames come a part at a time, and all but the last would be dropped.
+            has_no_end = not (container.duration or container.size or self._parts)
+            is_live = self._scheme in LIVE_SCHEMES or has_no_end
+            video = Video(container, self.name, self.max_pixels, is_live, None, self._missing_part)
+            video.resources.push(held.pop_all())
+            return video
+
+    def _require_checks(self) -> None:
+        """RTMP connects a second time to log in."""
+        logs_in = self._scheme == "rtmps" and urlsplit(self.address).username is not None
+        if self.trust.checks and (logs_in or self._scheme in UNCHECKED_SCHEMES):
+            raise BadOption(
+                f"FFmpeg cannot check the certificate of {self.name}. Use rtsps://, https://, or "
+                f"rtmps:// with no login; or set {self._setting} to false, and anyone in between "
+                "can read the password"
+            )
+
+    def _open_any(self, options: dict[str, str], held: ExitStack) -> InputContainer:
+        """FFmpeg tells the format. Over HTTP, the two that it gets wrong are asked for by name."""
         try:
-            video = _open_stream(address, name, max_pixels, options)
+            container = self._open(options)
         except av.FFmpegError as error:
-            if error.errno != errno.EINVAL or not address.startswith("http"):
-                cause = _cause(error, monotonic() - started, address, trust)
-                raise ConnectionError(f"cannot open {name}: {cause}") from None
-            video = None  # its format is not on the whitelist
-        video = video or _open_playlist(address, name, max_pixels, trust, held)
-        video.resources.push(held.pop_all())
-        return video
+            is_unlisted = error.errno == errno.EINVAL  # its format is not on the whitelist
+            if not self._scheme.startswith("http"):
+                raise
+            if is_unlisted:
+                return self._open_playlist(held)
+            if isinstance(error, av.error.InvalidDataError):  # as with no boundary at the start
+                with suppress(av.FFmpegError):
+                    container = self._open(options, "mjpeg")
+                    if container.streams.video[0].width:
+                        return container
+                    container.close()
+            raise
+        if container.format.name == "mpjpeg" and container.size and not self.is_camera:
+            container.close()  # a saved stream: see mjpeg.py
+            return self._open(options, "mjpeg")
+        return container
 
+    def _open(self, options: dict[str, str], format: str | None = None) -> InputContainer:
+        options = options | (CAMERA_OPTIONS if self.is_camera else {})
+        options["format_whitelist"] = ",".join(av.formats_available - PLAYLISTS)
+        if self._scheme.startswith("rtsp"):
+            options |= {"rtsp_transport": self.transport, "allowed_media_types": "video"}
+        if not self._scheme.startswith(("rtsp", "http")):
+            return open_container(self.address, options, self.max_pixels, format, WAIT_SECONDS)
+        # These have a limit on reading of their own. PyAV's takes the interpreter's lock for each
+        # read of the socket, which is about a thousand times a second for a 1080p camera.
+        options["timeout"] = str(round(WAIT_SECONDS * 10**6))
+        return open_container(self.address, options, self.max_pixels, format, (WAIT_SECONDS, None))
 
-def _can_be_checked(address: str) -> bool:
-    """RTMP connects a second time to log in."""
-    scheme = addresses.scheme_of(address)
-    logs_in = scheme == "rtmps" and urlsplit(address).username is not None
-    return not (logs_in or scheme in UNCHECKED_SCHEMES)
+    def _open_playlist(self, held: ExitStack) -> InputContainer:
+        context = self.trust.context(self.address)
+        parts = relay.Relay(context, self._setting, WAIT_SECONDS, uses_proxy=not self.is_camera)
+        self._parts = held.enter_context(closing(parts))
+        address = parts.local(self.address)
+        return open_container(address, relay.FFMPEG_OPTIONS, self.max_pixels, "hls", WAIT_SECONDS)
 
+    def _missing_part(self) -> str | None:
+        return self._parts.failure if self._parts else None
 
-def _open_stream(address: str, name: str, max_pixels: int, options: dict[str, str]) -> Video:
-    scheme = addresses.scheme_of(address)
-    options = options | {"format_whitelist": ",".join(av.formats_available - PLAYLISTS)}
-    if scheme.startswith("rtsp"):
-        options |= {"rtsp_transport": "tcp", "allowed_media_types": "video"}
-    container = open_container(address, options, max_pixels, timeout=WAIT_SECONDS)
-    has_no_end = not container.duration and not container.size
-    return Video(container, name, max_pixels, is_live=scheme in LIVE_SCHEMES or has_no_end)
-
-
-def _open_playlist(
-    address: str, name: str, max_pixels: int, trust: Trust, held: ExitStack
-) -> Video:
-    parts = held.enter_context(closing(relay.Relay(trust.context(address), SETTING, WAIT_SECONDS)))
-    started = monotonic()
-    try:
-        container = open_container(
-            parts.local(address), relay.FFMPEG_OPTIONS, max_pixels, "hls", WAIT_SECONDS
-        )
-    except av.FFmpegError as error:
-        cause = f"{cause_of(error, monotonic() - started)}. Of playlists, only HLS is read"
-        raise ConnectionError(f"cannot open {name}: {parts.failure or cause}") from None
-    # Not as a live source: its frames come a part at a time, and all but the last would be dropped.
-    return Video(container, name, max_pixels, why_incomplete=lambda: parts.failure)
-
-
-def _cause(error: av.FFmpegError, waited: float, address: str, trust: Trust) -> str:
-    cause = cause_of(error, waited)
-    if isinstance(error, av.error.ProtocolNotFoundError):
-        return f"{cause}. An address starts with rtsp://, http:// or the like"
-    if error.errno == errno.EIO and trust.checks and waited < WAIT_SECONDS:
-        if fault := trust.fault_at(address):
-            return untrusted(fault, SETTING)
-        cause = (
-            "its host is not found, has hung up, or redirects to one whose certificate is not "
-            f"trusted by {SETTING}"
-        )
-    if "@" in address and not isinstance(error, ConnectionRefusedError):
-        cause += ". In a password, write % as %25, @ as %40, # as %23 and / as %2F"
-    return cause
+    def _cause(self, error: av.FFmpegError, waited: float) -> str:
+        """Never the error's own text, which ends with the address."""
+        if waited >= WAIT_SECONDS:  # FFmpeg then gives one of several errors
+            return SILENT
+        if error.errno == errno.EPROTONOSUPPORT:
+            return f"it does not offer the transport {self.transport}"
+        cause = CAUSES.get(type(error), str(error.strerror))
+        if error.errno == errno.EIO:  # which is all that FFmpeg says of these
+            if fault := self.trust.fault_at(self.address):
+                return untrusted(fault, self._setting)
+            cause = (
+                "its host is not found, has hung up, or redirects to one whose certificate is not "
+                f"trusted by {self._setting.rstrip(',')}"
+            )
+        if "@" in self.address and not isinstance(error, ConnectionRefusedError):
+            cause += ". In a password, write % as %25, @ as %40, # as %23, / as %2F and ? as %3F"
+        return cause

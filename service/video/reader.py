@@ -7,18 +7,15 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
 from threading import Event
-from time import monotonic
 
 import av
 from av.container import InputContainer
 
 from ..errors import RequestError, Unsupported
 from . import mjpeg
-from .gaps import Gaps
 from .limits import check_size, decode_within
 from .timing import Clock, Extent
 
-WAIT_SECONDS = 10  # for a connection, and then for each packet
 USUAL_RATE = Fraction(25)  # for a stream that states none
 
 
@@ -34,6 +31,7 @@ class Video:
 
     Once any thread has set `cancelled`, reading raises CancelledError at the next packet.
     `why_incomplete` tells of parts that could not be fetched, which FFmpeg skips without a word.
+    One that `is_live` is read through `cameras/stream.py`, and not through `frames`.
     """
 
     def __init__(
@@ -49,13 +47,14 @@ class Video:
         self.cancelled = cancelled or Event()
         self.resources = ExitStack()  # what the container needs for as long as it is open
         self._why_incomplete = why_incomplete
-        self._container, self._max_pixels = container, max_pixels
+        self.container, self.max_pixels = container, max_pixels
         try:
             self.stream = self._choose_stream()
         except RequestError:
             container.close()
             raise
         self.rate = Fraction(self.stream.guessed_rate or self.stream.average_rate or USUAL_RATE)
+        self.format, self.time_base = container.format.name, self.stream.time_base or 1 / self.rate
         aspect = self.stream.sample_aspect_ratio
         self.pixel_aspect = Fraction(aspect) if aspect else None  # width over height
         seconds = (container.duration or 0) / av.time_base
@@ -65,27 +64,27 @@ class Video:
 
     def _choose_stream(self) -> av.VideoStream:
         is_cover = av.stream.Disposition.attached_pic
-        streams = [one for one in self._container.streams.video if not one.disposition & is_cover]
-        if not streams or self._container.format.name == "tty":  # FFmpeg would play a .txt file
+        streams = [one for one in self.container.streams.video if not one.disposition & is_cover]
+        if not streams or self.container.format.name == "tty":  # FFmpeg would play a .txt file
             raise Unsupported(f"{self.name} holds no video")
-        best = self._container.streams.best("video")
+        best = self.container.streams.best("video")
         stream = next((one for one in streams if one is best), streams[0])
         if stream.codec_context is None:
             raise Unsupported(
                 f"{self.name} has a codec that cannot be decoded; convert it to H.264"
             )
         decoder = stream.codec_context
-        check_size(self.name, decoder.width, decoder.height, self._max_pixels)
-        decoder.thread_type = "SLICE" if self.is_live else "AUTO"  # AUTO holds frames back
+        check_size(self.name, decoder.width, decoder.height, self.max_pixels)
+        decoder.thread_type = "AUTO"
         return stream
 
     def has_more_frames_than(self, limit: int) -> bool:
         """Counts them without decoding, which uses the video up."""
-        return next(islice(self._file_packets(), limit + 1, None), None) is not None
+        return next(islice(self._packets(), limit + 1, None), None) is not None
 
     def frames(self) -> Iterator[Frame]:
         """The good frames. After the last it raises, if a file is damaged or cut short."""
-        clock = Clock(self.rate, by_dts=self._container.format.name == "avi")
+        clock = Clock(self.rate, by_dts=self.container.format.name == "avi")
         number, time = 0, 0.0
         for decoded in self._decode():
             number, time = number + 1, clock.time_of(decoded)
@@ -96,22 +95,22 @@ class Video:
             raise RequestError(f"{self.name} has no frame that can be decoded")
         if self._is_cut_short:
             raise RequestError(f"{self.name} is cut short after frame {number}, at {time:.2f} s")
-        if self._damaged and not self.is_live:
+        if self._damaged:
             raise RequestError(
                 f"{self.name} is damaged or cut short: {number} frames were good, and "
                 f"{self._damaged} could not be decoded"
             )
 
     def close(self) -> None:
-        self._container.close()
+        self.container.close()
         self.resources.close()
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         """Faults before the first frame do not count: a recording may start between keyframes."""
         decoder, has_begun = self.stream.codec_context, False
-        for packet in self._live_packets() if self.is_live else self._file_packets():
+        for packet in self._packets():
             try:
-                frames = decode_within(self._max_pixels, self.name, decoder, packet)
+                frames = decode_within(self.max_pixels, self.name, decoder, packet)
             except av.FFmpegError:
                 self._damaged += has_begun
                 continue
@@ -122,40 +121,21 @@ class Video:
                     has_begun = True
                     yield frame
 
-    def _demux(self, *streams: av.VideoStream) -> Iterator[av.Packet]:
-        for packet in self._container.demux(*streams):
-            if self.cancelled.is_set():
-                raise CancelledError
-            yield packet
-
-    def _live_packets(self) -> Iterator[av.Packet]:
-        has_keyframe = False  # before one, H.265 gives grey pictures
-        gaps, asked = Gaps(self.stream.codec_context), monotonic()
-        try:
-            for packet in self._demux(self.stream):
-                has_keyframe = has_keyframe or packet.is_keyframe
-                if has_keyframe and (not packet.size or gaps.is_whole(packet)):
-                    yield packet
-                asked = monotonic()
-        except av.FFmpegError as error:
-            cause = cause_of(error, monotonic() - asked)
-            raise ConnectionError(f"{self.name} has stopped: {cause}") from None
-        if monotonic() - asked >= WAIT_SECONDS:  # RTSP passes this off as the stream's end
-            raise ConnectionError(f"{self.name} has stopped: it sent nothing in time")
-
-    def _file_packets(self) -> Iterator[av.Packet]:
+    def _packets(self) -> Iterator[av.Packet]:
         """All but a last one that is incomplete, and then an empty one to drain the decoder."""
         held: av.Packet | None = None
         previous: av.Packet | None = None
         extent = Extent()
         try:
-            for packet in self._demux():
+            for packet in self.container.demux():
+                if self.cancelled.is_set():
+                    raise CancelledError
                 extent.note(packet, is_video=packet.stream is self.stream)
                 if packet.stream is self.stream and packet.size:
                     if held is not None:
                         yield held
                     previous, held = held, packet
-            self._is_cut_short = extent.falls_short_of(self._container, self.stream)
+            self._is_cut_short = extent.falls_short_of(self.container, self.stream)
         except av.FFmpegError:
             self._is_cut_short = True
         if held is not None and self._is_incomplete(held, previous):
@@ -163,18 +143,10 @@ class Video:
         elif held is not None:
             yield held
         last = av.Packet()
-        last.time_base = self.stream.time_base or 1 / self.rate  # for the frames it brings out
+        last.time_base = self.time_base  # for the frames it brings out
         yield last
 
     def _is_incomplete(self, last: av.Packet, previous: av.Packet | None) -> bool:
-        if self._container.format.name in mjpeg.FORMATS and previous is not None:
+        if self.container.format.name in mjpeg.FORMATS and previous is not None:
             return mjpeg.is_cut(bytes(last), bytes(previous))
         return last.is_corrupt
-
-
-def cause_of(error: av.FFmpegError, waited: float) -> str:
-    """The error's own text will not do: it repeats the address, with its password.
-
-    After a timeout FFmpeg gives one of several errors, so that is told by the seconds `waited`.
-    """
-    return "it sent nothing in time" if waited >= WAIT_SECONDS else str(error.strerror)

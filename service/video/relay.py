@@ -31,10 +31,13 @@ class Relay(ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, context: ssl.SSLContext, setting: str, timeout: float) -> None:
+    def __init__(
+        self, context: ssl.SSLContext, setting: str, timeout: float, uses_proxy: bool
+    ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.failure: str | None = None
         self._context, self._setting, self._seconds = context, setting, timeout
+        self._proxies = None if uses_proxy else dict[str, str]()  # None for the environment's
         self._secret = f"/{secrets.token_hex(16)}/"  # other users of the machine can connect too
         self._logins = urllib.request.HTTPPasswordMgrWithDefaultRealm()
         self._cookies = urllib.request.HTTPCookieProcessor().cookiejar
@@ -52,7 +55,9 @@ class Relay(ThreadingTCPServer):
         host = url.netloc.rpartition("@")[2]
         if url.username is not None:
             login = unquote(url.username), unquote(url.password or "")
-            self._logins.add_password(None, f"{url.scheme}://{host}/", *login)
+            # With no port, urllib would give the login of https:// to http:// too.
+            port = "" if url.port else ":443" if url.scheme == "https" else ":80"
+            self._logins.add_password(None, f"{url.scheme}://{host}{port}/", *login)
         path = f"{self._secret}{url.scheme}/{host}{url.path or '/'}"
         return f"http://127.0.0.1:{self.server_address[1]}{path}{url.query and '?'}{url.query}"
 
@@ -60,12 +65,15 @@ class Relay(ThreadingTCPServer):
         if not secrets.compare_digest(path[: len(self._secret)].encode(), self._secret.encode()):
             raise PermissionError
         opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler(self._proxies),
             urllib.request.HTTPSHandler(context=self._context),
             urllib.request.HTTPCookieProcessor(self._cookies),
             urllib.request.HTTPBasicAuthHandler(self._logins),
             urllib.request.HTTPDigestAuthHandler(self._logins),
         )
         address = path.removeprefix(self._secret).replace("/", "://", 1)
+        if not address.startswith(("http://", "https://")):  # `../` in a playlist leads to `file`
+            raise PermissionError
         headers = {"User-Agent": "yoloserve"} | ({"Range": byte_range} if byte_range else {})
         try:
             return opener.open(urllib.request.Request(address, None, headers), None, self._seconds)

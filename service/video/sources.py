@@ -16,9 +16,9 @@ from ..errors import BadOption, RequestError, TooLarge, Unsupported
 from ..imaging.decode import MAX_PIXELS
 from . import addresses, mjpeg
 from .containers import open_container
-from .network import open_address
-from .reader import WAIT_SECONDS, Video
-from .tls import TlsVerify
+from .network import SETTING, WAIT_SECONDS, Remote
+from .reader import Video
+from .tls import TlsVerify, read_trust
 
 Source = str | os.PathLike[str] | int | bytes
 
@@ -45,12 +45,15 @@ def open_source(
         )
     text = str(source) if isinstance(source, int) else os.fspath(source)
     if text.startswith(("/dev/video", "/dev/v4l/")):
-        return _open_webcam(text, max_pixels)
+        return open_webcam(text, max_pixels)
     if not os.path.exists(text):
         if text.isdecimal():
-            return _open_webcam(text, max_pixels)
+            return open_webcam(text, max_pixels)
+        if addresses.scheme_of(text):
+            name, trust = addresses.shown(text), read_trust(tls_verify, SETTING)
+            return Remote(addresses.for_ffmpeg(text), name, max_pixels, trust).open()
         if addresses.is_address(text):
-            return open_address(text, max_pixels, tls_verify)
+            raise BadOption("the source is no file, nor an address such as rtsp://HOST/PATH")
     return _open_file(text, max_pixels)
 
 
@@ -123,7 +126,7 @@ def _not_a_video(name: str, head: bytes, hint: str = "") -> RequestError:
     )
 
 
-def _open_webcam(device: str, max_pixels: int) -> Video:
+def open_webcam(device: str, max_pixels: int) -> Video:
     if sys.platform not in WEBCAMS:
         raise BadOption("webcams are read on Linux and macOS only")
     driver, pattern = WEBCAMS[sys.platform]

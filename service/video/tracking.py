@@ -1,7 +1,5 @@
 """Runs a video through a pipeline and a scene, in the thread that asks for the results."""
 
-import logging
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future
@@ -13,12 +11,11 @@ import numpy as np
 from ..errors import RequestError
 from ..pipeline.pipeline import Pipeline
 from ..results import ImageResult
+from .cameras.newest import newest_frames
 from .frames import FrameResult
 from .pictures import PictureMaker
-from .reader import Frame, Video
+from .reader import Video
 from .scene import Scene
-
-log = logging.getLogger(__name__)
 
 AHEAD_BYTES = 128 << 20  # of pictures that wait for their detections
 LEAST_AHEAD = 2  # frames, so that one is decoded while another is detected on
@@ -49,7 +46,7 @@ class Tracking:
 
     def run(self) -> Generator[tuple[np.ndarray, FrameResult], None, None]:
         """Each frame's BGR picture, as it may be shown, and its result. It closes the video."""
-        frames = _newest_frames(self._video) if self._video.is_live else _all_frames(self._video)
+        frames = newest_frames(self._video) if self._video.is_live else _all_frames(self._video)
         try:
             with closing(frames):
                 for submitted in self._submit_ahead(frames):
@@ -66,15 +63,16 @@ class Tracking:
         for submitted in self._submitted.copy():
             submitted.future.cancel()
 
-    def _submit_ahead(self, frames: Iterator[Frame]) -> Iterator[_Submitted]:
+    def _submit_ahead(
+        self, frames: Iterator[tuple[int, float, np.ndarray]]
+    ) -> Iterator[_Submitted]:
         """Gives the oldest whenever enough are under way. A bad end follows the good frames."""
-        make_picture, bad_end = PictureMaker(), None
+        bad_end = None
         try:
-            for frame in frames:
-                picture = make_picture(frame.decoded)
+            for number, time, picture in frames:
                 # All frames are one request, which takes turns with the others.
                 future = self._pipeline.submit(picture, self._scene.query, request=self)
-                self._submitted.append(_Submitted(frame.number, frame.time, picture, future))
+                self._submitted.append(_Submitted(number, time, picture, future))
                 if self._video.cancelled.is_set():
                     raise CancelledError
                 while len(self._submitted) >= self._most_ahead(picture):
@@ -91,44 +89,8 @@ class Tracking:
         return min(self._ahead, max(LEAST_AHEAD, share))
 
 
-def _all_frames(video: Video) -> Generator[Frame, None, None]:
+def _all_frames(video: Video) -> Generator[tuple[int, float, np.ndarray], None, None]:
+    make_picture = PictureMaker()
     with closing(video):
-        yield from video.frames()
-
-
-def _newest_frames(video: Video) -> Generator[Frame, None, None]:
-    """A thread decodes every frame, and each replaces the last unless that has been taken."""
-    newest: deque[Frame] = deque(maxlen=1)
-    changed = threading.Condition()
-    ending: Future[None] = Future()
-
-    def read() -> None:
-        try:
-            with closing(video):
-                for frame in video.frames():
-                    with changed:
-                        newest.append(frame)
-                        changed.notify()
-            ending.set_result(None)
-        except Exception as error:
-            ending.set_exception(error)
-        with changed:
-            changed.notify()
-
-    threading.Thread(target=read, name="video", daemon=True).start()
-    taken = last_number = 0
-    try:
-        while True:
-            with changed:
-                changed.wait_for(lambda: newest or ending.done())
-                if not newest:
-                    return ending.result()
-                frame = newest.pop()
-            taken, last_number = taken + 1, frame.number
-            yield frame
-    finally:
-        video.cancelled.set()
-        if dropped := last_number - taken:
-            log.info(
-                "dropped %d of %d frames, to keep up with %s", dropped, last_number, video.name
-            )
+        for frame in video.frames():
+            yield frame.number, frame.time, make_picture(frame.decoded)

@@ -1,4 +1,5 @@
-"""Live cameras, as one process reads them. `server/cameras` shares them out among processes.
+"""Live sources, as one process reads them. The hub shares the cameras out among processes.
 
-config -> connection (packets) -> stream (frames) -> camera (the pipeline, a scene) -> status
+connection (packets) -> stream (frames) -+-> camera (the pipeline, a scene) -> status
+                                         +-> newest, for `track`
 """

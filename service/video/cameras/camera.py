@@ -11,18 +11,18 @@ from dataclasses import dataclass
 
 from yoloserve.plugins.errors import Error
 
-from ...errors import TooLarge
+from ...errors import BadOption, TooLarge, Unsupported
 from ...pipeline.gpu.frame import GpuFrame
 from ...pipeline.pipeline import Pipeline
 from ...results import ImageResult
 from ..frames import FrameResult
+from ..network import WAIT_SECONDS
 from ..pictures import Picture, as_array
 from .config import CameraConfig
-from .connection import SILENT_SECONDS
 from .frame import Frame
 from .observer import Observer, Preview
 from .status import Status
-from .stream import Stream, resizes_on_gpu
+from .stream import GpuStream, Stream, resizes_on_gpu
 
 log = logging.getLogger(__name__)
 
@@ -67,8 +67,8 @@ class Camera:
     @property
     def status(self) -> Status:
         status = self._observer.status
-        if status.state == "live" and self._observer.idle_seconds > SILENT_SECONDS:
-            return status.not_live("down", f"there has been no frame for {SILENT_SECONDS} s")
+        if status.state == "live" and self._observer.idle_seconds > WAIT_SECONDS:
+            return status.not_live("down", f"there has been no frame for {WAIT_SECONDS} s")
         return status.copy()
 
     def preview(self, boxes: bool, width: int | None) -> Preview | None:
@@ -110,7 +110,7 @@ class Camera:
 
     def _try_connection(self) -> str | None:
         """Returns why it has ended."""
-        stream = Stream(self.config, self._pipeline, self._news.set)
+        stream = GpuStream(self.config, self._pipeline, self._news.set).start()
         try:
             return self._follow(stream)
         except TooLarge as error:
@@ -137,7 +137,9 @@ class Camera:
                 self._newest = None
             if not stream.is_behind:
                 if not self._submitted and (failure := stream.failure):
-                    return failure
+                    if isinstance(failure, OSError | EOFError | BadOption | Unsupported):
+                        return str(failure)
+                    raise failure
                 self._news.wait(1)
         return None
 

@@ -23,12 +23,11 @@ from ...query import (
 from ...settings import Settings, parse_size
 from .. import addresses
 from ..keys import known_values
+from ..network import CAMERA_SCHEMES
 from ..regions import Regions, counted_classes, parse_regions
 from ..tls import Trust, read_trust
 from .file import read_cameras_file
 from .listing import NAME, given_addresses
-
-SCHEMES = ("rtsp", "rtsps", "http", "https")
 
 
 class CameraOptions(BaseModel):
@@ -200,9 +199,9 @@ def _checked(address: str) -> str:
         return f"/dev/video{address}"
     if address.startswith("/dev/") and address.isprintable():
         return address
-    if addresses.scheme_of(address) not in SCHEMES or not address.isprintable():
+    if addresses.scheme_of(address) not in CAMERA_SCHEMES or not address.isprintable():
         raise BadOption(
-            "its address must be one line that starts with rtsp://, rtsps://, http:// or https://, "
+            "its address must be one line that starts with rtsp://, http://, rtmp:// or the like, "
             "or a device such as /dev/video0. For a file, use `yoloserve track`"
         )
     return addresses.for_ffmpeg(address)

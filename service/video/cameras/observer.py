@@ -16,11 +16,10 @@ from ..overlay import Overlay
 from ..pictures import Picture, as_array
 from ..scene import Scene
 from .config import CameraConfig
-from .frame import Frame
+from .frame import Frame, LiveClock
 from .status import DELAY_SECONDS, Status
 
 FPS_FRAMES = 50  # the rate is that of the last so many
-STAMP_TOLERANCE = 1.0  # seconds; a camera's clock that leaps further from ours is not believed
 PREVIEW_QUALITY = 80
 
 
@@ -39,8 +38,7 @@ class Observer:
         self.labels: Sequence[str] | None = None
         self._config = config
         self._times: deque[float] = deque(maxlen=FPS_FRAMES)
-        self._clock, self._arrived = 0.0, time.monotonic()
-        self._stamp: float | None = None
+        self._clock, self._arrived = LiveClock(), time.monotonic()
         self._latest: tuple[Picture, FrameResult, Overlay] | None = None
         self._drawn: tuple[tuple[int, bool, int | None], Preview] | None = None
         self._drawing = threading.Lock()
@@ -80,8 +78,8 @@ class Observer:
 
     def take(self, frame: Frame, number: int, picture: Picture, found: ImageResult) -> FrameResult:
         """The result's `time` is that of the frame's arrival, in Unix time."""
-        result = self._scene.update(found, self._advance_clock(frame), number)
-        now = time.monotonic()
+        result = self._scene.update(found, self._clock.time_of(frame), number)
+        now, self._arrived = time.monotonic(), frame.arrived
         delay = now - frame.arrived
         result = replace(result, time=time.time() - delay)
         self._overlay.follow(result)
@@ -100,17 +98,6 @@ class Observer:
         status.total_delay += delay
         status.state, status.error = "live", None
         return result
-
-    def _advance_clock(self, frame: Frame) -> float:
-        """The tracker's time. A network bunches frames up, so the camera's stamps are better."""
-        step = frame.arrived - self._arrived
-        if frame.stamp is not None and self._stamp is not None:
-            by_camera = frame.stamp - self._stamp
-            if by_camera > 0 and abs(by_camera - step) < STAMP_TOLERANCE:
-                step = by_camera
-        self._arrived, self._stamp = frame.arrived, frame.stamp
-        self._clock += step
-        return self._clock
 
     def preview(self, boxes: bool, width: int | None) -> Preview | None:
         """The latest picture, no wider than `width`. Its viewers share one drawing of it."""

@@ -1,7 +1,8 @@
-"""A camera's frames. All that knows how they are received and decoded lies behind `Stream`."""
+"""A live source's frames. All that knows how they are received and decoded lies behind `Stream`."""
 
 import time
 from collections.abc import Callable
+from typing import Self
 
 import av
 
@@ -9,9 +10,13 @@ from ...pipeline.gpu.frame import FrameFormat, VideoDecoder
 from ...pipeline.gpu.nvdec import NvDecError
 from ...pipeline.intake import SMALL
 from ...pipeline.pipeline import Pipeline
+from .. import mjpeg
 from ..gaps import Gaps
 from ..limits import decode_within
+from ..network import Remote
 from ..pictures import PictureMaker
+from ..reader import Video
+from ..sources import open_webcam
 from .backlog import Backlog
 from .config import CameraConfig
 from .connection import Connection
@@ -24,25 +29,19 @@ HARDWARE_TRIES, RETRY_SECONDS = 3, 60  # for each connection: a bad keyframe or 
 
 
 class Stream:
-    """Lasts for one connection. Use it from one thread, which does the decoding."""
+    """Lasts for one connection. Read it from one thread, which does the decoding."""
 
-    def __init__(
-        self,
-        config: CameraConfig,
-        find_pipeline: Callable[[], Pipeline],
-        on_news: Callable[[], None],
-    ) -> None:
-        self._config, self._find_pipeline = config, find_pipeline
+    def __init__(self, connect: Callable[[], Video], on_news: Callable[[], None]) -> None:
         self._backlog = Backlog()
-        self._connection = Connection(config, self._backlog, on_news)
+        self._connection = Connection(connect, self._backlog, on_news)
         self._make_picture = PictureMaker()
-        self._has_stamps = not config.address.startswith("http")  # FFmpeg makes MJPEG's up
         self._decoded = time.monotonic()
         self._broken = 0
         self._gaps: Gaps | None = None
-        self._hardware: HardwareDecoder | None = None
-        self._tries_left, self._next_try = HARDWARE_TRIES, 0.0
-        self._cpu_has_missed_packets = False
+
+    def start(self) -> Self:
+        self._connection.start()
+        return self
 
     @property
     def is_behind(self) -> bool:
@@ -50,27 +49,84 @@ class Stream:
         return bool(self._backlog)
 
     @property
-    def failure(self) -> str | None:
+    def failure(self) -> Exception | None:
         if time.monotonic() - self._decoded > NO_PICTURE_SECONDS:
-            return f"the camera has sent no whole picture for {NO_PICTURE_SECONDS} s"
+            return TimeoutError(f"it has sent no whole picture for {NO_PICTURE_SECONDS} s")
         return self._connection.failure
 
     def read(self) -> list[Frame]:
         """Decode the next packet, if one is waiting. Raises TooLarge for a frame over the limit."""
-        waiting, decoder = self._backlog.take(), self._connection.decoder
-        if waiting is None or decoder is None:
+        if (waiting := self._backlog.take()) is None:
             return []
         packet, arrived = waiting
-        self._gaps = self._gaps or Gaps(decoder)
+        self._gaps = self._gaps or Gaps(self._connection.decoder)
         if not self._gaps.is_whole(packet):
             self._broken += 1
             return []
-        frames = self._decode_on_gpu(decoder, packet, arrived)
-        if frames is None:
-            frames = self._decode_on_cpu(decoder, packet, arrived)
-        if frames:
+        if frames := self._decode(packet, arrived):
             self._decoded = time.monotonic()
         return frames
+
+    def drain(self) -> list[Frame]:
+        """After the end, the frames that the decoder has held back."""
+        last = av.Packet()
+        last.time_base = self._connection.video.time_base
+        return self._decode(last, time.monotonic())
+
+    def _decode(self, packet: av.Packet, arrived: float) -> list[Frame]:
+        video, decoder = self._connection.video, self._connection.decoder
+        if not decoder.is_open:
+            is_large = decoder.width * decoder.height > SMALL
+            decoder.thread_count = LARGE_PICTURE_THREADS if is_large else 1
+        try:
+            decoded = decode_within(video.max_pixels, ITS_PICTURE, decoder, packet)
+        except av.FFmpegError:
+            self._broken += 1
+            return []
+        # A frame whose reference is missing comes out grey, and would pass for an empty scene.
+        whole = [frame for frame in decoded if not frame.is_corrupt]
+        self._broken += len(decoded) - len(whole)
+        return [self._frame(frame, arrived) for frame in whole]
+
+    def _frame(self, frame: av.VideoFrame, arrived: float) -> Frame:
+        stamp = None if self._connection.video.format in mjpeg.UNTIMED else frame.time
+        return Frame(lambda: self._make_picture(frame), arrived, stamp)
+
+    def take_dropped(self) -> int:
+        """How many frames came too late or broken since the last call."""
+        broken, self._broken = self._broken, 0
+        return broken + self._backlog.take_dropped()
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class GpuStream(Stream):
+    """It decodes on the pipeline's GPU where it can, and otherwise on the CPU."""
+
+    def __init__(
+        self,
+        config: CameraConfig,
+        find_pipeline: Callable[[], Pipeline],
+        on_news: Callable[[], None],
+    ) -> None:
+        super().__init__(lambda: open_camera(config), on_news)
+        self._config, self._find_pipeline = config, find_pipeline
+        self._hardware: HardwareDecoder | None = None
+        self._tries_left, self._next_try = HARDWARE_TRIES, 0.0
+        self._cpu_has_missed_packets = False
+
+    def _decode(self, packet: av.Packet, arrived: float) -> list[Frame]:
+        decoder = self._connection.decoder
+        if (frames := self._decode_on_gpu(decoder, packet, arrived)) is not None:
+            return frames
+        if self._cpu_has_missed_packets:
+            if not packet.is_keyframe:
+                self._broken += 1
+                return []
+            self._cpu_has_missed_packets = False
+            decoder.flush_buffers()
+        return super()._decode(packet, arrived)
 
     def _decode_on_gpu(
         self, decoder: av.VideoCodecContext, packet: av.Packet, arrived: float
@@ -103,40 +159,8 @@ class Stream:
     def _open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder:
         return self._find_pipeline().open_video(codec, format, reorders)
 
-    def _decode_on_cpu(
-        self, decoder: av.VideoCodecContext, packet: av.Packet, arrived: float
-    ) -> list[Frame]:
-        if self._cpu_has_missed_packets:
-            if not packet.is_keyframe:
-                self._broken += 1
-                return []
-            self._cpu_has_missed_packets = False
-            decoder.flush_buffers()
-        if not decoder.is_open:
-            is_large = decoder.width * decoder.height > SMALL
-            decoder.thread_type = "AUTO"
-            decoder.thread_count = LARGE_PICTURE_THREADS if is_large else 1
-        try:
-            decoded = decode_within(self._config.max_pixels, ITS_PICTURE, decoder, packet)
-        except av.FFmpegError:
-            self._broken += 1
-            return []
-        # A frame whose reference is missing comes out grey, and would pass for an empty scene.
-        whole = [frame for frame in decoded if not frame.is_corrupt]
-        self._broken += len(decoded) - len(whole)
-        return [self._frame(frame, arrived) for frame in whole]
-
-    def _frame(self, frame: av.VideoFrame, arrived: float) -> Frame:
-        stamp = frame.time if self._has_stamps else None
-        return Frame(lambda: self._make_picture(frame), arrived, stamp)
-
-    def take_dropped(self) -> int:
-        """How many frames came too late or broken since the last call."""
-        broken, self._broken = self._broken, 0
-        return broken + self._backlog.take_dropped()
-
     def close(self) -> None:
-        self._connection.close()
+        super().close()
         self._close_hardware()
 
     def _close_hardware(self) -> None:
@@ -147,3 +171,14 @@ class Stream:
 
 def resizes_on_gpu(pipeline: Pipeline) -> bool:
     return pipeline.device.preprocess == "gpu"
+
+
+def open_camera(config: CameraConfig) -> Video:
+    if config.is_device:
+        return open_webcam(config.address, config.max_pixels)
+    settings = config.max_pixels, config.trust, True, config.options.transport
+    video = Remote(config.address, "the camera", *settings).open()
+    if video.container.size and video.container.duration and video.format not in mjpeg.UNTIMED:
+        video.close()  # it would be counted again and again
+        raise ConnectionError("its address gives a recording; use `yoloserve track` for that")
+    return video

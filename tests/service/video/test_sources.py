@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from yoloserve.service.errors import RequestError, TooLarge, Unsupported
-from yoloserve.service.video import network, reader, sources
+from yoloserve.service.video import network, sources
 from yoloserve.service.video.sources import open_source, open_upload
 
 from .clips import noisy, write_clip
@@ -158,7 +158,7 @@ def test_an_upload_over_a_limit_is_refused_before_decoding(tmp_path, monkeypatch
     [
         ("rtsp://", True, "refused"),
         ("http://", True, "refused"),
-        ("rtsp://", False, "nothing in time"),
+        ("rtsp://", False, "sent no video"),
         ("rtps://", True, "starts with rtsp://"),
         ("rtsp:/", True, "no file, nor an address"),
     ],
@@ -167,8 +167,7 @@ def test_a_failure_to_connect_shows_no_password(
     listener, monkeypatch, capfd, caplog, start, is_closed, cause
 ):
     if not is_closed:
-        for module in (network, reader):
-            monkeypatch.setattr(module, "WAIT_SECONDS", 0.2)
+        monkeypatch.setattr(network, "WAIT_SECONDS", 0.2)
     address = f"{start}me:se#cret@127.0.0.1:{listener.getsockname()[1]}/live"
     if is_closed:
         listener.close()

@@ -113,7 +113,7 @@ def test_a_live_source_gives_its_newest_frame(detector):
         first = next(results)
         go_on.set()
         for thread in threading.enumerate():
-            if thread.name == "video":
+            if thread.name == "receive":
                 thread.join(60)
         numbers = []
         with pytest.raises(ConnectionError, match="has stopped"):

@@ -79,7 +79,7 @@ def test_each_fault_has_its_cause_and_no_password_shows(watch, host, caplog, cap
             f"rtsp://{host}/absent?password=hunter2": "no stream at that path",
             f"rtsp://{login}@{closed}/": "Connection refused",
             f"http://{login}@{closed}/": "Connection refused",
-            "/dev/null": "cannot read /dev/null",
+            "/dev/null": "cannot open the webcam /dev/null",
         }
         cameras = [watch(url) for url in causes]
         cameras.append(watch(web.url, classes="unicorn"))
@@ -182,10 +182,8 @@ def stalled(pipeline, cores):
         slow.held.append((Future(), pipeline.submit(picture, query).result()))
         return slow.held[-1][0]
 
-    device = SimpleNamespace(lanes=range(cores), preprocess="opencv")
-    slow = SimpleNamespace(
-        submit=hold, held=[], model=pipeline.model, backend=pipeline.backend, device=device
-    )
+    device = SimpleNamespace(lanes=cores, is_gpu=False, preprocess="opencv")
+    slow = SimpleNamespace(submit=hold, held=[], model=pipeline.model, device=device)
     return slow
 
 

@@ -19,7 +19,7 @@ from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.service.errors import TooLarge
 from yoloserve.service.pipeline.gpu.frame import FrameFormat, GpuFrame
-from yoloserve.service.pipeline.gpu.nvdec import NvDecError
+from yoloserve.service.pipeline.gpu.nvdec import NvDecError, library
 from yoloserve.service.video.cameras import hardware, stream
 from yoloserve.service.video.pictures import as_array
 
@@ -29,11 +29,8 @@ ROOT = Path(__file__).parents[4]
 PICTURES = [np.roll(colourful(), 2 * index, axis=1) for index in range(6)]
 
 
-open_video = None  # `nvdec` sets it
-
-
 @pytest.fixture
-def nvdec(monkeypatch):
+def nvdec():
     """`opened` lists the decoders. `spoil` may change the frames of each packet, or raise."""
 
     class StandIn:
@@ -52,13 +49,12 @@ def nvdec(monkeypatch):
         def close(self):
             self.is_closed = True
 
-    state = SimpleNamespace(opened=[], spoil=lambda frames: frames)
-    monkeypatch.setattr(sys.modules[__name__], "open_video", StandIn)
+    state = SimpleNamespace(open_video=StandIn, opened=[], spoil=lambda frames: frames)
     return state
 
 
 @pytest.fixture
-def as_if_on_gpu(pipeline):
+def as_if_on_gpu(pipeline, nvdec):
     """The CPU's pipeline. `places` notes where each frame that it is given lies."""
 
     def submit(picture, query, request):
@@ -67,7 +63,7 @@ def as_if_on_gpu(pipeline):
 
     posing = SimpleNamespace(
         submit=submit,
-        open_video=lambda *format: open_video(*format),
+        open_video=nvdec.open_video,
         places=[],
         model=pipeline.model,
         device=SimpleNamespace(preprocess="gpu", is_gpu=True),
@@ -76,10 +72,10 @@ def as_if_on_gpu(pipeline):
     return posing
 
 
-def decode(packets, codec="h264", announced=None, **options):
+def decode(nvdec, packets, codec="h264", announced=None, **options):
     context = SimpleNamespace(name=codec, extradata=announced)
     decoder = hardware.HardwareDecoder(
-        open_video, config_of("rtsp://127.0.0.1/", **options), context
+        nvdec.open_video, config_of("rtsp://127.0.0.1/", **options), context
     )
     return [found for now, packet in enumerate(packets) for found in decoder.decode(packet, now)]
 
@@ -91,7 +87,7 @@ def test_a_decoder_is_opened_for_each_format_and_no_more(nvdec, codec):
         for matrix, full_range in COLOURS
         for packet in packets_of(PICTURES, codec, matrix, full_range, keyint=2)
     ]
-    frames = decode(packets + packets_of([colourful(640, 360)], codec), codec)
+    frames = decode(nvdec, packets + packets_of([colourful(640, 360)], codec), codec)
     formats = [FrameFormat(320, 182, *one) for one in COLOURS] + [FrameFormat(640, 360, 6, False)]
     assert [one.format for one in nvdec.opened] == formats
     assert [one.is_closed for one in nvdec.opened] == [True] * len(COLOURS) + [False]
@@ -101,7 +97,9 @@ def test_a_decoder_is_opened_for_each_format_and_no_more(nvdec, codec):
 
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
 def test_a_frame_that_b_frames_hold_back_keeps_its_time_of_arrival(nvdec, codec):
-    arrivals = [frame.arrived for frame in decode(packets_of(PICTURES, codec, bframes=2), codec)]
+    arrivals = [
+        frame.arrived for frame in decode(nvdec, packets_of(PICTURES, codec, bframes=2), codec)
+    ]
     assert arrivals[0] == 0 < arrivals[-1]
     assert arrivals == sorted(arrivals)
     assert [one.reorders for one in nvdec.opened] == [True]
@@ -113,7 +111,7 @@ def test_nvdec_never_gets_a_frame_over_the_limit(nvdec, codec, is_marked_as_keyf
     (large,) = packets_of([colourful(1280, 720)], codec)
     large.is_keyframe = is_marked_as_keyframe
     with pytest.raises(TooLarge, match="1280 x 720"):
-        decode([*packets_of(PICTURES, codec), large], codec, max_megapixels=0.06)
+        decode(nvdec, [*packets_of(PICTURES, codec), large], codec, max_megapixels=0.06)
     assert [(one.format.width, one.codec.width) for one in nvdec.opened] == [(320, 320)]
 
 
@@ -122,10 +120,10 @@ def test_parameters_may_be_announced_and_not_sent(nvdec):
     announced, start, data = bytes(first).partition(b"\0\0\x01\x65")
     keyframe = av.Packet(start + data)
     keyframe.is_keyframe = True
-    assert len(decode([keyframe, *rest, first], announced=announced)) == len(PICTURES) + 1
+    assert len(decode(nvdec, [keyframe, *rest, first], announced=announced)) == len(PICTURES) + 1
     assert len(nvdec.opened) == 1
     with pytest.raises(NvDecError, match="no whole picture"):
-        decode([keyframe])
+        decode(nvdec, [keyframe])
 
 
 @pytest.mark.parametrize(
@@ -140,7 +138,7 @@ def test_parameters_may_be_announced_and_not_sent(nvdec):
 )
 def test_what_the_kernel_would_get_wrong_is_left_to_the_cpu(nvdec, encoding, options, cause):
     with pytest.raises(NvDecError, match=cause):
-        decode(packets_of([colourful(320, 192)], **encoding), **options)
+        decode(nvdec, packets_of([colourful(320, 192)], **encoding), **options)
 
 
 def test_a_decoder_that_gives_wrong_pixels_or_none_is_found_out(nvdec):
@@ -151,7 +149,7 @@ def test_a_decoder_that_gives_wrong_pixels_or_none_is_found_out(nvdec):
 
     for nvdec.spoil, cause in ((swap_cb_and_cr, "other pixels"), (lambda frames: [], "no frame")):
         with pytest.raises(NvDecError, match=cause):
-            decode(packets_of(PICTURES * 8))
+            decode(nvdec, packets_of(PICTURES * 8))
 
 
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
@@ -237,6 +235,7 @@ Camera(config_of("/dev/null"), None, None, Status())
 def test_mjpeg_and_a_machine_without_nvdec_are_reported(watch, host, as_if_on_gpu):
     if choose_backend("auto").gpus:
         pytest.skip("this machine may have NVDEC")
+    as_if_on_gpu.open_video = lambda *format: library()  # a real decoder's first step
     with Publisher(f"rtsp://{host}/none", clip(2)) as publisher:
         wait_for_track(watch(publisher.url, lambda name: as_if_on_gpu), x=80)
     with mjpeg_camera(blob_picture((0, 2, 1))) as source:
