@@ -22,7 +22,7 @@ from .video.frames import FrameResult
 from .video.regions import Given, parse_regions
 from .video.scene import Scene
 from .video.sources import Source, open_source
-from .video.supplied import TimedPictures, track_supplied
+from .video.supplied import TimedPictures
 from .video.tls import TlsVerify
 from .video.tracking import Tracking
 
@@ -168,11 +168,10 @@ class Detector:
         regions = parse_regions(lines, zones, masks, privacy_masks, anchor)
         scene = Scene(self.labels, query, regions)
         if isinstance(source, Iterable) and not isinstance(source, str | bytes):
-            frames = track_supplied(self._pipeline, source, scene)
+            tracking = Tracking(self._pipeline, source, scene)
         else:
-            video = open_source(source, tls_verify=tls_verify)
-            frames = Tracking(self._pipeline, video, scene).run()
-        return self._results(frames, pictures)
+            tracking = Tracking(self._pipeline, open_source(source, tls_verify=tls_verify), scene)
+        return self._results(tracking.run(), pictures)
 
     def _results(
         self, frames: Generator[tuple[np.ndarray, FrameResult], None, None], pictures: bool

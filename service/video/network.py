@@ -59,7 +59,14 @@ class Remote:
         self._parts: relay.Relay | None = None
 
     def open(self) -> Video:
-        self._require_checks()
+        # RTMP connects a second time to log in.
+        logs_in = self._scheme == "rtmps" and urlsplit(self.address).username is not None
+        if self.trust.checks and (logs_in or self._scheme in UNCHECKED_SCHEMES):
+            raise BadOption(
+                f"FFmpeg cannot check the certificate of {self.name}. Use rtsps://, https://, or "
+                f"rtmps:// with no login; or set {self._setting} to false, and anyone in between "
+                "can read the password"
+            )
         with ExitStack() as held:
             options = held.enter_context(self.trust.ffmpeg_options(self.address))
             started = monotonic()
@@ -75,25 +82,14 @@ class Remote:
             video.resources.push(held.pop_all())
             return video
 
-    def _require_checks(self) -> None:
-        """RTMP connects a second time to log in."""
-        logs_in = self._scheme == "rtmps" and urlsplit(self.address).username is not None
-        if self.trust.checks and (logs_in or self._scheme in UNCHECKED_SCHEMES):
-            raise BadOption(
-                f"FFmpeg cannot check the certificate of {self.name}. Use rtsps://, https://, or "
-                f"rtmps:// with no login; or set {self._setting} to false, and anyone in between "
-                "can read the password"
-            )
-
     def _open_any(self, options: dict[str, str], held: ExitStack) -> InputContainer:
         """FFmpeg tells the format. Over HTTP, the two that it gets wrong are asked for by name."""
         try:
             container = self._open(options)
         except av.FFmpegError as error:
-            is_unlisted = error.errno == errno.EINVAL  # its format is not on the whitelist
             if not self._scheme.startswith("http"):
                 raise
-            if is_unlisted:
+            if error.errno == errno.EINVAL:  # its format is not on the whitelist
                 return self._open_playlist(held)
             if isinstance(error, av.error.InvalidDataError):  # as with no boundary at the start
                 with suppress(av.FFmpegError):

@@ -1,9 +1,7 @@
-"""Tracks frames that a caller of `Detector.track` supplies, each with its time."""
+"""Checks the frames that a caller of `Detector.track` supplies, each with its time."""
 
 import math
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Generator, Iterable
 from numbers import Real
 from typing import Any
 
@@ -14,45 +12,13 @@ from PIL import Image
 from ..errors import BadOption, RequestError
 from ..imaging.decode import open_array
 from ..imaging.pillow import to_array
-from ..pipeline.pipeline import Pipeline
-from ..results import ImageResult
-from .frames import FrameResult
-from .scene import Scene
 
 TimedPictures = Iterable[tuple[float, np.ndarray | Image.Image]]
 TO_BGR = {1: cv2.COLOR_GRAY2BGR, 4: cv2.COLOR_BGRA2BGR}  # by the number of channels
 FORM = "give each as (seconds, picture), with a BGR or grey array of uint8, or a Pillow image"
 
 
-def track_supplied(
-    pipeline: Pipeline, frames: TimedPictures, scene: Scene
-) -> Generator[tuple[np.ndarray, FrameResult], None, None]:
-    """Each frame's BGR picture and its result, as `Tracking.run` gives them.
-
-    A list's frames are submitted ahead, to fill the batches. Any other iterable may be live, so a
-    frame's result comes before the next is asked for.
-    """
-    ahead = pipeline.device.images_ahead if isinstance(frames, Sequence) else 1
-    submitted, request = deque[tuple[float, np.ndarray, Future[ImageResult]]](), object()
-
-    def finish(leaving: int) -> Iterator[tuple[np.ndarray, FrameResult]]:
-        while len(submitted) > leaving:
-            time, picture, future = submitted[0]
-            result = scene.update(future.result(), time)
-            submitted.popleft()
-            yield scene.redacted(picture), result
-
-    try:
-        for time, picture in _checked(frames):
-            submitted.append((time, picture, pipeline.submit(picture, scene.query, request)))
-            yield from finish(leaving=ahead - 1)
-        yield from finish(leaving=0)
-    finally:
-        for _, _, future in submitted:
-            future.cancel()
-
-
-def _checked(frames: Iterable[Any]) -> Iterator[tuple[float, np.ndarray]]:
+def supplied_frames(frames: Iterable[Any]) -> Generator[tuple[int, float, np.ndarray], None, None]:
     last = -math.inf
     for number, frame in enumerate(frames, 1):
         try:
@@ -62,7 +28,7 @@ def _checked(frames: Iterable[Any]) -> Iterator[tuple[float, np.ndarray]]:
         except RequestError as error:
             raise BadOption(f"frame {number}: {error}") from None
         last = time
-        yield time, picture
+        yield number, time, picture
 
 
 def _pair(frame: Any) -> tuple[float, np.ndarray]:

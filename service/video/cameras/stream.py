@@ -50,9 +50,10 @@ class Stream:
 
     @property
     def failure(self) -> Exception | None:
-        if time.monotonic() - self._decoded > NO_PICTURE_SECONDS:
+        failure = self._connection.failure
+        if not failure and time.monotonic() - self._decoded > NO_PICTURE_SECONDS:
             return TimeoutError(f"it has sent no whole picture for {NO_PICTURE_SECONDS} s")
-        return self._connection.failure
+        return failure
 
     def read(self) -> list[Frame]:
         """Decode the next packet, if one is waiting. Raises TooLarge for a frame over the limit."""
@@ -71,7 +72,7 @@ class Stream:
         """After the end, the frames that the decoder has held back."""
         last = av.Packet()
         last.time_base = self._connection.video.time_base
-        return self._decode(last, time.monotonic())
+        return self._decode(last, self._decoded)
 
     def _decode(self, packet: av.Packet, arrived: float) -> list[Frame]:
         video, decoder = self._connection.video, self._connection.decoder
@@ -118,26 +119,13 @@ class GpuStream(Stream):
 
     def _decode(self, packet: av.Packet, arrived: float) -> list[Frame]:
         decoder = self._connection.decoder
-        if (frames := self._decode_on_gpu(decoder, packet, arrived)) is not None:
-            return frames
-        if self._cpu_has_missed_packets:
-            if not packet.is_keyframe:
-                self._broken += 1
-                return []
-            self._cpu_has_missed_packets = False
-            decoder.flush_buffers()
-        return super()._decode(packet, arrived)
-
-    def _decode_on_gpu(
-        self, decoder: av.VideoCodecContext, packet: av.Packet, arrived: float
-    ) -> list[Frame] | None:
-        """None if that is left to the CPU."""
         try:
             if self._hardware is None and packet.is_keyframe:
                 self._try_hardware(decoder)
-            if self._hardware is None:
-                return None
-            frames = self._hardware.decode(packet, arrived)
+            if self._hardware:
+                frames = self._hardware.decode(packet, arrived)
+                self._cpu_has_missed_packets = True
+                return frames
         except NvDecError as error:
             self._close_hardware()
             self._next_try = time.monotonic() + RETRY_SECONDS
@@ -146,9 +134,13 @@ class GpuStream(Stream):
                 f"the CPU decodes the video of camera {self._config.name}, as {error}; /metrics "
                 "counts further cases",
             )
-            return None
-        self._cpu_has_missed_packets = True
-        return frames
+        if self._cpu_has_missed_packets:
+            if not packet.is_keyframe:
+                self._broken += 1
+                return []
+            self._cpu_has_missed_packets = False
+            decoder.flush_buffers()
+        return super()._decode(packet, arrived)
 
     def _try_hardware(self, decoder: av.VideoCodecContext) -> None:
         if self._tries_left and time.monotonic() >= self._next_try:
