@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray import serve
@@ -25,13 +25,19 @@ MOST_CALLS = 10_000  # that an actor has open at a time
 ACTOR = {"namespace": "serve", "lifetime": "detached", "num_cpus": 0, "max_concurrency": MOST_CALLS}
 
 
+class Place(NamedTuple):
+    node: str | None = None  # None while Ray has to find one
+    number: int = 0  # among the node's hosts, which take its GPUs in turn
+
+
 class RayCluster:
     """Actors are detached, so that they go on while Ray restarts the hub."""
 
     def __init__(self, application: str) -> None:
         self.application = application
         self._actors: dict[str, Any] = {}
-        self._nodes: dict[str, str] = {}  # of the hosts that it has placed
+        self._places: dict[str, Place] = {}  # of the camera hosts
+        self._can_ask_for_nodes = False
 
     async def call(self, process: str, method: str, *arguments: object) -> Any:
         try:
@@ -61,31 +67,46 @@ class RayCluster:
             options = _on(process.gpu.node)
         else:
             kind, options = CameraHost, await self._place_host(name, process, settings)
-        number = len(self._nodes)
+        number = self._places.get(name, Place()).number
         await asyncio.to_thread(self.add, name, kind, name, process, settings, number, **options)
 
     async def _place_host(self, name: str, host: Process, settings: Settings) -> dict[str, Any]:
-        nodes = {one["NodeID"]: one["Resources"] for one in ray.nodes() if one["Alive"]}
+        listed = await asyncio.to_thread(ray.nodes)
+        nodes = {one["NodeID"]: one["Resources"] for one in listed if one["Alive"]}
+        # It is remembered, as the last node that has the resource may be the one that was lost.
+        self._can_ask_for_nodes |= any(HOSTS_RESOURCE in has for has in nodes.values())
+        if self._can_ask_for_nodes and host.may_wait and not host.device:
+            self._note_place(name, None)
+            return {"resources": {HOSTS_RESOURCE: 1}, "scheduling_strategy": "SPREAD"}
+        if host.device and len(nodes) > 1:
+            look: Any = ray.remote(lambda path: os.path.exists(path)).options
+            nodes = {
+                node: has
+                for node, has in nodes.items()
+                if await look(num_cpus=0, **_on(node)).remote(host.device)
+            }
+            if not nodes:
+                raise EngineError("no node of the cluster has this device")
         needs = ["CPU"] if settings.backend == "cpu" else ["GPU", "CPU"]
         kinds = ([node for node, has in nodes.items() if has.get(need)] for need in needs)
-        fitting = next(filter(None, kinds), list(nodes))
-        if host.device and len(fitting) > 1:
-            look: Any = ray.remote(lambda path: os.path.exists(path)).options
-            found = [await look(num_cpus=0, **_on(node)).remote(host.device) for node in fitting]
-            if not (fitting := [node for node, has in zip(fitting, found, strict=True) if has]):
-                raise EngineError("no node of the cluster has this device")
-        elif host.may_wait and any(HOSTS_RESOURCE in has for has in nodes.values()):
-            return {"resources": {HOSTS_RESOURCE: 1}}
-        self._nodes[name] = min(fitting, key=Counter(self._nodes.values()).__getitem__)
-        return _on(self._nodes[name])
+        load = Counter(place.node for place in self._places.values())
+        node = min(next(filter(None, kinds), list(nodes)), key=load.__getitem__)
+        self._note_place(name, node)
+        return _on(node)
+
+    def _note_place(self, name: str, node: str | None) -> None:
+        taken = {place.number for place in self._places.values() if node in (None, place.node)}
+        self._places[name] = Place(node, min(set(range(len(taken) + 1)) - taken))
 
     async def wait(self, name: str) -> str | None:
         with suppress(Unavailable):
+            if place := await self.call(name, "place"):  # Ray or an earlier hub may have chosen it
+                self._places[name] = place
             return await self.call(name, "run")
         return None
 
     async def kill(self, name: str) -> None:
-        self._nodes.pop(name, None)
+        self._places.pop(name, None)
         if actor := self._actors.pop(name, None):
             await asyncio.to_thread(ray.kill, actor)
 

@@ -17,7 +17,7 @@ from ..server.member import Member
 from ..server.worker.worker import Worker
 from ..settings import Settings
 from ..video.cameras.observer import Preview
-from .cluster import RayCluster, session_folder
+from .cluster import Place, RayCluster, session_folder
 from .tuning import tune_process
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -43,11 +43,16 @@ class _Actor:
         start_logging(settings.json_logs)
         tune_process()
         self._cluster, self._settings = RayCluster(application), settings
+        node = ray.get_runtime_context().get_node_id()
+        self._place = None if process.gpu else Place(node, number)
         self._running = asyncio.create_task(self._run(name, process, number))
         # The hub ends it sooner, unless the hub is gone for good.
         end = partial(ray.kill, ray.get_runtime_context().current_actor)
         later = asyncio.get_running_loop().call_later
         self._running.add_done_callback(lambda _: later(LINGER_SECONDS, end))
+
+    async def place(self) -> Place | None:
+        return self._place
 
     async def run(self) -> str | None:
         """Returns when its work has ended, with the cause if that is a failure."""

@@ -19,6 +19,13 @@ from yoloserve.service.ray.proxy import VARIABLE
 from .support import container, environment, groups, running, serve_config
 
 APPLICATIONS = "/api/serve/applications/"
+DEMAND = """
+import json, sys
+from ray._raylet import GcsClient
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
+pending = get_cluster_resource_state(GcsClient(sys.argv[1])).pending_resource_requests
+print(json.dumps([dict(one.request.resources_bundle) for one in pending for _ in range(one.count)]))
+"""
 
 
 @dataclass
@@ -51,6 +58,18 @@ class Node:
 class Cluster:
     nodes: list[Node]
     dashboard: httpx.Client
+    address: str
+    env: dict
+
+    def actors(self, kind):
+        """Those that are running."""
+        found = self.dashboard.get("/api/v0/actors").raise_for_status().json()["data"]["result"]
+        return [a for a in found["result"] if (a["class_name"], a["state"]) == (kind, "ALIVE")]
+
+    def pending_demand(self):
+        """The resources of each request for which Ray's autoscaler would add a node."""
+        command = [sys.executable, "-c", DEMAND, self.address]
+        return json.loads(subprocess.check_output(command, env=self.env, timeout=60))
 
     def replicas(self):
         applications = self.dashboard.get(APPLICATIONS).raise_for_status().json()["applications"]
@@ -62,9 +81,9 @@ class Cluster:
 
 
 @contextmanager
-def deployed(objects, slots):
+def deployed(objects, slots, resources=({}, {})):
     """The chart's Serve config, sent as KubeRay sends it. `slots` is each node's replicas."""
-    token, (port,) = secrets.token_hex(), reserve_ports(1)
+    token, (port, gcs_port) = secrets.token_hex(), reserve_ports(2)
     with ExitStack() as stack:
         root = stack.enter_context(
             tempfile.TemporaryDirectory(dir="/tmp", prefix="ys-", ignore_cleanup_errors=True)
@@ -81,6 +100,7 @@ def deployed(objects, slots):
             {
                 "env": environment(node.group) | _private(Path(root, str(number)), node),
                 "num_cpus": slots[number],
+                "resources": resources[number],
                 "object_store_memory": int(node.group["rayStartParams"]["object-store-memory"]),
                 "node_ip_address": "127.0.0.1",
                 "dashboard_agent_listen_port": int(node.agent_port),
@@ -88,6 +108,7 @@ def deployed(objects, slots):
             for number, node in enumerate(nodes)
         ]
         options[0] |= {"include_dashboard": True, "dashboard_port": int(port), "no_monitor": True}
+        options[0]["gcs_server_port"] = int(gcs_port)
         env = os.environ | options[0]["env"] | {"RAY_AUTH_TOKEN": token, "RAY_TMPDIR": root}
         process = stack.enter_context(
             running(sys.executable, "-m", "tests.deploy.nodes", json.dumps(options), env=env)
@@ -98,7 +119,7 @@ def deployed(objects, slots):
         config["http_options"] = {"host": "127.0.0.1", "port": int(nodes[0].serve_port)}
         reply = client.put(APPLICATIONS, json=config)
         assert reply.is_success, reply.text
-        yield Cluster(nodes, client)
+        yield Cluster(nodes, client, f"127.0.0.1:{gcs_port}", env | {"RAY_AUTH_MODE": "token"})
 
 
 def _private(folder, node):

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import tomllib
@@ -104,6 +105,12 @@ def groups(objects):
 
 def container(group):
     return group["template"]["spec"]["containers"][0]
+
+
+def custom_resources(group):
+    """What `ray start` gets, once a shell has read KubeRay's command."""
+    (text,) = shlex.split(group["rayStartParams"].get("resources", "{}"))
+    return json.loads(text)
 
 
 def environment(group):

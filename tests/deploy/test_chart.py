@@ -1,7 +1,9 @@
 import pytest
 
 from yoloserve.service.hosts import is_allowed
+from yoloserve.service.ray.cluster import HOSTS_RESOURCE
 from yoloserve.service.ray.local import FAST
+from yoloserve.service.server.hub.cameras import CAMERAS_EACH
 from yoloserve.service.settings import Settings
 from yoloserve.service.video.cameras.config import configured_cameras
 from yoloserve.service.video.regions import Line
@@ -11,6 +13,7 @@ from .support import (
     EVERYTHING,
     budgets,
     container,
+    custom_resources,
     environment,
     groups,
     helm_template,
@@ -57,7 +60,8 @@ def test_batches_can_fill_before_a_replica_is_added(objects):
     assert 8 <= target < detector["max_ongoing_requests"]
 
 
-def test_rays_autoscaler_finds_room_for_every_replica_on_the_workers(objects):
+def node_types(objects):
+    """As Ray's autoscaler reads them: the head's and the workers'."""
     from ray.autoscaler._private.kuberay.autoscaling_config import (
         _derive_autoscaling_config_from_ray_cr,
     )
@@ -66,16 +70,42 @@ def test_rays_autoscaler_finds_room_for_every_replica_on_the_workers(objects):
         "metadata": {"name": "yoloserve", "namespace": "default"},
         "spec": objects["RayService"]["spec"]["rayClusterConfig"],
     }
-    head, worker = _derive_autoscaling_config_from_ray_cr(cluster)["available_node_types"].values()
+    return _derive_autoscaling_config_from_ray_cr(cluster)["available_node_types"].values()
+
+
+@pytest.mark.parametrize(
+    ("worker", "listed", "files", "expected"),
+    [
+        ({}, 0, [], (16, 1, 16)),
+        ({}, 9, [CPU], (8, 2, 32)),
+        ({"maxCameras": 0}, 0, [], (16, 1, 4)),
+        ({"maxCameras": 0, "camerasPerPod": 24}, 121, [], (24, 6, 6)),
+    ],
+)
+def test_rays_autoscaler_finds_room_for_the_cameras(worker, listed, files, expected):
+    cameras = {f"c{number}": "rtsp://127.0.0.1/" for number in range(listed)}
+    objects = render({"worker": worker, "settings": {"cameras": cameras}}, *files)
+    head, pods = node_types(objects)
+    room = pods["resources"][HOSTS_RESOURCE] * CAMERAS_EACH
+    assert (room, pods["min_workers"], pods["max_workers"]) == expected
+    assert HOSTS_RESOURCE not in head["resources"]
+    assert custom_resources(groups(objects)[1]) == {HOSTS_RESOURCE: room // CAMERAS_EACH}
+
+
+def test_rays_autoscaler_finds_room_for_every_replica_on_the_workers(objects):
+    head, worker = node_types(objects)
     needs, limits = (deployment(objects)[k] for k in ("ray_actor_options", "autoscaling_config"))
     room = worker["resources"]["CPU"] // needs["num_cpus"]
     assert room * needs.get("num_gpus", 0) <= worker["resources"].get("GPU", 0)
     assert head["resources"]["CPU"] == 0
-    for end in ("min", "max"):
-        assert 0 <= room * worker[f"{end}_workers"] - limits[f"{end}_replicas"] < room
+    assert 0 <= room * worker["min_workers"] - limits["min_replicas"] < room
+    assert room * worker["max_workers"] >= limits["max_replicas"]
 
 
-@pytest.mark.parametrize("change", [{"models": ["codes"]}, {"autoscaling": {"max_replicas": 20}}])
+@pytest.mark.parametrize(
+    "change",
+    [{"models": ["codes"]}, {"autoscaling": {"max_replicas": 20}}, {"worker": {"maxCameras": 999}}],
+)
 def test_a_change_to_the_application_rolls_out_a_new_cluster(change):
     assert groups(render(change))[0]["template"] != groups(render({}))[0]["template"]
 
@@ -231,7 +261,8 @@ def test_a_disruption_budget_keeps_the_head_and_some_workers(budget, kept):
 
 
 def test_values_that_helm_reuses_from_an_earlier_release_lack_the_newer_keys():
-    newer = dict.fromkeys(("podAnnotations", "initContainers"))  # to Helm, null removes a key
+    # To Helm, null removes a key.
+    newer = dict.fromkeys(("podAnnotations", "initContainers", "camerasPerPod", "maxCameras"))
     values = {"serviceAccount": None, "podDisruptionBudget": None, "head": newer, "worker": newer}
     assert render(values) == render({})
 
@@ -248,6 +279,8 @@ def test_values_that_helm_reuses_from_an_earlier_release_lack_the_newer_keys():
         ({"settings": {"cameras": {"a": "rtsp://me:pw@127.0.0.1"}}}, "use cameraAddresses"),
         ({"settings": {"camera": ["a=0"]}, "cameraAddresses": {"secretName": "s"}}, "would hide"),
         ({"settings": {"max_queue": 16}}, "must be under max_queue"),
+        ({"worker": {"camerasPerPod": 12}}, "must be 8, 16"),
+        ({"worker": {"camerasPerPod": 0}}, "must be 8, 16"),
         ({"worker": {"replicasPerPod": 0}}, "at least 1"),
         ({"ingress": {"enabled": True, "tlsSecretName": "tls"}}, "needs ingress.host"),
     ],

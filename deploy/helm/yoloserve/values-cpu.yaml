@@ -11,6 +11,7 @@ worker:
   gpu: false
   # A replica starts a thread for each core of the pod's CPU limit.
   replicasPerPod: 1
+  camerasPerPod: 8
   resources:
     requests: {cpu: 4, memory: 6Gi}
     limits: {cpu: 4, memory: 6Gi}

@@ -30,7 +30,7 @@ cameraAddresses:
   secretName: ""
   secretKey: cameras
 
-# Ray Serve's autoscaling_config, counted in replicas. The number of worker pods follows from it.
+# Ray Serve's autoscaling_config, counted in replicas. Worker pods follow it and the cameras.
 autoscaling:
   min_replicas: 2
   max_replicas: 8
@@ -54,7 +54,12 @@ worker:
   backend: auto
   # On a GPU, 2 suit yolov4 (6 on an H100) and up to 8 yolov4-tiny. Each needs about 2 cores.
   replicasPerPod: 2
-  # How long Ray keeps a pod that has no replica.
+  # A multiple of 8. Cameras that find no room ask for another pod. Choose it so that their frames a
+  # second stay within what a pod can detect on, beside its requests.
+  camerasPerPod: 16
+  # Pods are added for up to this many cameras. Further ones crowd in, after 5 minutes.
+  maxCameras: 256
+  # How long Ray keeps a pod that has no replica and no camera.
   idleSeconds: 120
   resources:
     requests: {cpu: 6, memory: 12Gi}

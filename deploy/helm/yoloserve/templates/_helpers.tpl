@@ -15,9 +15,26 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- end }}
 
-{{/* The worker pods that a number of replicas needs. Takes (list $ replicas). */}}
-{{- define "yoloserve.pods" -}}
-{{ divf (last .) (first .).Values.worker.replicasPerPod | ceil | int }}
+{{/* A host reads 8 cameras: CAMERAS_EACH in service/server/hub/cameras.py. */}}
+{{- define "yoloserve.hostsPerPod" -}}
+{{- $cameras := dig "camerasPerPod" (ternary 16 8 .Values.worker.gpu) .Values.worker | int }}
+{{- if or (lt $cameras 8) (mod $cameras 8) }}
+  {{- fail "worker.camerasPerPod must be 8, 16, 24 or so on, as one process reads 8 cameras" }}
+{{- end }}
+{{- div $cameras 8 }}
+{{- end }}
+
+{{/* The least and the most worker pods, which replicas and cameras share. */}}
+{{- define "yoloserve.podLimits" -}}
+{{- $worker := .Values.worker }}
+{{- $camerasPerPod := include "yoloserve.hostsPerPod" . | mul 8 }}
+{{- /* Cameras that only a Secret or a file names cannot be counted here. */}}
+{{- $listed := len (ternary .Values.settings.cameras dict (kindIs "map" .Values.settings.cameras)) }}
+{{- $cameras := dict "min" $listed "max" (dig "maxCameras" 256 $worker | max $listed) }}
+{{- range $end, $count := $cameras }}
+{{- $replicas := get $.Values.autoscaling (print $end "_replicas") }}
+{{ $end }}Replicas: {{ maxf (divf $replicas $worker.replicasPerPod) (divf $count $camerasPerPod) | ceil | int }}
+{{- end }}
 {{- end }}
 
 {{/* Empty if the pods are left with the accounts that KubeRay and Kubernetes give them. */}}

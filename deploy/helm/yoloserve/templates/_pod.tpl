@@ -14,6 +14,7 @@ annotations:
   the replicas in place for a new model, and ignore new limits on the number of workers.
   */}}
   checksum/serve-config: {{ include "yoloserve.serveConfig" $root | sha256sum }}
+  checksum/pod-limits: {{ include "yoloserve.podLimits" $root | sha256sum }}
   {{- /* KubeRay leaves tolerations out when it compares pods. */}}
   checksum/tolerations: {{ list $root.Values.head.tolerations $root.Values.worker.tolerations | toJson | sha256sum }}
 {{- end }}

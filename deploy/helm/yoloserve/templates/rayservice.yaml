@@ -60,11 +60,12 @@ spec:
     workerGroupSpecs:
       - groupName: {{ ternary "gpu" "cpu" $worker.gpu }}
         {{- /* No `replicas`: Ray's autoscaler owns it. */}}
-        minReplicas: {{ include "yoloserve.pods" (list . .Values.autoscaling.min_replicas) }}
-        maxReplicas: {{ include "yoloserve.pods" (list . .Values.autoscaling.max_replicas) }}
+        {{- include "yoloserve.podLimits" . | trim | nindent 8 }}
         rayStartParams:
           # To Ray a CPU is only a slot, and each replica takes one.
           num-cpus: {{ quote $worker.replicasPerPod }}
+          # Each camera host takes one. KubeRay hands this to a shell, and so it is quoted twice.
+          resources: '"{\"camera_hosts\": {{ include "yoloserve.hostsPerPod" . }}}"'
           {{- if $worker.gpu }}
           # Ray's autoscaler would not count a MIG slice as a GPU, and so never add a pod.
           num-gpus: "1"
@@ -82,6 +83,7 @@ spec:
                 ports:
                   - {name: serve, containerPort: 8000}
                 # The proxy's own check fails while the node drains. The second needs a replica.
+                # A pod with only cameras has no proxy, so it is not ready and gets no request.
                 readinessProbe:
                   exec:
                     command:
