@@ -20,7 +20,7 @@ from .lane import GpuLane
 from .memory import Block, PictureMemory
 from .nvjpeg import NvJpegError, require_library
 
-LANES, DECODERS = 2, 3  # one's batch is on the GPU while the others wait for Python
+LANES, DECODERS = 2, 4  # one's batch is on the GPU while the others wait for Python
 
 
 class GpuDevice:

@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # A small batch costs more for each JPEG. So too few wait while the GPU is busy anyway.
-LEAST_JPEGS, MOST_JPEGS = 12, 32
+LEAST_JPEGS, MOST_JPEGS = 16, 32
 UPLOADERS = 2  # so that one large picture holds up no other
 MOST_OVERFLOWS = 4  # whose predictions wait for the CPU's NMS; each takes megabytes
 

@@ -2,8 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cache
 from types import ModuleType
 
@@ -39,21 +38,14 @@ def library() -> ModuleType:
     return PyNvVideoCodec
 
 
-@contextmanager
-def _failures() -> Iterator[None]:
+def _failure(error: Exception) -> NvDecError:
     """The library raises many kinds of exception, and after any of them the CPU can take over."""
-    try:
-        yield
-    except NvDecError:
-        raise
-    except Exception as error:
-        raise NvDecError(f"NVDEC has failed: {' '.join(str(error).split())}") from error
+    return NvDecError(f"NVDEC has failed: {' '.join(str(error).split())}")
 
 
 class NvDecoder:
     """For frames of one format: the library would scale any others to it."""
 
-    @_failures()
     def __init__(self, gpu: cuda.Gpu, stream: cuda.Stream, video: VideoFormat) -> None:
         nvc = library()
         self.format = video.frames
@@ -74,8 +66,10 @@ class NvDecoder:
         """The frames now due: their addresses, which the next call overwrites, and their times."""
         packet, self._held = self._packet, []
         packet.bsl_data, packet.bsl, packet.pts = address, length, milliseconds
-        with _failures():
+        try:
             self._held = frames = self._decoder.Decode(packet)  # for as long as they may be read
+        except Exception as error:
+            raise _failure(error) from error
         if any(frame.framesize() != self.format.nbytes for frame in frames):
             raise NvDecError("NVDEC gives frames of another size than the CPU's decoder")
         return [(frame.GetPtrToPlane(0), frame.getPTS()) for frame in frames]
@@ -97,7 +91,12 @@ class DecoderGroup:
         self._copies: list[tuple[int, int, int]] = []
 
     def open(self, video: VideoFormat) -> NvDecoder:
-        return NvDecoder(self._gpu, self._stream, video)
+        try:
+            return NvDecoder(self._gpu, self._stream, video)
+        except NvDecError:
+            raise
+        except Exception as error:
+            raise _failure(error) from error
 
     def decode(
         self, decoder: NvDecoder, address: int, length: int, milliseconds: int

@@ -60,6 +60,10 @@ class ViewQueue:
     def count(self, state: int) -> int:
         return self._state.tobytes().count(state)
 
+    def _used_part(self) -> np.ndarray:
+        """Of the states. NumPy gives up the interpreter's lock for any array of over 500 values."""
+        return self._state[: len(self._state.tobytes().rstrip(b"\0"))]
+
     def put(self, records: np.ndarray, clients: np.ndarray, addresses: np.ndarray) -> None:
         """Whole jobs. A frame's views wait for `place`."""
         count, ranks = len(records), records["rank"]
@@ -74,7 +78,7 @@ class ViewQueue:
 
     def take(self, state: int, most: int) -> Batch:
         """It is then for the caller to `place` or `remove` them."""
-        rows = (self._state == state).nonzero()[0]
+        rows = (self._used_part() == state).nonzero()[0]
         if len(rows) > most:
             rows = self._in_turn(rows)[:most]
         if state == READY:
@@ -121,7 +125,7 @@ class ViewQueue:
 
     def _rows_of(self, tickets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of these jobs, and for each its job's index."""
-        used = self._state.nonzero()[0]
+        used = self._used_part().nonzero()[0]
         found, job = (self._ticket[used, None] == tickets).nonzero()
         return used[found], job
 
@@ -141,7 +145,7 @@ class ViewQueue:
         return Batch(rows, records, *[column[rows] for column in columns])
 
     def _free_rows(self, count: int) -> np.ndarray:
-        free = (self._state == FREE).nonzero()[0]
+        free = (self._state[: len(self._used_part()) + count] == FREE).nonzero()[0]
         if len(free) >= count:
             return free[:count]
         for name, column in vars(self).items():

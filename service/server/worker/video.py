@@ -25,7 +25,7 @@ from . import wire
 from .memory import SharedMemory
 
 GREETING = "video"
-DECODERS_EACH = 4  # for a thread, which decodes about 600 frames of 1080p a second
+PIXELS_EACH = 8 * 1920 * 1088  # of a thread's cameras; it decodes 600 frames of 1080p a second
 
 _connections: list["_Connection"] = []  # that have decoders
 _lock = threading.Lock()
@@ -35,7 +35,7 @@ class _Connection:
     """In a host. It stays open for as long as a decoder or a frame of it is held."""
 
     def __init__(self, worker: wire.WorkerAddress) -> None:
-        self.address, self.decoders = worker.current(), 0
+        self.address, self.pixels = worker.current(), 0
         self.memory = SharedMemory()
         self.unused: deque[int] = deque()  # frames, which the next call frees
         self.numbers = itertools.count()
@@ -75,13 +75,16 @@ class _Connection:
 
 class RemoteDecoder(VideoDecoder):
     def __init__(self, worker: wire.WorkerAddress, video: VideoFormat) -> None:
+        self._pixels = video.frames.width * video.frames.height
         with _lock:
             usable = (one for one in _connections if one.channel.is_open)
             usable = (one for one in usable if one.address == worker.current())
-            connection = next((one for one in usable if one.decoders < DECODERS_EACH), None)
+            connection = next(
+                (one for one in usable if one.pixels + self._pixels <= PIXELS_EACH), None
+            )
             if connection is None:
                 _connections.append(connection := _Connection(worker))
-            connection.decoders += 1
+            connection.pixels += self._pixels
         self._connection, self._format, self._key = (
             connection,
             video.frames,
@@ -110,8 +113,8 @@ class RemoteDecoder(VideoDecoder):
         with suppress(Error):
             self._connection.call("close", self._key)
         with _lock:
-            self._connection.decoders -= 1
-            if not self._connection.decoders:
+            self._connection.pixels -= self._pixels
+            if not self._connection.pixels:
                 _connections.remove(self._connection)
 
 
