@@ -67,7 +67,8 @@ class CameraHost:
             await self._send()
             await asyncio.sleep(GATHER_SECONDS)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), QUIET_SECONDS)
+                async with asyncio.timeout(QUIET_SECONDS):  # `wait_for` can swallow a cancellation
+                    await self._has_news.wait()
 
     async def _follow_orders(self) -> None:
         if (orders := self._member.orders).stop:
@@ -97,10 +98,11 @@ class CameraHost:
             state.last_frame = result.frame, result.time
             for event in result.events:
                 if event.kind == "enter":
-                    state.inside += (event,)
+                    state.inside += ((event, result.time),)
                 elif event.kind == "exit":
                     left = event.name, event.track_id
-                    state.inside = tuple(e for e in state.inside if (e.name, e.track_id) != left)
+                    others = (one for one in state.inside if (one[0].name, one[0].track_id) != left)
+                    state.inside = tuple(others)
             if json and waiting < MOST_FRAMES:
                 self._unacknowledged.append(
                     CameraFrame(next(self._numbers), name, json, has_events)

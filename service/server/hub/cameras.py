@@ -24,7 +24,7 @@ class CameraState:
     """A host's account of a camera. It is all that another host needs to carry on."""
 
     status: Status = field(default_factory=Status)
-    inside: tuple[Event, ...] = ()  # the entries into zones that have no exit yet
+    inside: tuple[tuple[Event, float], ...] = ()  # entries that have no exit yet, with their times
     last_frame: tuple[int, float] = (0, 0.0)  # its number and its time
     host: str | None = None
 
@@ -87,7 +87,13 @@ class Cameras:
             if state.host == host:
                 status = state.status.not_live("down" if cause else "connecting", cause or MOVING)
                 if state.inside and status.size:
-                    exits = [replace(one, kind="exit", direction="out") for one in state.inside]
+                    ended = state.last_frame[1]
+                    exits = [
+                        replace(
+                            entry, kind="exit", direction="out", seconds=round(ended - since, 3)
+                        )
+                        for entry, since in state.inside
+                    ]
                     counts = status.counts, status.counts_by_class
                     last = FrameResult(*status.size, [], *state.last_frame, exits, *counts)
                     self._add(CameraFrame(0, name, orjson.dumps(last.to_json()), has_events=True))

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,18 +25,14 @@ from ..metrics import error_family, exposition, merged
 from ..rollout.version import Version
 from .cameras import Cameras, CameraState
 from .files import ModelFiles
+from .launch import Launch
 from .messages import CameraFrame, GpuId, Identity, ModelPlan, Orders, Report
 from .rollout import Rollout
-from .supervisor import Cluster, Process, Supervisor
+from .supervisor import IDLE_ROUNDS, SILENT_ROUNDS, Cluster, Process, Supervisor
 
 log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 1.0  # members report as often, and no call waits for longer
-# These count rounds, so that a hub that was held up takes nobody else for frozen.
-SILENT_ROUNDS = 15  # after which a member is frozen; Ray gives a replica as long
-START_ROUNDS = 300  # for a first report, which may have to wait for a new node
-RETRY_ROUNDS = 20  # before a process that could not start is tried again
-IDLE_ROUNDS = 60  # for a worker that nobody uses, or a server with no replica
 SETTLE_ROUNDS = 2  # for all members to find a restarted hub
 
 
@@ -55,16 +52,6 @@ class _Member:
     scraped: bool = False  # its metrics are from after the latest scrape began
 
 
-@dataclass
-class _Launch:
-    settings: Settings
-    rollout: Rollout
-    cameras: Mapping[str, CameraConfig]
-    gpus: dict[GpuId, int] = field(default_factory=dict)  # with the round in which each was needed
-    # By a worker's GPU, or a host's device: why it could not start, and in which round.
-    failures: dict[GpuId | str | None, tuple[str, int]] = field(default_factory=dict)
-
-
 class Hub:
     """Use it on one event loop."""
 
@@ -73,16 +60,14 @@ class Hub:
         self._saved = Checkpoint()
         with suppress(FileNotFoundError):
             self._saved = Checkpoint.model_validate_json((folder / "checkpoint").read_bytes())
-        self._round = 0 if self._saved.serving else SETTLE_ROUNDS
         self._revision = self._scrape = time.time_ns()
         self._changed, self._has_frames = asyncio.Event(), asyncio.Event()
-        self._launches: dict[int, _Launch] = {}
+        self._launches: dict[int, Launch] = {}
         self._members: dict[str, _Member] = {}
         self._gone: list[Metric] = []  # counts outlive their member, so that sums never fall
         self._cameras = Cameras(self._saved.cameras)
-        self._supervisor = Supervisor(cluster, self._saved.processes, self._on_end)
-        self._expected: dict[str, int] = {}  # processes that have yet to report, since which round
-        self._has_room = True  # the cluster has had a node for every host
+        self._supervisor = Supervisor(cluster, self._cameras, self._saved.processes, self._on_end)
+        self._supervisor.round = 0 if self._saved.serving else SETTLE_ROUNDS
         self._is_stopping = False
 
     # What members call.
@@ -92,7 +77,7 @@ class Hub:
         if launch not in self._launches:
             files = ModelFiles(self._folder / str(launch))
             rollout = Rollout(files, self._saved.serving.get(launch, ()), self._on_rollout)
-            self._launches[launch] = _Launch(settings, rollout, configured_cameras(settings))
+            self._launches[launch] = Launch(launch, settings, rollout, configured_cameras(settings))
         self._launches[launch].gpus.update(dict.fromkeys(gpus, self._round))
         self._reconcile()
 
@@ -163,7 +148,8 @@ class Hub:
         start = after or self._cameras.latest
         if self._cameras.latest == start:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_frames.wait(), ROUND_SECONDS)
+                async with asyncio.timeout(ROUND_SECONDS):
+                    await self._has_frames.wait()
         member = self._members.get(replica)
         if member is None:  # it has yet to find this restarted hub
             return start, []
@@ -201,10 +187,8 @@ class Hub:
     async def stop(self) -> None:
         """End the hosts and the workers, and delete the files."""
         self._is_stopping = True
-        self._reconcile()
-        await self._supervisor.wait_for_all(3 * ROUND_SECONDS)
-        for name in list(self._supervisor.processes):
-            await self._cluster.kill(name)
+        asyncio.get_running_loop().call_soon(self._reconcile)  # which gives them their orders
+        await self._supervisor.end_all(3 * ROUND_SECONDS)
         shutil.rmtree(self._folder, ignore_errors=True)
 
     # What should be running.
@@ -214,8 +198,10 @@ class Hub:
         idle_since = self._round
         while True:
             await asyncio.sleep(ROUND_SECONDS)
-            self._round += 1
-            await self._end_the_silent()
+            self._supervisor.round += 1
+            heard = {name: member.heard for name, member in self._members.items()}
+            for replica in await self._supervisor.end_the_silent(heard):
+                self._forget(replica, has_died=True)
             self._reconcile(is_news=self._round == SETTLE_ROUNDS)
             for launch in list(self._launches.values()):
                 with suppress(OSError):  # then the next round tries again
@@ -227,85 +213,40 @@ class Hub:
                 if not await self._cluster.is_deployed():
                     return await self.stop()
 
-    async def _end_the_silent(self) -> None:
-        silent = [n for n, one in self._members.items() if self._round - one.heard > SILENT_ROUNDS]
-        starting = self._supervisor.processes.keys() - self._members.keys()
-        self._expected = {name: self._expected.get(name, self._round) for name in starting}
-        for name, since in self._expected.items():
-            process = self._supervisor.processes[name]
-            if self._round - since > (SILENT_ROUNDS if process.has_served else START_ROUNDS):
-                self._has_room &= process.role != "host" or process.has_served
-                silent.append(name)
-        for name in silent:
-            if name in self._supervisor.processes:
-                log.error("%s does not report, so it is replaced", name)
-                await self._cluster.kill(name)
-            else:
-                self._forget(name, has_died=True)
+    @property
+    def _round(self) -> int:
+        return self._supervisor.round
 
     def _reconcile(self, is_news: bool = True) -> None:
-        """Start what is missing, and retire what is not needed."""
-        before = repr(self._supervisor.processes)
-        if self._round >= SETTLE_ROUNDS or self._is_stopping:
-            for number, launch in list(self._launches.items()):
-                self._reconcile_workers(number, launch)
-        self._reconcile_hosts()
-        if is_news or before != repr(self._supervisor.processes):
-            self._revision += 1
+        """Start what is missing, retire what is not needed, and tell the members."""
+        before = deepcopy(self._supervisor.processes)
+        if current := self._current():
+            default = current.rollout.plan.serving[0].name
+            self._cameras.configure({n: c.with_model(default) for n, c in current.cameras.items()})
+        if self._round >= SETTLE_ROUNDS and not self._is_stopping:
+            for launch in list(self._launches.values()):
+                self._keep_workers(launch)
+            if current:
+                self._supervisor.keep_hosts(current)
+            self._save()
+        self._revision += is_news or before != self._supervisor.processes
         self._notify()
-        self._save()
 
-    def _reconcile_workers(self, number: int, launch: _Launch) -> None:
+    def _keep_workers(self, launch: Launch) -> None:
         members = [one.report.member for one in self._members.values()]
-        members = [one for one in members if one.launch == number and one.role != "worker"]
-        launch.gpus.update({one.gpu: self._round for one in members if one.gpu})
-        is_replaced = not members and number < max(self._launches)
-        for gpu, needed in list(launch.gpus.items()):
-            if self._round - needed > IDLE_ROUNDS or is_replaced or self._is_stopping:
-                del launch.gpus[gpu]
-        for key, (_, failed) in list(launch.failures.items()):
-            if self._round - failed > RETRY_ROUNDS:
-                del launch.failures[key]
-        workers = self._supervisor.named("worker", number).values()
-        for worker in workers:
-            worker.is_retiring |= worker.gpu not in launch.gpus
-        for gpu in launch.gpus.keys() - launch.failures.keys() - {one.gpu for one in workers}:
-            self._supervisor.start(Process("worker", number, gpu), launch.settings)
-        if is_replaced and not workers:
-            del self._launches[number]
-            shutil.rmtree(self._folder / str(number), ignore_errors=True)
-
-    def _reconcile_hosts(self) -> None:
-        if (launch := self._current()) is None:
-            return
-        number = next(number for number, one in self._launches.items() if one is launch)
-        default, cameras = launch.rollout.plan.serving[0].name, self._cameras
-        cameras.configure({name: one.with_model(default) for name, one in launch.cameras.items()})
-        if self._round < SETTLE_ROUNDS and not self._is_stopping:
-            return
-        for name, host in self._supervisor.named("host").items():
-            is_needed = host.launch == number and cameras.assignments(name)
-            host.is_retiring |= self._is_stopping or not is_needed
-        if self._is_stopping or any(p.is_retiring for p in self._supervisor.named("host").values()):
-            return  # their cameras are given out once they have ended, with their last counts
-
-        def start(device: str | None = None) -> str:
-            process = Process("host", number, device=device, may_wait=self._has_room)
-            return self._supervisor.start(process, launch.settings)
-
-        hosts = [name for name, one in self._supervisor.named("host").items() if not one.device]
-        if None not in launch.failures:
-            hosts += [start() for _ in range(cameras.hosts_wanted(hosts))]
-            cameras.spread_over(hosts)
-        for name in cameras.unassigned(devices=True):
-            if (device := cameras.configs[name].address) not in launch.failures:
-                cameras.states[name].host = start(device)
+        users = [one for one in members if one.launch == launch.number and one.role != "worker"]
+        launch.gpus.update({one.gpu: self._round for one in users if one.gpu})
+        if is_replaced := not users and launch.number < max(self._launches):
+            launch.gpus.clear()
+        if not self._supervisor.keep_workers(launch) and is_replaced:
+            del self._launches[launch.number]
+            shutil.rmtree(self._folder / str(launch.number), ignore_errors=True)
 
     def _on_end(self, name: str, process: Process) -> None:
         failure = None
         if not process.is_retiring:
             what = "a GPU's worker" if process.role == "worker" else "a camera host"
-            cause = process.failure or f"{what} has ended; was the machine out of memory?"
+            cause = process.failure or "its process has ended; was the machine out of memory?"
             log.error("%s will be replaced: %s", what, cause)
             if not process.has_served and (launch := self._launches.get(process.launch)):
                 launch.failures[process.gpu or process.device] = (failure := cause), self._round
@@ -324,7 +265,7 @@ class Hub:
         self._notify()
         asyncio.get_running_loop().call_soon(self._reconcile)
 
-    def _current(self) -> _Launch | None:
+    def _current(self) -> Launch | None:
         """The newest launch that serves."""
         launches = (self._launches[number] for number in sorted(self._launches, reverse=True))
         return next((launch for launch in launches if launch.rollout.is_proven), None)
@@ -347,8 +288,6 @@ class Hub:
         )
 
     def _save(self) -> None:
-        if self._is_stopping or self._round < SETTLE_ROUNDS:
-            return
         rollouts = {number: launch.rollout for number, launch in self._launches.items()}
         checkpoint = Checkpoint.model_construct(
             serving={number: one.plan.serving for number, one in rollouts.items() if one.is_proven},

@@ -23,7 +23,7 @@ from yoloserve.engines.errors import EngineError, ModelError
 from yoloserve.service.http.app import App
 from yoloserve.service.query import Query
 from yoloserve.service.server import models as models_module
-from yoloserve.service.server.hub import hub
+from yoloserve.service.server.hub import supervisor
 from yoloserve.service.server.rollout import watcher
 from yoloserve.service.server.rollout.last_good import LastGood
 from yoloserve.service.server.rollout.transfer import downloaded
@@ -273,7 +273,7 @@ def test_files_that_killed_a_replica_are_not_given_to_the_next(
     def die(name):
         if name == "replica-0":
             site.end(site.members[name])
-            monkeypatch.setattr(hub, "SILENT_ROUNDS", 40)
+            monkeypatch.setattr(supervisor, "SILENT_ROUNDS", 40)
             threading.Event().wait()
 
     _, survivor = (cluster.start(weights, watch=True) for _ in range(2))

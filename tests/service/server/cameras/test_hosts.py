@@ -86,6 +86,7 @@ def test_tracks_end_with_their_exits_and_counts_go_on(site, model, source, repli
     last, ending = frames[index - 1 : index + 1]
     assert (ending["frame"], ending["time"]) == (last["frame"], last["time"])
     assert (ending["detections"], ending["counts"]["hall"]) == ([], {"inside": 0})
+    assert ending["events"][0]["seconds"] > 0
     assert frames[-1]["counts"] == ONE_OUT
     wait_until(lambda: len(site.named("host")) == len(source.viewers) == 1)
 
