@@ -82,7 +82,8 @@ class GpuExecutor:
         can_wait = self._is_busy and self._inbox_bytes < LEAST_JPEGS * self._record.itemsize
         if not (can_wait or self._will_step):
             self._will_step = True
-            self.loop.call_soon_threadsafe(self._step)
+            is_on_loop = threading.current_thread() is self._thread  # which then needs no waking
+            (self.loop.call_soon if is_on_loop else self.loop.call_soon_threadsafe)(self._step)
 
     def drop(self, client: Client) -> None:
         """On the loop, once it has hung up."""

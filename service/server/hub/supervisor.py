@@ -62,7 +62,7 @@ class Supervisor:
         self._cluster, self._cameras, self._on_end = cluster, cameras, on_end
         self._tasks = {name: asyncio.create_task(self._run(name, None)) for name in running}
         self._unheard: dict[str, int] = {}  # processes that are no members, since which round
-        self._has_room = True  # the cluster has had a node for every host
+        self._full_until = 0  # the round until which hosts do not wait for a new node
 
     def keep_workers(self, launch: Launch) -> bool:
         """One for each of the GPUs that it has lately needed. Returns whether it has any."""
@@ -86,7 +86,9 @@ class Supervisor:
             return  # their cameras are given out once they have ended, with their last counts
 
         def start(device: str | None = None) -> str:
-            host = Process("host", launch.number, device=device, may_wait=self._has_room)
+            host = Process(
+                "host", launch.number, device=device, may_wait=self.round >= self._full_until
+            )
             return self._start(host, launch)
 
         if None not in launch.failures:
@@ -109,7 +111,9 @@ class Supervisor:
             if process is None:
                 replicas.append(name)
                 continue
-            self._has_room &= not (is_starting and process.role == "host")
+            if is_starting:
+                process.failure = f"it has not started in {START_ROUNDS} s; is the cluster full?"
+                self._full_until = self.round + START_ROUNDS
             log.error("%s does not report, so it is replaced", name)
             await self._cluster.kill(name)
         return replicas
@@ -137,7 +141,7 @@ class Supervisor:
         try:
             if settings:
                 await self._cluster.start(name, process, settings)
-            process.failure = await self._cluster.wait(name)
+            process.failure = await self._cluster.wait(name) or process.failure
         except Exception as error:
             process.failure = cause_of(error)
         await self._cluster.kill(name)
