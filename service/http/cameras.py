@@ -44,6 +44,7 @@ def _describe(config: CameraConfig, status: Status) -> dict[str, Any]:
         "name": config.name,
         "state": status.state,
         "error": status.error,
+        "warning": status.warning,
         "fps": round(status.fps, 1),
         "frames": status.frames,
         "dropped": status.dropped,

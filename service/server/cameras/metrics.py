@@ -11,6 +11,11 @@ from ...video.cameras.status import DELAY_SECONDS, Status
 
 def camera_families(statuses: Mapping[str, Status]) -> list[Metric]:
     live = GaugeMetricFamily("yoloserve_camera_live", "1 while frames come.", labels=["camera"])
+    too_few = GaugeMetricFamily(
+        "yoloserve_camera_too_few_frames",
+        "1 while it gets too few frames to count well.",
+        labels=["camera"],
+    )
     frames = CounterMetricFamily(
         "yoloserve_camera_frames", "Frames that were detected on.", labels=["camera"]
     )
@@ -31,6 +36,7 @@ def camera_families(statuses: Mapping[str, Status]) -> list[Metric]:
     bounds = [*(str(float(bound)) for bound in DELAY_SECONDS), "+Inf"]
     for name, status in statuses.items():
         live.add_metric([name], int(status.state == "live"))
+        too_few.add_metric([name], int(status.warning is not None))
         frames.add_metric([name], status.frames)
         dropped.add_metric([name], status.dropped)
         buckets = list(zip(bounds, accumulate(status.delays), strict=True))
@@ -41,4 +47,4 @@ def camera_families(statuses: Mapping[str, Status]) -> list[Metric]:
                     inside.add_metric([name, region], count)
                 else:
                     crossings.add_metric([name, region, what], count)
-    return [live, frames, dropped, delay, crossings, inside]
+    return [live, too_few, frames, dropped, delay, crossings, inside]

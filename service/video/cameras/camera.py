@@ -21,6 +21,7 @@ from ..pictures import Picture, as_array
 from .config import CameraConfig
 from .frame import Frame
 from .observer import Observer, Preview
+from .rate import RateLimit
 from .status import Status
 from .stream import GpuStream, Stream, resizes_on_gpu
 
@@ -67,8 +68,10 @@ class Camera:
     @property
     def status(self) -> Status:
         status = self._observer.status
-        if status.state == "live" and self._observer.idle_seconds > WAIT_SECONDS:
-            return status.not_live("down", f"there has been no frame for {WAIT_SECONDS} s")
+        fps = self.config.options.fps
+        patience = WAIT_SECONDS + (int(1 / fps) if fps else 0)
+        if status.state == "live" and self._observer.idle_seconds > patience:
+            return status.not_live("down", f"there has been no frame for {patience} s")
         return status.copy()
 
     def preview(self, boxes: bool, width: int | None) -> Preview | None:
@@ -126,11 +129,12 @@ class Camera:
             stream.close()
 
     def _follow(self, stream: Stream) -> str | None:
+        limit = RateLimit(self.config.options.fps)
         while not self._stopped.is_set():
             self._news.clear()
             while self._submitted and self._submitted[0].future.done():
                 self._finish(self._submitted.popleft())
-            for frame in stream.read():
+            for frame in filter(limit.admits, stream.read()):
                 self._keep_newest(frame)
             self._observer.status.dropped += stream.take_dropped()
             if self._newest and self._submit(self._newest):

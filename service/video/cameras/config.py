@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ...errors import BadOption
 from ...query import (
@@ -28,6 +28,8 @@ from ..regions import Regions, counted_classes, parse_regions
 from ..tls import Trust, read_trust
 from .file import read_cameras_file
 from .listing import NAME, given_addresses
+
+LEAST_FPS = 0.01
 
 
 class CameraOptions(BaseModel):
@@ -50,6 +52,7 @@ class CameraOptions(BaseModel):
     masks: Any = None
     privacy_masks: Any = None
     size: str = ""
+    fps: float | None = Field(None, ge=LEAST_FPS, allow_inf_nan=False)
     transport: Literal["tcp", "udp"] = "tcp"
     tls_verify: bool | str = ""
 

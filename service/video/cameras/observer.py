@@ -1,6 +1,7 @@
 """Turns one camera's detections into results, and keeps its status and its latest picture."""
 
 import bisect
+import logging
 import threading
 import time
 from collections import deque
@@ -17,7 +18,10 @@ from ..pictures import Picture, as_array
 from ..scene import Scene
 from .config import CameraConfig
 from .frame import Frame, LiveClock
+from .rate import RateCheck
 from .status import DELAY_SECONDS, Status
+
+log = logging.getLogger(__name__)
 
 FPS_FRAMES = 50  # the rate is that of the last so many
 PREVIEW_QUALITY = 80
@@ -38,6 +42,7 @@ class Observer:
         self.labels: Sequence[str] | None = None
         self._config = config
         self._times: deque[float] = deque(maxlen=FPS_FRAMES)
+        self._rate = RateCheck(config.options.fps)
         self._clock, self._arrived = LiveClock(), time.monotonic()
         self._latest: tuple[Picture, FrameResult, Overlay] | None = None
         self._drawn: tuple[tuple[int, bool, int | None], Preview] | None = None
@@ -78,7 +83,8 @@ class Observer:
 
     def take(self, frame: Frame, number: int, picture: Picture, found: ImageResult) -> FrameResult:
         """The result's `time` is that of the frame's arrival, in Unix time."""
-        result = self._scene.update(found, self._clock.time_of(frame), number)
+        seconds = self._clock.time_of(frame)
+        result = self._scene.update(found, seconds, number)
         now, self._arrived = time.monotonic(), frame.arrived
         delay = now - frame.arrived
         result = replace(result, time=time.time() - delay)
@@ -88,6 +94,9 @@ class Observer:
         status = self.status
         if status.state != "live":
             self._times.clear()
+            self._rate = RateCheck(self._config.options.fps)
+        if result.counts:
+            self._warn(self._rate.warning_after(seconds, status.dropped))
         self._times.append(now)
         status.fps = (len(self._times) - 1) / (now - self._times[0] or 1)
         status.frames += 1
@@ -98,6 +107,13 @@ class Observer:
         status.total_delay += delay
         status.state, status.error = "live", None
         return result
+
+    def _warn(self, warning: str | None) -> None:
+        if warning and not self.status.warning:
+            log.warning("camera %s gets %s", self._config.name, warning)
+        elif self.status.warning and not warning:
+            log.info("camera %s gets enough frames again", self._config.name)
+        self.status.warning = warning
 
     def preview(self, boxes: bool, width: int | None) -> Preview | None:
         """The latest picture, no wider than `width`. Its viewers share one drawing of it."""

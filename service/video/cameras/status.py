@@ -14,6 +14,7 @@ State = Literal["connecting", "live", "down"]
 class Status:
     state: State = "connecting"
     error: str | None = None  # why it is not live
+    warning: str | None = None  # that it gets too few frames to count well
     fps: float = 0
     frames: int = 0  # that were detected on
     dropped: int = 0
@@ -32,6 +33,7 @@ class Status:
     def not_live(self, state: State, error: str | None) -> "Status":
         """Crossings are totals, and stay. Nothing is seen in a zone any more."""
         status = replace(self.copy(), state=state, error=error, fps=0, counts=_emptied(self.counts))
+        status.warning = None
         status.counts_by_class = {name: _emptied(own) for name, own in self.counts_by_class.items()}
         return status
 

@@ -107,6 +107,7 @@ def test_the_list_has_each_cameras_state_size_and_regions(shop):
         "name": "gate",
         "state": "live",
         "error": None,
+        "warning": None,
         "counts": {"door": {"in": 0, "out": 0}},
         "model": "wide",
         "width": 192,
