@@ -13,7 +13,7 @@ from ..errors import Disagreement
 from ..graph.int8 import without_rounding
 from ..model import Model
 
-LIMIT = 0.1  # docs/engines.md has the measurements behind it
+LIMIT = 0.1  # docs/performance.md has the measurements behind it
 NOISE_ALLOWANCE = 1.5  # times the CPU's own rounding noise in INT8
 RUNS = 3  # a race does not show every time
 REFERENCE = "reference.npz"  # its file in a build's folder

@@ -19,7 +19,7 @@ from ..model import Model
 from ..options import GpuBackend, Options, Precision
 from .cache import load_or_build, recipe_for
 
-# A server's replicas start one after another, and must not each repeat a build that has failed.
+# Each new process, such as a replaced worker, must not repeat a build that has failed.
 RETRY_SECONDS = 3600
 HEADROOM = 512 << 20  # of the GPU's memory, for the pictures, the decoder and the CUDA graphs
 

@@ -17,7 +17,7 @@ from .rewrite import with_int8
 from .survey import Pictures, Survey, read_again
 
 TRIAL_PICTURES = 6  # on which each layer is tried alone
-LOWEST_LIMIT, HIGHEST_LIMIT = 0.8, 0.97  # of the default; docs/int8.md has the measurements
+LOWEST_LIMIT, HIGHEST_LIMIT = 0.8, 0.97  # of the default, which docs/int8.md explains
 
 
 @dataclass

@@ -108,7 +108,7 @@ def serve(
     hang_seconds: Annotated[
         float | None,
         Option(
-            help="Replace a replica whose batch takes longer.",
+            help="Replace a process whose batch takes longer.",
             show_default="120",
             rich_help_panel=LIMITS,
         ),

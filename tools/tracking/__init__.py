@@ -1,1 +1,1 @@
-"""Repeats the measurements of docs/video.md, and draws its picture."""
+"""Repeats the tracking measurements of docs/performance.md, and draws the manual's picture."""
