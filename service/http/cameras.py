@@ -17,9 +17,11 @@ from ..video.cameras.status import Status
 from ..video.regions import Line, Mask, Zone
 from .cameras_schema import EVENTS_DOCS, LIST_DOCS, PREVIEW_DOCS, PreviewOptions
 from .native import error_reply
+from .options import DetectionOptions
 from .protocol import Protocol, Route
 from .replies import json_reply
 
+COUNTS_DEPEND_ON = {*DetectionOptions.model_fields, "fps"} - {"model"}
 EVENTS_HEADERS = {
     "Cache-Control": "no-store",
     "X-Accel-Buffering": "no",  # or nginx, as an ingress, would hold the events back
@@ -51,6 +53,7 @@ def _describe(config: CameraConfig, status: Status) -> dict[str, Any]:
         "counts": status.counts,
         "counts_by_class": status.counts_by_class,
         "model": config.options.model,
+        "options": config.options.model_dump(include=COUNTS_DEPEND_ON, exclude_defaults=True),
         "width": size and size[0],
         "height": size and size[1],
         "lines": {line.name: numbers(line) for line in regions.lines},

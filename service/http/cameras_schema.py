@@ -30,6 +30,7 @@ class Camera(BaseModel):
         description="The same, by line or zone and then by label."
     )
     model: str
+    options: dict[str, Any] = Field(description="Its `fps` and options of detection, where set.")
     width: int | None = Field(description="Of the latest frame.")
     height: int | None
     lines: dict[str, list[float]] = Field(description=POINTS)

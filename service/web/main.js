@@ -2,6 +2,7 @@
 
 import { byId, setShown, setText } from "./lib/dom.js";
 import { save } from "./lib/files.js";
+import * as anchors from "./panels/anchors.js";
 import * as banners from "./panels/banners.js";
 import * as boxes from "./panels/boxes.js";
 import * as classes from "./panels/classes.js";
@@ -11,15 +12,15 @@ import * as detections from "./panels/detections.js";
 import * as gallery from "./panels/gallery.js";
 import * as regions from "./panels/regions.js";
 import * as settings from "./panels/settings.js";
+import * as snippet from "./panels/snippet.js";
 import * as timing from "./panels/timing.js";
 import * as transport from "./panels/transport.js";
 import * as viewer from "./panels/viewer.js";
 import * as api from "./server/api.js";
 import * as connection from "./server/connection.js";
 import { Cameras } from "./sources/cameras.js";
-import { Clip, isVideo } from "./sources/clip.js";
+import { Files } from "./sources/files.js";
 import { onFiles } from "./sources/intake.js";
-import { Pictures } from "./sources/pictures.js";
 import { Source } from "./sources/source.js";
 import { askForWebcam, Webcam } from "./sources/webcam.js";
 
@@ -34,12 +35,14 @@ function render() {
   else banners.showError(scene.error, scene.name);
   viewer.show(scene);
   boxes.show(scene);
+  anchors.show(scene);
   gallery.show(scene.gallery);
   classes.noteFound(scene.found?.detections ?? []);
   detections.show(scene);
   timing.show(scene.timing);
   transport.show(scene.player);
   regions.show(scene);
+  snippet.show(scene);
   counts.show(scene.counts);
   command.show(scene);
   setShown(byId("settings"), !scene.hidesSettings);
@@ -64,12 +67,6 @@ function open(Kind, ...details) {
   update();
 }
 
-function openFiles(files, origin) {
-  if (!files.every(isVideo)) open(Pictures, files, origin);
-  else if (files.length === 1) open(Clip, files[0], origin);
-  else throw new Error("Open one video at a time.");
-}
-
 async function startWebcam() {
   const stream = await askForWebcam();
   stream.getVideoTracks()[0].addEventListener("ended", stopWebcam);
@@ -78,7 +75,7 @@ async function startWebcam() {
 
 /** The last frame stays, as an ordinary picture. */
 function stopWebcam() {
-  if (source.latest) openFiles([source.latest.file], "memory");
+  if (source.latest) open(Files, [source.latest.file], "memory");
   else open(Source);
 }
 
@@ -103,7 +100,7 @@ async function perform(action) {
 }
 
 const CLICKS = {
-  sample: async () => openFiles([await api.sample()], "sample"),
+  sample: async () => open(Files, [await api.sample()], "sample"),
   webcam: () => (source instanceof Webcam ? stopWebcam() : startWebcam()),
   cameras: () => open(source instanceof Cameras ? Source : Cameras),
   cancel: () => source.cancel(),
@@ -116,8 +113,8 @@ for (const [id, action] of Object.entries(CLICKS)) {
 }
 byId("retry").addEventListener("click", () => perform(failure?.action ?? (() => source.retry())));
 gallery.onChoose((item) => perform(() => source.choose(item)));
-onFiles((files, origin) => perform(() => openFiles(files, origin)));
-for (const panel of [settings, transport, regions]) panel.onChange(update);
+onFiles((files, origin) => perform(() => open(Files, files, origin)));
+for (const panel of [settings, transport, regions, snippet]) panel.onChange(update);
 addEventListener("hashchange", () => location.hash === CAMERAS && open(Cameras));
 banners.onKey(connection.useKey);
 connection.connect(connectionChanged);

@@ -11,6 +11,13 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
+export function svg(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
 export function setVariables(node, variables) {
   for (const [name, value] of Object.entries(variables)) node.style.setProperty(`--${name}`, value);
   return node;

@@ -1,8 +1,17 @@
-// Lines and zones, and the ways that the server takes them.
+// Lines, zones and masks.
+
+/** By the names of their options in a query. Those that count have the `anchor` of a new one. */
+export const KINDS = {
+  line: { title: "Line", anchor: "centre" },
+  zone: { title: "Zone", anchor: "feet" }, // as most zones are drawn on the floor
+  mask: { title: "Mask" },
+  privacy_mask: { title: "Privacy mask" },
+};
 
 /**
- * Those of one video or camera. Each item has a `kind`, "line" or "zone", a `name`, and `points`,
- * which are pairs of x and y in a picture of `size`.
+ * Those of one video or camera. Each item has a `kind`, a `name`, and `points`, which are pairs of
+ * x and y in a picture of `size`. A line or zone also has an `anchor`, and the `classes` that it
+ * counts, where none means all.
  */
 export class Regions {
   items = [];
@@ -17,8 +26,9 @@ export class Regions {
     this.size = { width, height };
   }
 
-  add(kind, points, name = this.#freeName(kind)) {
-    this.items = [...this.items, { kind, name, points }];
+  add(kind, points, settings = {}) {
+    const [name, { anchor }] = [this.#freeName(kind), KINDS[kind]];
+    this.items = [...this.items, { kind, name, points, anchor, classes: [], ...settings }];
   }
 
   change(index, changes) {
@@ -29,20 +39,18 @@ export class Regions {
     this.items = this.items.toSpliced(index, 1);
   }
 
-  /** Pairs such as `["line", "door=384,0,384,576"]`, for a query or the command line. */
-  get options() {
-    return this.items.map((item) => [item.kind, `${item.name}=${numbers(item).join(",")}`]);
+  get privacyMasks() {
+    return this.items.filter(({ kind }) => kind === "privacy_mask");
   }
 
-  /** A `--cameras` file with this one camera. */
-  yaml(camera) {
-    const { width, height } = this.size;
-    const lines = ["cameras:", `  ${yamlKey(camera)}:`, `    size: ${width}x${height}`];
-    for (const [kind, items] of Map.groupBy(this.items, (item) => item.kind)) {
-      const entry = (item) => `      ${yamlKey(item.name)}: [${numbers(item).join(", ")}]`;
-      lines.push(`    ${kind}s:`, ...items.map(entry));
-    }
-    return lines.join("\n");
+  /** Pairs such as `["line", "door=384,0,384,576:anchor=feet"]`, for a query or a command. */
+  get options() {
+    return this.items.map((item) => {
+      const parts = [`${item.name}=${numbers(item)}`];
+      if (item.anchor === "feet") parts.push("anchor=feet");
+      if (item.classes.length) parts.push(`classes=${item.classes}`);
+      return [item.kind, parts.join(":")];
+    });
   }
 
   #freeName(kind) {
@@ -52,8 +60,4 @@ export class Regions {
   }
 }
 
-const numbers = ({ points }) => points.flat().map(Math.round);
-
-function yamlKey(name) {
-  return /^(?!null$)[a-z][\w-]*$/i.test(name) ? name : JSON.stringify(name);
-}
+export const numbers = ({ points }) => points.flat().map((number) => Number(number.toFixed(2)));

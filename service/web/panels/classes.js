@@ -2,6 +2,7 @@
 
 import { colour } from "../lib/colour.js";
 import { byId, element, setChildren, setMessage, setShown, setVariables } from "../lib/dom.js";
+import { nameOfClass } from "../lib/names.js";
 
 const FEW = 10;
 
@@ -20,7 +21,7 @@ export function options() {
   if (!hidden.length) return {};
   if (!kept.length) return { confidence: 1 }; // no score is above 1
   if (kept.length <= Math.max(FEW, hidden.length)) return { classes: kept.map(({ name }) => name) };
-  return { class_confidence: hidden.map(({ name }) => `${name}:1`) };
+  return { class_confidence: hidden.map(({ name }) => `${name}:1`).join(",") };
 }
 
 export function setLabels(labels) {
@@ -61,18 +62,11 @@ function choice(label, classId, labels) {
   const box = element("input", { type: "checkbox", checked: true });
   const only = element("button", { type: "button", ariaLabel: `Show only ${label}` }, "only");
   const node = element("div", { className: "chip" }, element("label", {}, box, label), only);
-  const made = { label, classId, name: nameInQuery(classId, labels), box, node };
+  const made = { label, classId, name: nameOfClass(classId, labels), box, node };
   box.addEventListener("change", () => showOnly(shown(), made));
   only.addEventListener("click", () => showOnly([made], made));
   setVariables(node, { colour: colour(classId) });
   return made;
-}
-
-/** The server splits a list at commas, trims it and ignores case, so some labels go by number. */
-function nameInQuery(classId, labels) {
-  const label = labels[classId];
-  const isUnique = labels.filter((one) => one.toLowerCase() === label.toLowerCase()).length === 1;
-  return label && label === label.trim() && !label.includes(",") && isUnique ? label : classId;
 }
 
 function showOnly(wanted, clicked) {

@@ -13,7 +13,7 @@ let shownReply;
 byId("curl-title").after(copyButton("Copy command", byId("curl")));
 byId("json").before(copyButton("Copy JSON", byId("json")));
 
-export function show({ request, reply }) {
+export function show({ request, reply, regions }) {
   const { file, origin } = request;
   setText(byId("curl"), curlCommand(request));
 
@@ -21,8 +21,9 @@ export function show({ request, reply }) {
   if (file && origin !== "sample") needs.push(`Run it in the folder that holds ${file.name}.`);
   if (getKey()) needs.push("Set YOLOSERVE_API_KEY to the key first.");
   setMessage(byId("curl-needs"), needs.join(" "));
-  setShown(saveInput, origin === "memory");
-  setText(saveInput, origin === "memory" ? `Save ${file.name}` : "");
+  // The file shows what a privacy mask hides.
+  const isOffered = origin === "memory" && !regions?.privacyMasks.length;
+  setMessage(saveInput, isOffered && `Save ${file.name}`);
   saveInput.onclick = () => save(file);
 
   setShown(byId("reply"), reply);

@@ -1,6 +1,6 @@
 // The counts at lines and in zones, and the latest events.
 
-import { byId, element, setShown } from "../lib/dom.js";
+import { byId, element, setShown, setText } from "../lib/dom.js";
 import { title } from "./boxes.js";
 
 const EVENTS = 5;
@@ -8,23 +8,33 @@ const VERBS = { cross: "crossed", enter: "entered", exit: "left" };
 
 let shown = "";
 
-/** `atEnd` has a file's final counts, once they are known. */
-export function show({ now = {}, atEnd, events = [] } = {}) {
+/** `now` and `last` have a frame's counts. `last` is a file's last, which may be `partial`. */
+export function show({ now, last, partial, events = [] } = {}) {
   const latest = events.slice(-EVENTS).reverse();
-  const next = JSON.stringify([now, atEnd, latest]);
+  const next = JSON.stringify([now?.counts, now?.counts_by_class, last, partial, latest]);
   if (next === shown) return;
   shown = next;
-  setShown(byId("counting"), Object.keys(now).length);
-  byId("counts").replaceChildren(...Object.keys(now).flatMap((name) => row(name, now, atEnd)));
+  const names = Object.keys(now?.counts ?? {});
+  const when = partial ? `by frame ${last?.frame}` : "by the end";
+  setShown(byId("counting"), names.length);
+  setText(byId("counts-title"), partial ? "Counts (partial)" : "Counts");
+  byId("counts").replaceChildren(...names.flatMap((name) => rows(name, now, last, when)));
   byId("events").replaceChildren(...latest.map((event) => element("li", {}, sentence(event))));
 }
 
-function row(name, now, atEnd) {
-  const nodes = [element("dt", {}, name), element("dd", {}, words(now[name]))];
-  if (atEnd && "in" in now[name]) {
-    nodes.push(element("dd", { className: "muted" }, `by the end: ${words(atEnd[name])}`));
+function rows(name, now, last, when) {
+  const nodes = row(name, now.counts[name], "total");
+  for (const [label, counts] of Object.entries(now.counts_by_class[name] ?? {})) {
+    nodes.push(...row(label, counts, "by-class"));
+  }
+  if (last && "in" in now.counts[name]) {
+    nodes.push(element("dd", { className: "muted" }, `${when}: ${words(last.counts[name])}`));
   }
   return nodes;
+}
+
+function row(name, counts, className) {
+  return [element("dt", { className }, name), element("dd", { className }, words(counts))];
 }
 
 function words(counts) {

@@ -1,6 +1,6 @@
-// Lines and zones over the picture, and the one that is being drawn.
+// Lines, zones and masks over the picture, and the one that is being drawn.
 
-import { byId } from "../lib/dom.js";
+import { byId, svg } from "../lib/dom.js";
 
 const [ARROW, BARB, DOT, CROSS] = [30, 7, 4, 10]; // in pixels of the screen
 
@@ -48,7 +48,7 @@ function sketch(kind, points, [x, y]) {
 }
 
 function outline(kind, points) {
-  if (kind === "zone") return [svg("polygon", { points: points.join(" ") })];
+  if (kind !== "line") return [svg("polygon", { class: kind, points: points.join(" ") })];
   return [svg("polyline", { points: points.join(" ") }), ...inwardArrow(...points)];
 }
 
@@ -71,11 +71,4 @@ function keepInside(text, width, height) {
   const right = width - text.getComputedTextLength() - 4;
   text.setAttribute("x", Math.max(4, Math.min(text.getAttribute("x"), right)));
   text.setAttribute("y", Math.max(14, Math.min(text.getAttribute("y"), height - 6)));
-}
-
-function svg(tag, attributes, ...children) {
-  const node = document.createElementNS(layer.namespaceURI, tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
 }

@@ -1,20 +1,26 @@
-// Draws a line or a zone on the picture, with a pointer or with the keyboard.
+// Draws a line, zone or mask on the picture, with a pointer or with the keyboard.
 
-import { byId, setShown, setText } from "../lib/dom.js";
-import { showDraft } from "./outlines.js";
+import { byId, setMessage, setShown, setText } from "../lib/dom.js";
+import { polygonFault } from "../lib/polygon.js";
+import * as anchors from "./anchors.js";
+import * as outlines from "./outlines.js";
 
 const NEAR = 10; // pixels of the screen, within which two points are the same
+const THIN = 2; // pixels of the screen: a thinner polygon was meant as a line
 const STEP = 0.02; // of the picture's side, for an arrow key
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const KEYS = "Or move with the arrow keys, finely with Shift, and press Space.";
+const CORNERS = `Click its corners, then the first one again or Finish. ${KEYS} Enter finishes.`;
 const HELP = {
   line: `Click its two ends, or drag. ${KEYS}`,
-  zone: `Click its corners, then the first one again or Finish. ${KEYS} Enter finishes.`,
+  zone: `It counts by the feet, which the dots show. ${CORNERS}`,
+  mask: `Nothing is detected in it. ${CORNERS}`,
+  privacy_mask: `It is blacked out, and nothing is detected in it. ${CORNERS}`,
 };
 
 const pad = byId("pad");
 
-let draft = null; // its `kind`, `points` and `cursor`, the picture's `size`, and `done`
+let draft = null; // its `kind`, `points`, `cursor` and `fault`, the picture's `size`, and `done`
 
 /** Calls `done` with the points, unless the drawing is given up. */
 export function start(kind, size, done) {
@@ -33,6 +39,7 @@ export function stop() {
 }
 
 byId("finish").addEventListener("click", finish);
+byId("undo").addEventListener("click", undo);
 byId("give-up").addEventListener("click", stop);
 pad.addEventListener("pointermove", follow);
 pad.addEventListener("pointerdown", (event) => {
@@ -50,6 +57,7 @@ pad.addEventListener("keydown", (event) => {
   if (event.key in ARROWS) step(ARROWS[event.key], event.shiftKey);
   else if (event.key === " " || (event.key === "Enter" && !canFinish())) place();
   else if (event.key === "Enter") finish();
+  else if (event.key === "Backspace") undo();
   else if (event.key === "Escape") stop();
   else return;
   event.preventDefault();
@@ -75,8 +83,9 @@ function moveTo(x, y) {
 }
 
 function place() {
-  const { kind, points, cursor, size } = draft;
-  const reach = (NEAR * size.width) / pad.clientWidth;
+  const { kind, points, cursor } = draft;
+  const reach = inPicture(NEAR);
+  draft.fault = "";
   const isNear = ([x, y]) => Math.hypot(x - cursor[0], y - cursor[1]) < reach;
   if (canFinish() && isNear(points[0])) return finish();
   if (!points.length || !isNear(points.at(-1))) points.push(cursor.map(Math.round));
@@ -84,18 +93,31 @@ function place() {
   else refresh();
 }
 
-const canFinish = () => draft.kind === "zone" && draft.points.length >= 3;
+function undo() {
+  draft.points.pop();
+  draft.fault = "";
+  pad.focus({ preventScroll: true });
+  refresh();
+}
+
+const inPicture = (screenPixels) => (screenPixels * draft.size.width) / pad.clientWidth;
+const canFinish = () => draft.points.length >= 3;
 
 function finish() {
-  const { done, points } = draft;
+  const { kind, done, points } = draft;
+  draft.fault = kind !== "line" && polygonFault(points, Math.max(1, inPicture(THIN)));
+  if (draft.fault) return refresh();
   stop();
   done(points);
 }
 
 function refresh() {
   setShown(byId("finish"), draft && canFinish());
+  setShown(byId("undo"), draft?.points.length);
+  setMessage(byId("pen-fault"), draft?.fault);
   setShown(byId("pen"), draft);
   setShown(pad, draft);
   setText(byId("pen-help"), draft ? HELP[draft.kind] : "");
-  showDraft(draft);
+  outlines.showDraft(draft);
+  anchors.showDraft(draft);
 }

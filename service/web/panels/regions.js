@@ -1,45 +1,43 @@
-// The list of lines and zones, and their setting to copy.
+// The buttons that draw lines, zones and masks, and the list of those that there are.
 
-import { copyButton } from "../lib/clipboard.js";
-import { byId, element, setShown, setText } from "../lib/dom.js";
-import { shellWord } from "./curl.js";
+import { byId, element, setChildren, setShown, setText } from "../lib/dom.js";
+import { labelOfName, nameOfClass } from "../lib/names.js";
+import { KINDS } from "../lib/regions.js";
 import { showRegions } from "./outlines.js";
 import * as pen from "./pen.js";
 
 const MAX_NAME = 64;
-const FOR_FILE = "The page counts with these. They are also options of “yoloserve track”.";
-const FOR_CAMERA =
-  "Changes here do not reach the server. To count with them, put this in a file, or merge it " +
-  "into the one that you have, and start the server again with --cameras FILE.yaml.";
 
 const list = byId("region-list");
 
 let regions = null;
+const rows = []; // the controls of each item, and what they show
 let changed;
-
-byId("regions-title").after(copyButton("Copy setting", byId("setting")));
 
 export function onChange(listener) {
   changed = listener;
-  for (const kind of ["line", "zone"]) {
+  for (const kind of Object.keys(KINDS)) {
     byId(`draw-${kind}`).addEventListener("click", () =>
       pen.start(kind, regions.size, (points) => edit(() => regions.add(kind, points))),
     );
   }
 }
 
+/** Changes the rows in place, so that the keyboard's focus and half-typed names stay. */
 export function show(scene) {
   if (scene.regions !== regions) pen.stop();
   regions = scene.regions;
   const items = regions?.items ?? [];
-  for (const id of ["draw-line", "draw-zone"]) setShown(byId(id), scene.view && regions?.size);
+  const canDraw = scene.view && regions?.size;
+  for (const kind of Object.keys(KINDS)) setShown(byId(`draw-${kind}`), canDraw);
   setShown(byId("regions"), items.length);
   showRegions(regions);
-  showRows(items);
-  if (!items.length) return;
-  const flags = regions.options.map(([kind, value]) => `--${kind} ${shellWord(value)}`);
-  setText(byId("setting"), scene.camera ? regions.yaml(scene.camera) : flags.join(" "));
-  setText(byId("setting-use"), scene.camera ? FOR_CAMERA : FOR_FILE);
+  while (rows.length < items.length) rows.push(addRow(rows.length));
+  for (const { node } of rows.splice(items.length)) {
+    setShown(node, false);
+    node.remove();
+  }
+  items.forEach((item, index) => showRow(rows[index], item, scene.labels));
 }
 
 function edit(change) {
@@ -47,36 +45,60 @@ function edit(change) {
   changed();
 }
 
-/** Changes the rows in place, so that the keyboard's focus and half-typed names stay. */
-function showRows(items) {
-  while (list.children.length < items.length) list.append(row(list.children.length));
-  while (list.children.length > items.length) {
-    setShown(list.lastChild, false);
-    list.lastChild.remove();
-  }
-  items.forEach(({ kind, name }, index) => {
-    const [label, flip] = list.children[index].children;
-    const field = label.lastChild;
-    setText(label.firstChild, kind === "line" ? "Line" : "Zone");
-    setShown(flip, kind === "line");
-    if (field.defaultValue !== name) field.value = field.defaultValue = name;
-  });
-}
-
-function row(index) {
+function addRow(index) {
+  const item = () => regions.items[index];
+  const set = (changes) => edit(() => regions.change(index, changes));
+  const title = element("span", {});
   const field = element("input", { type: "text", maxLength: MAX_NAME, spellcheck: false });
   field.addEventListener("change", () => rename(index, field));
   field.addEventListener("input", () => field.setCustomValidity(""));
-  const button = (text, change) =>
-    element("button", { type: "button", className: "small", onclick: () => edit(change) }, text);
-  const flip = () => regions.change(index, { points: regions.items[index].points.toReversed() });
-  return element(
-    "li",
-    { className: "toolbar" },
-    element("label", {}, element("span", {}), field),
-    button("Swap in and out", flip),
-    button("Remove", () => regions.remove(index)),
+  const anchor = element(
+    "select",
+    { ariaLabel: "The point that counts", onchange: () => set({ anchor: anchor.value }) },
+    new Option("By the feet", "feet"),
+    new Option("By the centre", "centre"),
   );
+  const picker = element("select", {
+    ariaLabel: "Count only this class",
+    onchange: () => set({ classes: [...item().classes, picker.value] }),
+  });
+  const chosen = element("div", { className: "toolbar" });
+  const flip = button("Swap in and out", () => set({ points: item().points.toReversed() }));
+  const remove = button("Remove", () => edit(() => regions.remove(index)));
+  const name = element("label", {}, title, field);
+  const node = element("li", { className: "toolbar" }, name, anchor, chosen, picker, flip, remove);
+  list.append(node);
+  return { node, title, field, anchor, picker, chosen, flip, set };
+}
+
+function showRow(row, item, labels) {
+  if (row.item === item && row.labels === labels) return;
+  Object.assign(row, { item, labels });
+  setText(row.title, KINDS[item.kind].title);
+  if (row.field.defaultValue !== item.name) row.field.value = row.field.defaultValue = item.name;
+  setShown(row.flip, item.kind === "line");
+  for (const control of [row.anchor, row.picker]) setShown(control, item.anchor);
+  row.anchor.value = item.anchor;
+  showClasses(row, item.classes, labels);
+}
+
+/** A class that this model lacks is listed too, so that it can be taken out. */
+function showClasses({ picker, chosen, set }, classes, labels = []) {
+  const counted = classes.map((name) => labelOfName(name, labels));
+  const others = labels
+    .map((label, classId) => new Option(label, nameOfClass(classId, labels)))
+    .filter(({ value }) => !classes.includes(value))
+    .sort((one, other) => one.text.localeCompare(other.text));
+  picker.replaceChildren(new Option(classes.length ? "Add a class" : "All classes", ""), ...others);
+  const chip = (label, at) =>
+    Object.assign(button(`${label} ×`, () => set({ classes: classes.toSpliced(at, 1) })), {
+      ariaLabel: `Stop counting ${label}`,
+    });
+  setChildren(chosen, counted.map(chip));
+}
+
+function button(text, onclick) {
+  return element("button", { type: "button", className: "small", onclick }, text);
 }
 
 function rename(index, field) {
@@ -85,7 +107,7 @@ function rename(index, field) {
     edit(() => regions.change(index, { name }));
   } else {
     field.value = field.defaultValue;
-    field.setCustomValidity("Each line and zone needs a name of its own.");
+    field.setCustomValidity("Each line, zone and mask needs a name of its own.");
     field.reportValidity();
   }
 }

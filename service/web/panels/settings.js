@@ -11,16 +11,21 @@ const limit = byId("limit");
 let models = [];
 
 export const model = () => models[picker.selectedIndex];
+export const labelsOf = (name) => models.find((one) => one.name === name)?.labels;
 export const isTiled = () => tile.value !== "";
+
+/** By the names that a query and a cameras file both have for them. */
+export function options() {
+  const values = model() ? { model: model().name } : {};
+  Object.assign(values, { confidence: confidence.valueAsNumber }, classes.options());
+  if (isTiled()) values.tile = Number(tile.value);
+  if (!limit.selectedOptions[0].defaultSelected) values.max_detections = Number(limit.value);
+  return values;
+}
 
 /** `more` has further pairs of name and value. */
 export function query(more = []) {
-  const values = new URLSearchParams(model() ? { model: model().name } : {});
-  values.set("confidence", confidence.value);
-  for (const [name, value] of Object.entries(classes.options())) values.set(name, value);
-  if (isTiled()) values.set("tile", tile.value);
-  if (!limit.selectedOptions[0].defaultSelected) values.set("max_detections", limit.value);
-  for (const [name, value] of more) values.append(name, value);
+  const values = new URLSearchParams([...Object.entries(options()), ...more]);
   // These need no escape in a value, and the command reads better without.
   return values.toString().replace(/%2C|%3A|%3D/g, decodeURIComponent);
 }

@@ -1,6 +1,7 @@
 // The picture or video, and the sign that work is under way.
 
 import { byId, setMessage, setShown, setText, setVariables } from "../lib/dom.js";
+import { blackOut } from "./privacy.js";
 
 const BUSY_SIGN_DELAY_MS = 600; // a quick reply does not flash it
 
@@ -10,11 +11,12 @@ const busySign = byId("busy");
 
 let busyTimer = null;
 
-export function show({ name = "", view, placeholder, frozen, note, found, busy }) {
+export function show({ name = "", view, placeholder, frozen, note, warning, found, regions, busy }) {
   setShown(byId("welcome"), !view && !placeholder);
   setMessage(byId("no-picture"), !view && placeholder);
   setText(byId("caption"), found ? `${name} · ${found.width} × ${found.height}` : name);
 
+  blackOut(byId("privacy"), regions);
   setShown(frame, view);
   setShown(still, view?.url);
   setShown(byId("video"), view?.video);
@@ -22,6 +24,7 @@ export function show({ name = "", view, placeholder, frozen, note, found, busy }
   if (view) setVariables(frame, { ratio: view.width / view.height });
   if (view?.url && still.src !== view.url) Object.assign(still, { src: view.url, alt: name });
   frame.classList.toggle("frozen", Boolean(frozen));
+  setMessage(byId("warning"), warning);
   setMessage(byId("note"), note);
   showBusy(busy);
 }

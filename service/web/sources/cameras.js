@@ -1,6 +1,7 @@
 import { loadPicture, releasePicture } from "../lib/files.js";
-import { Regions } from "../lib/regions.js";
+import { KINDS, Regions } from "../lib/regions.js";
 import { nextPaint, sleep } from "../lib/time.js";
+import { labelsOf } from "../panels/settings.js";
 import * as api from "../server/api.js";
 import { attempt, isUp } from "../server/connection.js";
 import { Feed } from "./feed.js";
@@ -42,6 +43,7 @@ export class Cameras extends Source {
       frozen: !isLive,
       placeholder: "No picture yet.",
       note: isUp() && summary(status),
+      warning: isLive && status.warning,
       hint: !isLive && "The camera is not live.",
       found,
       live: true,
@@ -50,8 +52,10 @@ export class Cameras extends Source {
       request: { route: api.cameraRoute(name, "events") },
       gallery: { items: this.#cameras, chosen: this.#chosen, describe },
       regions,
+      options: { model: status.model, ...status.options },
+      labels: labelsOf(status.model),
       camera: name,
-      counts: { now: found?.counts ?? status.counts, events: this.#feed.events },
+      counts: { now: found ?? status, events: this.#feed.events },
     };
   }
 
@@ -112,20 +116,23 @@ export class Cameras extends Source {
   }
 }
 
-/** The user's drawing starts from the server's lines and zones, and again if those change. */
+/** The user's drawing starts from the server's regions, and again if those change. */
 function withStatus(camera = { regions: new Regions(), refreshed: 0 }, status) {
-  const setting = ({ lines, zones, width } = {}) => JSON.stringify([lines, zones, width]);
   if (status.width && setting(status) !== setting(camera.status)) {
     camera.regions = new Regions();
     camera.regions.resize(status);
-    for (const kind of ["line", "zone"]) {
+    for (const [kind, { anchor }] of Object.entries(KINDS)) {
       for (const [name, numbers] of Object.entries(status[`${kind}s`])) {
         const points = numbers.flatMap((x, at) => (at % 2 ? [] : [[x, numbers[at + 1]]]));
-        camera.regions.add(kind, points, name);
+        camera.regions.add(kind, points, { name, ...(anchor && status.counting[name]) });
       }
     }
   }
   return Object.assign(camera, { status });
+}
+
+function setting({ width, lines, zones, masks, privacy_masks, counting } = {}) {
+  return JSON.stringify([width, lines, zones, masks, privacy_masks, counting]);
 }
 
 function summary({ state, model, fps, frames, dropped }) {
@@ -135,7 +142,8 @@ function summary({ state, model, fps, frames, dropped }) {
   return `${model} · ${rate} · ${lost} of ${all} frames dropped`;
 }
 
-function describe({ status, thumbnail }) {
-  const { name, state } = status;
-  return { name, thumbnail: thumbnail?.url, badge: state, bad: state === "down" };
+function describe({ status, thumbnail, regions }) {
+  const { name, state, warning } = status;
+  const badge = state === "live" && warning ? "few frames" : state;
+  return { name, thumbnail: thumbnail?.url, regions, badge, bad: state === "down" };
 }

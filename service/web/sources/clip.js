@@ -1,5 +1,4 @@
 import { stem } from "../lib/files.js";
-import { Regions } from "../lib/regions.js";
 import { sleep } from "../lib/time.js";
 import { shellWord } from "../panels/curl.js";
 import * as settings from "../panels/settings.js";
@@ -15,16 +14,18 @@ const EXTENSIONS = /\.(avi|flv|h26[45]|hevc|m2ts|m4v|mkv|mov|mp4|mpe?g|mts|ts|we
 
 export const isVideo = (file) => file.type.startsWith("video/") || EXTENSIONS.test(file.name);
 
-/** A video file. It is tracked again, from its start, when a setting, line or zone changes. */
+/** A video file. It is tracked again, from its start, when a setting or a region changes. */
 export class Clip extends Source {
-  #regions = new Regions();
+  #regions;
   #query = null; // that the player's frames answer
   #request = null; // the controller of the one in flight
   #error = null;
+  #partial = null; // why the frames stop before the file does
   #events = []; // each with the number of its `frame`
 
-  constructor(changed, file, origin) {
+  constructor(changed, { file, origin, regions }) {
     super(changed);
+    this.#regions = regions;
     Object.assign(this, { file, origin, player: new Player(file, changed) });
   }
 
@@ -38,6 +39,7 @@ export class Clip extends Source {
       view: isBlind ? this.#regions.size : player.view,
       placeholder: this.#error ? "No video to show." : "Waiting for the server…",
       note: isBlind && this.#whyBlind(),
+      warning: frame && this.#partial && `Partial: tracking stopped at frame ${frames.length}.`,
       found: frame,
       live: true,
       busy: this.#request && progress,
@@ -47,9 +49,12 @@ export class Clip extends Source {
       saves: complete && frame && { json: () => this.#json() },
       player,
       regions: this.#regions,
+      options: settings.options(),
+      labels: settings.model()?.labels,
       counts: frame && {
-        now: frame.counts,
-        atEnd: complete && frames.at(-1).counts,
+        now: frame,
+        last: complete && frames.at(-1),
+        partial: this.#partial,
         events: this.#events.filter((event) => event.frame <= frame.frame),
       },
     };
@@ -81,14 +86,17 @@ export class Clip extends Source {
     this.#request?.abort();
     const { signal } = (this.#request = new AbortController());
     this.#query = query;
-    this.#error = null;
+    this.#error = this.#partial = null;
     this.#events = [];
     this.player.reset();
     await sleep(SETTLE_MS);
     const outcome = await attempt(() => this.#receive(query, signal), signal);
     if (signal.aborted) return;
     this.#finish(outcome?.error);
-    if (!outcome) this.retry(); // when the server is back
+    if (!outcome) {
+      this.#partial = "The server was lost.";
+      this.retry(); // when it is back
+    }
     this.update();
     this.changed();
   }
@@ -104,6 +112,7 @@ export class Clip extends Source {
   #finish(error) {
     this.#request = null;
     this.#error = error;
+    this.#partial = error?.message;
     this.player.complete = true;
   }
 
@@ -112,8 +121,11 @@ export class Clip extends Source {
     return `This browser cannot play the file, so only its boxes show. For both, run: ${command}`;
   }
 
+  /** A partial one ends in an error, as the server's own reply does. */
   #json() {
-    const lines = this.player.frames.map((frame) => JSON.stringify(frame) + "\n");
-    return new File(lines, `${stem(this.file.name)}.jsonl`, { type: "application/x-ndjson" });
+    const end = this.#partial ? [{ error: this.#partial, partial: true }] : [];
+    const lines = [...this.player.frames, ...end].map((line) => JSON.stringify(line) + "\n");
+    const name = `${stem(this.file.name)}${this.#partial ? "-partial" : ""}.jsonl`;
+    return new File(lines, name, { type: "application/x-ndjson" });
   }
 }

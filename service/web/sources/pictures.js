@@ -1,7 +1,6 @@
 import * as settings from "../panels/settings.js";
 import { attempt, isUp } from "../server/connection.js";
 import { ApiError } from "../server/request.js";
-import { Picture } from "./picture.js";
 import { Source } from "./source.js";
 
 // A request that is out of date gets this long to finish, so boxes follow a slider as it moves.
@@ -15,9 +14,9 @@ export class Pictures extends Source {
   #chosen;
   #request = null; // in flight: its `query`, and its `controller`
 
-  constructor(changed, files, origin) {
+  constructor(changed, pictures) {
     super(changed);
-    this.#pictures = files.map((file) => new Picture(file, origin));
+    this.#pictures = pictures;
     this.#chosen = this.#pictures[0];
   }
 
@@ -26,9 +25,6 @@ export class Pictures extends Source {
     const scene = this.#chosen.scene;
     if (waiting) scene.busy = waiting > 1 ? `Detecting, ${waiting} to go…` : "Detecting…";
     if (isStale(this.#chosen)) scene.error = null;
-    if (this.#pictures.length > 1) {
-      scene.gallery = { items: this.#pictures, chosen: this.#chosen, describe };
-    }
     return scene;
   }
 
@@ -81,7 +77,7 @@ export class Pictures extends Source {
   }
 }
 
-function describe({ file, view, result, error }) {
+export function describePicture({ file, view, result, error }) {
   const found = result && `${result.image.detections.length}${result.image.truncated ? "+" : ""}`;
   const badge = error ? "failed" : result ? `${found} found` : "…";
   return { name: file.name, thumbnail: view?.url, badge, bad: Boolean(error) };

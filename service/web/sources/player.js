@@ -27,6 +27,7 @@ export class Player {
     const options = { signal: this.#closer.signal, once: true };
     video.addEventListener("loadeddata", () => this.#awaitFirstFrame(), options);
     video.addEventListener("error", () => this.#loaded(false), options);
+    video.addEventListener("seeked", cover, { signal: options.signal });
     video.addEventListener("seeked", () => this.#seekOnIfEarly(), { signal: options.signal });
     video.src = URL.createObjectURL(file);
     this.#coverWhilePaused();
@@ -69,14 +70,12 @@ export class Player {
   /**
    * After a seek that ends playback, Chromium now and then leaves the frame before it on the screen,
    * although the element holds the right one. So a copy of a paused frame covers the video.
+   * This callback may miss the last of several quick seeks, so each seek makes a copy too.
    */
   #coverWhilePaused() {
     video.requestVideoFrameCallback?.(() => {
       if (this.#closer.signal.aborted) return;
-      if (video.paused) {
-        Object.assign(pausedFrame, { width: video.videoWidth, height: video.videoHeight });
-        pausedFrame.getContext("2d").drawImage(video, 0, 0);
-      }
+      cover();
       this.#coverWhilePaused();
     });
   }
@@ -149,6 +148,12 @@ export class Player {
       video.play().catch(() => {}); // it rejects if it is paused first
     }
   }
+}
+
+function cover() {
+  if (!video.paused) return;
+  Object.assign(pausedFrame, { width: video.videoWidth, height: video.videoHeight });
+  pausedFrame.getContext("2d").drawImage(video, 0, 0);
 }
 
 function uncover() {

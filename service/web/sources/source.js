@@ -10,6 +10,7 @@ import * as settings from "../panels/settings.js";
  * @property {string} [placeholder] stands in for a missing view
  * @property {boolean} [frozen] the view is out of date
  * @property {string} [note] stands under the view
+ * @property {string} [warning] says why the results cannot be relied on
  * @property {string} [hint] says why nothing is `found`
  * @property {object} [found] an image of a /detect reply, or a frame
  * @property {boolean} [live] `found` changes all the time
@@ -21,7 +22,9 @@ import * as settings from "../panels/settings.js";
  * @property {{items: object[], chosen: object, describe: Function}} [gallery]
  * @property {import("./player.js").Player} [player]
  * @property {import("../lib/regions.js").Regions} [regions] which the user may change
- * @property {{now: object, atEnd?: object, events: object[]}} [counts]
+ * @property {object} [options] of the detection, by name, that the regions count with
+ * @property {string[]} [labels] of the model
+ * @property {{now: object, last?: object, partial?: string, events: object[]}} [counts]
  * @property {string} [camera] its name
  * @property {boolean} [hidesSettings] as they do not apply
  */

@@ -107,6 +107,10 @@ def saved(page, button, folder):
     return path
 
 
+def saved_lines(page, folder):
+    return list(map(json.loads, saved(page, "Save JSON", folder).read_text().splitlines()))
+
+
 def paste(page, data, name="image.png"):
     script = """([bytes, name]) => {
         const data = new DataTransfer();
@@ -176,6 +180,12 @@ def colour_under_box(page):
     return colour_in_middle(page.screenshot(clip=only_box(page)))
 
 
+def colour_at(page, across, down, selector="#frame"):
+    """On the screen, at these shares of the element's width and height."""
+    image = Image.open(io.BytesIO(page.locator(selector).screenshot())).convert("RGB")
+    return image.getpixel((across * image.width, down * image.height))
+
+
 def only_box(page):
     """Its place in the window. A locator would lose it, as each frame brings a new element."""
     script = "() => document.querySelector('.box')?.getBoundingClientRect().toJSON()"
@@ -186,7 +196,7 @@ def only_box(page):
 
 def colour_in_middle(screenshot):
     image = Image.open(io.BytesIO(screenshot)).convert("RGB")
-    pixel = image.getpixel((image.width // 2, image.height // 2))
+    pixel = image.getpixel((image.width // 2, image.height * 2 // 3))  # below the centre's dot
     return int(np.argmax(pixel)) if max(pixel) - min(pixel) > 100 else None
 
 

@@ -109,11 +109,16 @@ def test_the_list_has_each_cameras_state_size_and_regions(shop):
         "error": None,
         "warning": None,
         "counts": {"door": {"in": 0, "out": 0}},
+        "counts_by_class": {"door": {}},
         "model": "wide",
+        "options": {},
         "width": 192,
         "height": 128,
         "lines": {"door": [96, 0, 96, 128]},
         "zones": {},
+        "masks": {},
+        "privacy_masks": {},
+        "counting": {"door": {"anchor": "centre", "classes": []}},
     }
     assert (broken["state"], broken["width"], broken["frames"]) == ("down", None, 0)
     assert "Connection refused" in broken["error"]
