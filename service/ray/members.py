@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from functools import partial
 
 import ray
@@ -24,15 +25,16 @@ GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 LINGER_SECONDS = 10
 
 
-def own_gpu(settings: Settings, number: int = 0) -> GpuId | None:
+def own_gpu(settings: Settings, number: int = 0, preferred: Sequence[GpuId] = ()) -> GpuId | None:
     """That of which Ray has given this process a share. With no share, `number` picks one."""
     if settings.backend == "cpu":
         return None
+    node = ray.get_runtime_context().get_node_id()
     if ray.get_gpu_ids():
         devices = os.environ[GPU_VARIABLE].split(",")
     else:
-        devices = visible_ids(choose_backend(settings.backend).gpus)
-    node = ray.get_runtime_context().get_node_id()
+        devices = [gpu.device for gpu in preferred if gpu.node == node]
+        devices = devices or visible_ids(choose_backend(settings.backend).gpus)
     return GpuId(node, devices[number % len(devices)]) if devices else None
 
 
@@ -65,7 +67,7 @@ class _Actor:
         return None
 
     async def _run(self, name: str, process: Process, number: int) -> None:
-        gpu = process.gpu or own_gpu(self._settings, number)
+        gpu = process.gpu or own_gpu(self._settings, number, process.gpus)
         identity = Identity(name, process.role, process.launch, gpu)
         await self._work(Member(identity, self._settings, self._cluster.call, session_folder))
 

@@ -62,10 +62,11 @@ class Member:
         except TimeoutError:
             raise Unavailable("the server's hub is restarting; try again") from None
 
-    async def run_until_stopped(self) -> None:
+    async def run_until_stopped(self, check: Callable[[], None] = lambda: None) -> None:
         """Raises if the models have failed, as only a new process gets a sound CUDA context."""
         while not self.orders.stop:
             self.check_health()
+            check()
             await asyncio.sleep(CHECK_SECONDS)
 
     def check_health(self) -> None:

@@ -41,13 +41,16 @@ def detect(pipeline, data):
 
 @pytest.mark.parametrize("kind", ["v8-nms", "26", "v5", "yolox", "zoo", "demos", "pytorch"])
 def test_each_layout_gives_its_boxes(tmp_path, trt, kind):
-    """On TensorRT, as their attention is not the one that the fused backend has."""
+    """On TensorRT, as their attention is not the one that the fused backend has.
+
+    Two of their heads are constant, so the comparison may take FP16's rounding for a fault.
+    """
     with opened(write_kind(kind, tmp_path), choose_backend("tensorrt")) as pipeline:
         pictures = [encode(blob_picture(square, scale=2)) for square in SQUARES * 4]
         with ThreadPoolExecutor(len(pictures)) as pool:
             found = list(pool.map(lambda data: boxes_of(detect(pipeline, data)), pictures))
         assert found == [expected_boxes(square, scale=2) for square in SQUARES * 4]
-        assert pipeline.describe()["precision"] == "fp16"
+        assert pipeline.describe()["backend"] == "tensorrt"
 
 
 @pytest.mark.parametrize("name", ["yolov5n", "yolov8n", "yolo11n-320", "yolo26n", "yolox-nano"])

@@ -31,7 +31,7 @@ from .device import GpuDevice
 from .frame import frame_memory
 from .lane import GpuLane
 from .memory import Block
-from .queue import JPEG, PARKED, PIXELS, READY, TAKEN, Batch, ViewQueue
+from .queue import JPEG, PARKED, PIXELS, READY, Batch, ViewQueue
 from .records import COLUMNS, Kind, Outcome, pack_answers, query_of, record_type
 
 log = logging.getLogger(__name__)
@@ -182,9 +182,10 @@ class GpuExecutor:
         if (overflows := counts == Outcome.OVERFLOW).any():
             slots = overflows.nonzero()[0].tolist()[: len(self._suppressors)]
             downloads = [lane.runner.download_predictions(slot) for slot in slots]
-            self._queue.move(views[overflows], PARKED)
+            cancelled = self._queue.park(views[overflows], keep=len(slots))
+            self._answer_all(cancelled, Outcome.CANCELLED)
             for slot, predictions in zip(slots, downloads, strict=True):
-                self._queue.move(view := views[slot : slot + 1], TAKEN)
+                view = views[slot : slot + 1]
                 self._start(partial(self._suppress, predictions, times), self._suppressors, view)
             views, counts = views[~overflows], counts[~overflows]
         self._queue.remove(views)

@@ -88,7 +88,7 @@ class DecoderGroup:
         gpu.activate()
         self._gpu, self._store = gpu, frame_store(gpu)
         self._stream = cuda.Stream(urgent=True)
-        self._copies: list[tuple[int, int, int]] = []
+        self._copies: list[tuple[GpuFrame, tuple[int, int, int]]] = []  # each holds its target
 
     def open(self, video: VideoFormat) -> NvDecoder:
         try:
@@ -108,14 +108,14 @@ class DecoderGroup:
                 frame, target = self._store.empty(decoder.format)
             except OutOfGpuMemory as error:
                 raise NvDecError(str(error)) from None
-            self._copies.append((target, source, decoder.format.nbytes))
+            self._copies.append((frame, (target, source, decoder.format.nbytes)))
             frames.append((frame, time_due))
         return frames
 
     def finish(self) -> None:
         copies, self._copies = self._copies, []
         if copies:
-            cuda.copy_many(copies, self._stream.handle)
+            cuda.copy_many([copy for _, copy in copies], self._stream.handle)
             self._stream.wait()
 
     def close(self) -> None:

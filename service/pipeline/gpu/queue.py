@@ -95,6 +95,13 @@ class ViewQueue:
         self._decode_seconds[rows], self._state[rows] = seconds, READY
         return self._remove(cancelled) if len(cancelled) else None
 
+    def park(self, batch: Batch, keep: int) -> Batch:
+        """All but the first `keep`. Returns those that were cancelled meanwhile."""
+        rows = batch.rows[keep:]
+        cancelled = rows[self._state[rows] == TAKEN_AND_CANCELLED]
+        self._state[rows] = PARKED
+        return self._remove(cancelled)
+
     def move(self, batch: Batch, state: int) -> None:
         self._state[batch.rows] = state
 

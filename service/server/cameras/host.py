@@ -52,7 +52,10 @@ class CameraHost:
         finally:
             await self._stop(list(self._cameras))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._send(), STOP_SECONDS)
+                async with asyncio.timeout(STOP_SECONDS):
+                    await self._send()
+                    while self._unacknowledged:
+                        await self._send()
             await member.close()
 
     async def preview(self, name: str, boxes: bool, width: int | None) -> Preview | None:

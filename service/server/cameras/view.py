@@ -10,6 +10,7 @@ from ...video.cameras.observer import Preview
 from ...video.cameras.status import Status
 from ..hub.messages import HUB
 from ..member import ASK_SECONDS, Member
+from ..worker.wire import WorkerAway
 from .listeners import Listeners
 
 GATHER_SECONDS = 0.03  # between calls for frames, so that each carries many
@@ -36,7 +37,7 @@ class CameraView:
     async def preview(self, name: str, boxes: bool, width: int | None) -> Preview:
         self.require(name)
         if host := self._member.orders.hosts[name]:
-            with suppress(TimeoutError, Unavailable):
+            with suppress(TimeoutError, Unavailable, WorkerAway):  # a frame is lost with its worker
                 drawing = self._member.call(host, "preview", name, boxes, width)
                 if preview := await asyncio.wait_for(drawing, ASK_SECONDS):
                     return preview

@@ -64,7 +64,9 @@ class Hub:
         self._changed, self._has_frames = asyncio.Event(), asyncio.Event()
         self._launches: dict[int, Launch] = {}
         self._members: dict[str, _Member] = {}
-        self._gone: list[Metric] = []  # counts outlive their member, so that sums never fall
+        # Counts outlive their member, so that sums never fall. Those of a silent replica keep its
+        # name, as it may come back with them.
+        self._gone: dict[str | None, list[Metric]] = {}
         self._cameras = Cameras(self._saved.cameras)
         self._supervisor = Supervisor(cluster, self._cameras, self._saved.processes, self._on_end)
         self._supervisor.round = 0 if self._saved.serving else SETTLE_ROUNDS
@@ -77,7 +79,10 @@ class Hub:
         if launch not in self._launches:
             files = ModelFiles(self._folder / str(launch))
             rollout = Rollout(files, self._saved.serving.get(launch, ()), self._on_rollout)
-            self._launches[launch] = Launch(launch, settings, rollout, configured_cameras(settings))
+            cameras = configured_cameras(settings)
+            self._launches[launch] = Launch(launch, settings, rollout, cameras, self._round)
+            running = self._supervisor.processes.values()  # from before the hub's restart
+            gpus = [*gpus, *(one.gpu for one in running if one.gpu and one.launch == launch)]
         self._launches[launch].gpus.update(dict.fromkeys(gpus, self._round))
         self._reconcile()
 
@@ -95,6 +100,7 @@ class Hub:
         earlier, member.report, member.heard = member.report, report, self._round
         if report.metrics is not None:
             member.metrics, member.scraped = report.metrics, True
+            self._gone.pop(name, None)
             self._notify()
         if not before or (earlier.address, earlier.listening) != (report.address, report.listening):
             self._reconcile()
@@ -164,7 +170,7 @@ class Hub:
 
     async def scrape(self, with_cameras: bool) -> bytes:
         await self._gather_reports()
-        families = merged([*(one.metrics for one in self._members.values()), self._gone])
+        families = merged([*(one.metrics for one in self._members.values()), *self._gone.values()])
         if launch := self._current():
             plan = launch.rollout.plan
             families.append(error_family([one.name for one in plan.serving], plan.errors))
@@ -195,7 +201,7 @@ class Hub:
 
     async def run(self) -> None:
         """Returns once the application has been deleted."""
-        idle_since = self._round
+        ask_after = self._round + IDLE_ROUNDS  # `serve` starts the hub before it deploys
         while True:
             await asyncio.sleep(ROUND_SECONDS)
             self._supervisor.round += 1
@@ -204,12 +210,12 @@ class Hub:
                 self._forget(replica, has_died=True)
             self._reconcile(is_news=self._round == SETTLE_ROUNDS)
             for launch in list(self._launches.values()):
-                with suppress(OSError):  # then the next round tries again
+                with suppress(OSError, ValueError):  # a full disk, or a file closed meanwhile
                     await asyncio.to_thread(launch.rollout.files.restore)
             if any(one.report.member.role == "replica" for one in self._members.values()):
-                idle_since = self._round
-            elif self._round - idle_since > IDLE_ROUNDS:
-                idle_since = self._round
+                ask_after = self._round + SETTLE_ROUNDS
+            elif self._round > ask_after:
+                ask_after = self._round + SILENT_ROUNDS
                 if not await self._cluster.is_deployed():
                     return await self.stop()
 
@@ -236,7 +242,8 @@ class Hub:
         members = [one.report.member for one in self._members.values()]
         users = [one for one in members if one.launch == launch.number and one.role != "worker"]
         launch.gpus.update({one.gpu: self._round for one in users if one.gpu})
-        if is_replaced := not users and launch.number < max(self._launches):
+        is_new = self._round - launch.began <= SILENT_ROUNDS  # its members have yet to report
+        if is_replaced := not (users or is_new) and launch.number < max(self._launches):
             launch.gpus.clear()
         if not self._supervisor.keep_workers(launch) and is_replaced:
             del self._launches[launch.number]
@@ -256,7 +263,9 @@ class Hub:
 
     def _forget(self, name: str, has_died: bool) -> None:
         if member := self._members.pop(name, None):
-            self._gone = merged([self._gone, [f for f in member.metrics if f.type != "gauge"]])
+            key = name if has_died and member.report.member.role == "replica" else None
+            counts = [family for family in member.metrics if family.type != "gauge"]
+            self._gone[key] = merged([self._gone.get(key, []), counts])
             if launch := self._launches.get(member.report.member.launch):
                 launch.rollout.remove(member.report.member, has_died)
         self._reconcile()

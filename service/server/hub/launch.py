@@ -15,6 +15,7 @@ class Launch:
     settings: Settings
     rollout: Rollout
     cameras: Mapping[str, CameraConfig]
+    began: int  # the round in which this hub first heard of it
     gpus: dict[GpuId, int] = field(default_factory=dict)  # with the round in which each was needed
     # By a worker's GPU, or a host's device: why it could not start, and in which round.
     failures: dict[GpuId | str | None, tuple[str, int]] = field(default_factory=dict)

@@ -83,7 +83,7 @@ class Rollout:
         """The reader loads a version first and alone, in case that ends its process."""
         if (version, modified) in self._fatal:
             raise ModelError(
-                "a process died while it loaded these files. Was it out of memory? To try "
+                "a process died or hung while it tried these files. Was it out of memory? To try "
                 "them again, touch one of them."
             )
         self._trial = version, modified
@@ -93,10 +93,13 @@ class Rollout:
         self._trial = None
         self._update(candidate=version, refusal=None)
 
-    async def end_trial(self) -> None:
+    async def end_trial(self, was_fatal: bool) -> None:
+        if was_fatal and self._trial:
+            self._fatal.add(self._trial)
         self._trial = None
-        versions = filter(None, (*self.plan.serving, self.plan.candidate))
-        self.files.keep_only({digest for version in versions for _, digest in version.files})
+        if self.plan.serving:  # until then the reader is still sending the first models
+            versions = filter(None, (*self.plan.serving, self.plan.candidate))
+            self.files.keep_only({digest for version in versions for _, digest in version.files})
 
     async def set_errors(self, errors: Mapping[str, str]) -> None:
         self._update(errors=errors)

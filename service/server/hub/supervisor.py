@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 SILENT_ROUNDS = 15  # after which a member is frozen; Ray gives a replica as long
 START_ROUNDS = 300  # for a first report, which may have to wait for a new node
 RETRY_ROUNDS = 20  # before a process that could not start is tried again
-IDLE_ROUNDS = 60  # for a worker that nobody uses, or a server with no replica
+IDLE_ROUNDS = 60  # for a worker that nobody uses, or a hub that awaits its first replica
 
 
 @dataclass
@@ -28,6 +28,7 @@ class Process:
     launch: int
     gpu: GpuId | None = None  # a worker's
     device: str | None = None  # the local device that a host must have
+    gpus: tuple[GpuId, ...] = ()  # the launch's, of which a host takes one if its node has any
     may_wait: bool = True  # for the cluster to add a node
     has_served: bool = False
     is_retiring: bool = False
@@ -86,9 +87,8 @@ class Supervisor:
             return  # their cameras are given out once they have ended, with their last counts
 
         def start(device: str | None = None) -> str:
-            host = Process(
-                "host", launch.number, device=device, may_wait=self.round >= self._full_until
-            )
+            gpus, may_wait = tuple(launch.gpus), self.round >= self._full_until
+            host = Process("host", launch.number, device=device, gpus=gpus, may_wait=may_wait)
             return self._start(host, launch)
 
         if None not in launch.failures:

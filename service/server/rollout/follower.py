@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -86,7 +87,7 @@ class Follower:
                 self._catch_up(plan.serving)
                 self._prepare(plan.candidate)
             elif self._reader:
-                self._reader.read_first(self._publish, self._load)
+                self._reader.read_first(self._publish, self._try_out)
         except WorkerAway:
             self._stopped.wait(WORKER_SECONDS)
             self.plan = replace(plan, refusal="")  # unlike any plan, so the hub answers at once
@@ -124,13 +125,19 @@ class Follower:
             return
         pipeline = self._open_pipeline(version)
         if self.serving:  # a model that is to replace a working one must show that it runs
-            grey = np.full((pipeline.model.height, pipeline.model.width, 3), 128, np.uint8)
             try:
-                pipeline.submit(grey, Query()).result()
+                self._run_once(pipeline)
+            except TimeoutError:  # closing it would wait as long
+                self.failure = f"{version.name} took over {self._settings.hang_seconds:g} s to run"
+                raise EngineError(self.failure) from None
             except Exception:
                 pipeline.close()
                 raise
         self._waiting[version] = pipeline
+
+    def _run_once(self, pipeline: Pipeline) -> None:
+        grey = np.full((pipeline.model.height, pipeline.model.width, 3), 128, np.uint8)
+        pipeline.submit(grey, Query()).result(self._settings.hang_seconds)
 
     def _publish(self, found: FoundModel) -> Version:
         """Give the hub what the members are to load.
@@ -146,17 +153,34 @@ class Follower:
             return found.version
         return upload_int8(served.files[0], found.version, self._hub)
 
-    def _roll_out(self, found: FoundModel) -> None:
-        """The reader's part. It returns when every member has the version, or raises why not."""
+    @contextmanager
+    def _trial(self, found: FoundModel) -> Iterator[Version]:
+        """Publish and load it. Files that end this process are not given to the next."""
         self._hub.begin_trial(found.version, found.modified)
         try:
             version = self._publish(found)
             self._load(version)
+            yield version
+        except Exception:
+            try:  # one kernel's fault spoils the CUDA context for every model
+                for pipeline in self.serving.values():
+                    self._run_once(pipeline)
+            except Exception as error:
+                self.failure = cause_of(error)
+            raise
+        finally:
+            self._hub.end_trial(bool(self.failure))
+
+    def _try_out(self, found: FoundModel) -> Version:
+        with self._trial(found) as version:
+            return version
+
+    def _roll_out(self, found: FoundModel) -> None:
+        """The reader's part. It returns when every member has the version, or raises why not."""
+        with self._trial(found) as version:
             self._hub.propose(version)
             self._follow()
             while self.plan.candidate == version and not self._stopped.is_set():
                 self._follow()
-        finally:
-            self._hub.end_trial()
         if version not in self.serving:
             raise EngineError(self.plan.refusal or "the rollout was interrupted")

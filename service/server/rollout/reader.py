@@ -11,7 +11,7 @@ from yoloserve.engines.loaders.sources import find_models, require_unique_names
 
 from ...settings import Settings
 from ...video.cameras.config import configured_cameras
-from ..causes import cause_of
+from ..causes import cause_of, printable
 from .last_good import LastGood
 from .transfer import FoundModel, HubCalls, download_file, read_model, upload_file
 from .version import Version
@@ -33,11 +33,11 @@ class Reader:
         self._served_from: dict[str, dict[Path, Stamp | None]] = {}
 
     def read_first(
-        self, publish: Callable[[FoundModel], Version], load: Callable[[Version], None]
+        self, publish: Callable[[FoundModel], Version], try_out: Callable[[FoundModel], Version]
     ) -> None:
         """At the server's start. Without --watch, any bad file is an error."""
         if self._settings.watch:
-            self._hub.start_with(self._resume(publish, load))
+            self._hub.start_with(self._resume(try_out))
             return
         paths = find_models(self._sources, self._settings.cfg)
         require_unique_names(paths)
@@ -46,9 +46,7 @@ class Reader:
             log.info("%s: %s", found.version.name, found)
         self._hub.start_with(tuple(map(publish, models)))
 
-    def _resume(
-        self, publish: Callable[[FoundModel], Version], load: Callable[[Version], None]
-    ) -> tuple[Version, ...]:
+    def _resume(self, try_out: Callable[[FoundModel], Version]) -> tuple[Version, ...]:
         """Go on as the last run would have: with its default, and its models for bad files."""
         earlier, (paths, errors) = self._last_good.versions(), self._find()
         names = list(dict.fromkeys([*(n for n in earlier if n in paths or n in errors), *paths]))
@@ -61,8 +59,7 @@ class Reader:
                     if name in earlier:
                         self._check_cameras(earlier[name], found.version, name == names[0])
                     log.info("%s: %s", name, found)
-                    load(version := publish(found))
-                    serving[name], self._served_from[name] = version, found.stamps
+                    serving[name], self._served_from[name] = try_out(found), found.stamps
             except Exception as error:
                 errors[name] = cause_of(error)
             if name not in serving and name in earlier:
@@ -97,7 +94,7 @@ class Reader:
         self._report(errors, old)
 
     def _report(self, errors: dict[str, str], old: Container[str]) -> None:
-        self._hub.set_errors(errors)
+        self._hub.set_errors({printable(name): cause for name, cause in errors.items()})
         for name, cause in errors.items():
             self._served_from.pop(name, None)
             if cause != self._errors.get(name):

@@ -15,6 +15,7 @@ from yoloserve.engines.loaders.sources import network_files, open_model, with_la
 from yoloserve.engines.model import Model
 
 from ...settings import Settings
+from ..causes import printable
 from ..hub.files import PIECE
 from ..hub.messages import HUB, Call, Identity, ModelPlan
 from .version import Version, sha256_of
@@ -68,6 +69,8 @@ def read_model(path: Path, settings: Settings) -> FoundModel:
     is_darknet = path.suffix.lower() in (".cfg", ".weights")
     # An ONNX file names the files of its weights by their paths from its own folder.
     places = [f.name if f in files else os.path.relpath(f, path.parent) for f in model.files]
+    if odd := next((place for place in places if place != printable(place)), None):
+        raise ModelError(f"the name of {printable(odd)} is not in UTF-8; rename the file")
     digests = [sha256_of(file) for file in model.files]
     version = Version(
         model.name,

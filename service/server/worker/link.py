@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from yoloserve.engines.errors import EngineError
 from yoloserve.engines.model import Model
 
 from ...pipeline.batcher import DeviceInfo
@@ -27,6 +28,7 @@ class WorkerLink(Link):
         self._memory = SharedMemory()
         self._receiver: Receiver | None = None
         self._closed = threading.Event()
+        self._is_outdated = False
 
     @classmethod
     def open(cls, worker: WorkerAddress, version: str) -> "WorkerLink | None":
@@ -35,8 +37,9 @@ class WorkerLink(Link):
         return link if link._connect() else None
 
     def _connect(self) -> bool:
+        """Whether the worker runs the model, and does so as the one before it did."""
         connection, reply = wire.connect(self._worker.current(), self._memory, self._version)
-        if reply is None:
+        if reply is None or (self._receiver and reply[1] != self.info):
             connection.close()
             return False
         self.model, self.info = reply
@@ -60,8 +63,8 @@ class WorkerLink(Link):
     def _reconnect(self) -> None:
         while not self._closed.wait(RECONNECT_SECONDS):
             with suppress(WorkerAway):
-                if self._connect():
-                    return
+                self._is_outdated = not self._connect()
+                return
 
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -82,6 +85,8 @@ class WorkerLink(Link):
 
     def check_health(self, patience: float) -> None:
         """The worker checks its batches itself, and the hub checks the worker."""
+        if self._is_outdated:
+            raise EngineError("the GPU's new worker runs the model in another way than the last")
 
     def close(self) -> None:
         self._closed.set()

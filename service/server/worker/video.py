@@ -12,6 +12,7 @@ import threading
 from collections import deque
 from concurrent.futures import Future, InvalidStateError
 from contextlib import closing, suppress
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,7 @@ class _Download:
 
 
 class VideoServer:
-    """In the worker: the other end of a `_Connection`. Its public methods are the calls."""
+    """In the worker: the other end of a `_Connection`. Its first four methods are the calls."""
 
     def __init__(self, memory: mmap.mmap, gpu: Gpu) -> None:
         self._memory = np.frombuffer(memory, np.uint8)
@@ -157,12 +158,22 @@ class VideoServer:
         if decoder := self._decoders.pop(key, None):
             decoder.close()
 
-    def _serve(self, connection: socket.socket) -> None:
+    def serve(self, connection: socket.socket, busy_since: dict[object, float]) -> None:
+        """Returns when the host hangs up."""
         reader = wire.Reader()
-        while data := connection.recv(1 << 16):
-            replies = [self._answer(*pickle.loads(message)) for message in reader.feed(data)]
-            self._group.finish()
-            wire.send(connection, replies)
+        with closing(self._group):
+            try:
+                wire.send(connection, None)
+                while data := connection.recv(1 << 16):
+                    busy_since[self] = perf_counter()
+                    replies = [self._answer(*pickle.loads(call)) for call in reader.feed(data)]
+                    self._group.finish()
+                    del busy_since[self]
+                    wire.send(connection, replies)
+            finally:
+                busy_since.pop(self, None)
+                for key in list(self._decoders):
+                    self.close(key)
 
     def _answer(self, number: int, unused: list[int], method: str, *arguments: object) -> object:
         for frame in unused:
@@ -171,15 +182,3 @@ class VideoServer:
             return number, getattr(self, method)(*arguments)
         except Error as error:
             return number, type(error)(str(error))
-
-    @classmethod
-    def serve(cls, connection: socket.socket, memory: mmap.mmap, gpu: Gpu) -> None:
-        """Returns when the host hangs up."""
-        server = cls(memory, gpu)
-        with closing(server._group):
-            try:
-                wire.send(connection, None)
-                server._serve(connection)
-            finally:
-                for key in list(server._decoders):
-                    server.close(key)

@@ -12,6 +12,7 @@ from yoloserve.plugins.errors import Error
 
 from ...pipeline.gpu.executor import Client, GpuExecutor
 from ...pipeline.local import LocalPipeline
+from ...pipeline.scheduler import check_durations
 from ..member import Member
 from . import video, wire
 
@@ -24,17 +25,21 @@ class Worker:
         self._listener.bind(f"\0{member.address}")
         self._listener.listen(socket.SOMAXCONN)
         self._connections: set[socket.socket] = set()
+        self._decoding_since: dict[object, float] = {}
 
     async def run(self) -> None:
         threading.Thread(target=self._accept, name="accept", daemon=True).start()
         try:
             await self._member.start()
-            await self._member.run_until_stopped()
+            await self._member.run_until_stopped(self._check_decoders)
         finally:
             for connection in [self._listener, *self._connections]:
                 with suppress(OSError):  # it has just been closed
                     connection.shutdown(socket.SHUT_RDWR)
             await self._member.close()
+
+    def _check_decoders(self) -> None:
+        check_durations(self._decoding_since, self._member.settings.hang_seconds)
 
     def _accept(self) -> None:
         with self._listener, suppress(OSError):  # `run` ends it so
@@ -48,7 +53,8 @@ class Worker:
             memory, greeting = wire.accept(connection)
             try:
                 if greeting == video.GREETING:
-                    video.VideoServer.serve(connection, memory, self._any_executor().device.gpu)
+                    gpu = self._any_executor().device.gpu
+                    video.VideoServer(memory, gpu).serve(connection, self._decoding_since)
                 else:
                     self._serve_link(connection, memory, greeting)
             except Error as error:

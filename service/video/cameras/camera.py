@@ -144,6 +144,9 @@ class Camera:
                     if isinstance(failure, OSError | EOFError | BadOption | Unsupported):
                         return str(failure)
                     raise failure
+                if not self._submitted and self.status.state == "down":  # connected, but frozen
+                    self._observer.status = self.status
+                    self._end_tracks()
                 self._news.wait(1)
         return None
 

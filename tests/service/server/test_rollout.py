@@ -285,10 +285,57 @@ def test_files_that_killed_a_replica_are_not_given_to_the_next(
     cluster.wait_for(lambda models: label(models) == "green")
 
 
+def test_files_that_kill_a_replica_do_not_stop_the_next_start(
+    site, cluster, weights, monkeypatch, before_opening
+):
+    def die(name):
+        if name == "replica-1":
+            site.end(site.members[name])
+            monkeypatch.setattr(supervisor, "SILENT_ROUNDS", 40)
+            ended.wait(60)
+
+    ended = threading.Event()
+    cluster.start(weights, watch=True)
+    wait_until(LastGood(Settings.given(model=[str(weights)])).versions)
+    site.end(*site.named("replica"))
+    weights.write_bytes(retrained(weights))
+    before_opening(die)
+    cluster.launch += 1
+    ThreadPoolExecutor().submit(cluster.start, weights, watch=True)
+    wait_until(lambda: "replica-1" in site.dead)
+    survivor = cluster.start(weights, watch=True)
+    assert label(survivor) == "red"
+    wait_until(lambda: "a process died" in survivor.errors.get("blobs", ""))
+    ended.set()
+
+
+def test_a_file_name_that_is_not_utf8_is_named_and_stops_nothing(cluster, weights):
+    models = cluster.start(weights.parent, watch=True)
+    write_blob_model(weights.parent, "caf\udce9")
+    wait_until(lambda: "not in UTF-8" in models.errors.get("caf\\udce9", ""))
+    assert cluster.has_series('yoloserve_model_error{model="blobs"} 0')
+
+
+def test_a_replica_of_an_earlier_launch_still_starts(site, weights):
+    site.replica(weights, launch=2)
+    assert label(site.replica(weights, launch=1).models) == "red"
+
+
+def test_a_replica_that_was_taken_for_dead_is_counted_once(site, cluster, weights, monkeypatch):
+    replica, once = site.replica(weights), 'route="/x",status="200"} 1.0'
+    replica.metrics.count_request("/x", 200, 0.1)
+    wait_until(lambda: cluster.has_series(once))
+    with monkeypatch.context() as patch, site.cut_off(replica.member):
+        patch.setattr(supervisor, "SILENT_ROUNDS", 2)
+        wait_until(lambda: not cluster.has_series("yoloserve_replicas 1"))
+    wait_until(lambda: cluster.has_series("yoloserve_replicas 1"))
+    assert cluster.has_series(once)
+
+
 def test_a_replica_starts_after_a_cleaner_has_removed_the_servers_files(site, cluster, weights):
     cluster.start(weights)
     weights.unlink()
-    shutil.rmtree(site.folder / "hub")
+    (site.folder / "hub").rename(site.folder / "removed")  # at once, as the hub writes there
     assert label(cluster.start(weights)) == "red"
     wait_until(lambda: len(list((site.folder / "hub/1").glob("?" * 64))) == 2)
     wait_until((site.folder / "hub/checkpoint").exists)

@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 from concurrent.futures import wait
+from contextlib import suppress
 
 import cv2
 import numpy as np
@@ -24,6 +25,7 @@ from yoloserve.service.errors import Unsupported
 from yoloserve.service.pipeline.gpu.device import GpuDevice
 from yoloserve.service.pipeline.gpu.frame import frame_memory
 from yoloserve.service.pipeline.gpu.lane import GpuLane
+from yoloserve.service.pipeline.gpu.nvdec import DecoderGroup
 from yoloserve.service.pipeline.gpu.records import Outcome
 from yoloserve.service.query import Query
 from yoloserve.service.server.worker import memory, wire
@@ -179,6 +181,43 @@ def test_a_worker_that_dies_fails_the_images_under_way_and_no_health_check(
     wait_until(lambda: not remote.submit(JPEG, Query()).exception(60))
 
 
+def test_a_replica_is_replaced_if_the_new_worker_lacks_a_decoder(site, replica, monkeypatch):
+    def is_failing():
+        with suppress(EngineError):
+            return replica.member.check_health()
+        return True
+
+    monkeypatch.setattr(GpuDevice, "_decoders", lambda *_: [])
+    site.end(*site.named("worker"))
+    wait_until(is_failing)
+    with pytest.raises(EngineError, match="in another way"):
+        replica.check_ready()
+
+
+def test_a_worker_is_kept_for_a_replica_that_is_late_to_find_a_restarted_hub(site, replica):
+    (worker,) = site.named("worker")
+    with site.cut_off(replica.member):
+        site.restart_hub()
+        for _ in range(5):
+            site.ask("scrape", False)
+    assert (site.named("worker"), worker.orders.stop) == ([worker], False)
+
+
+def test_a_model_that_spoils_the_gpu_is_tried_once(site, tmp_path, monkeypatch):
+    def launch(lane, *arguments, launch=GpuLane.launch):
+        if first in site.named("worker"):
+            raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS")
+        launch(lane, *arguments)
+
+    replica = site.replica(blobs := write_blob_model(tmp_path), backend="auto", watch=True)
+    (first,) = site.named("worker")
+    monkeypatch.setattr(GpuLane, "launch", launch)
+    blobs.with_suffix(".names").write_text("rouge\nvert\nbleu")
+    wait_until(lambda: "a process died" in replica.models.errors.get("blobs", ""), 60)
+    wait_until(lambda: not replica.models.pipeline(None).submit(JPEG, Query()).exception(60))
+    assert replica.models.pipeline(None).model.labels[0] == "red"
+
+
 def test_a_worker_that_cannot_start_fails_the_replica_with_the_cause(site, tmp_path):
     weights = write_blob_model(tmp_path).with_suffix(".weights")
     weights.write_bytes(b"half")
@@ -204,6 +243,17 @@ def test_a_cameras_frames_stay_in_the_worker_and_outlast_a_new_model(site, tmp_p
         wait_until(lambda: status().frames > frames + 10)
         assert (status().state, fallbacks(site, replica)) == ("live", {})
         assert 0 < len(frame_memory) < 10
+
+
+def test_a_worker_whose_video_decoder_hangs_is_replaced(site, tmp_path, monkeypatch):
+    hang = threading.Event()
+    monkeypatch.setattr(DecoderGroup, "finish", lambda _: hang.wait(60))
+    with rtsp_server() as host, Publisher(f"rtsp://{host}/door", clip(2)) as publisher:
+        cameras = {"door": {"url": publisher.url}}
+        site.replica(write_wide_model(tmp_path), backend="auto", cameras=cameras, hang_seconds=2)
+        (first,) = site.named("worker")
+        wait_until(lambda: first not in site.named("worker"), 50)
+        hang.set()
 
 
 def test_shared_memory_is_reused_and_large_pieces_are_given_back():
