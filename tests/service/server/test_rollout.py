@@ -301,12 +301,14 @@ def test_files_that_kill_a_replica_do_not_stop_the_next_start(
     weights.write_bytes(retrained(weights))
     before_opening(die)
     cluster.launch += 1
-    ThreadPoolExecutor().submit(cluster.start, weights, watch=True)
+    first = ThreadPoolExecutor().submit(cluster.start, weights, watch=True)
     wait_until(lambda: "replica-1" in site.dead)
     survivor = cluster.start(weights, watch=True)
     assert label(survivor) == "red"
     wait_until(lambda: "a process died" in survivor.errors.get("blobs", ""))
+    site.dead.remove("replica-1")  # so that its thread can end
     ended.set()
+    first.exception(60)
 
 
 def test_a_file_name_that_is_not_utf8_is_named_and_stops_nothing(cluster, weights):
