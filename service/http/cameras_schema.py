@@ -22,8 +22,8 @@ class Camera(BaseModel):
     state: State
     error: str | None = Field(description="Why it is not live.")
     warning: str | None = Field(description="That it gets too few frames to count well, and why.")
-    fps: float = Field(description="Frames detected on in a second, lately.")
-    frames: int = Field(description="Frames detected on.")
+    fps: float = Field(description="Frames counted on in a second, lately.")
+    frames: int = Field(description="Frames counted on, with those in which nothing had changed.")
     dropped: int = Field(description="Frames that were lost, but for those that `fps` leaves out.")
     counts: dict[str, dict[str, int]] = Field(description="Totals, by line and zone.")
     counts_by_class: dict[str, dict[str, dict[str, int]]] = Field(

@@ -1,16 +1,18 @@
 """Opens a video at an address, for `track` and for cameras. No login goes to a stranger."""
 
 import errno
+import re
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import av
 from av.container import InputContainer
 
 from ..errors import BadOption
-from . import addresses, relay
+from . import addresses, refusals, relay
 from .containers import open_container
 from .reader import Video
 from .tls import Trust, untrusted
@@ -33,12 +35,15 @@ CAMERA_OPTIONS = {
     "protocol_whitelist": ",".join([*CAMERA_SCHEMES, "tls"]),
 }
 CAUSES = {
-    av.error.HTTPUnauthorizedError: "it refuses the user or the password",
     av.error.HTTPForbiddenError: "it forbids this user or this machine the stream (403)",
     av.error.HTTPNotFoundError: "it has no stream at that path (404)",
     av.error.ProtocolNotFoundError: "an address starts with rtsp://, http:// or the like",
+}
+UNCLEAR_CAUSES = {  # for which the server's own answer may give a better one
     av.error.InvalidDataError: "it gives no video. Of playlists, only HLS is read",
     av.error.EOFError: "it has closed the connection",
+    av.error.HTTPOtherClientError: f"it refuses the stream (4xx), {refusals.TOO_MANY}",
+    av.error.HTTPServerError: f"it reports a fault of its own (5xx), {refusals.TOO_MANY}",
 }
 
 
@@ -83,7 +88,11 @@ class Remote:
             return video
 
     def _open_any(self, options: dict[str, str], held: ExitStack) -> InputContainer:
-        """FFmpeg tells the format. Over HTTP, the two that it gets wrong are asked for by name."""
+        """FFmpeg tells the format. Over HTTP, those that it gets wrong are asked for by name."""
+        # By such a name, FFmpeg would take a snapshot for the first of a row of pictures.
+        is_jpeg = re.match(r"https?://[^?#]*\.jpe?g([?#]|$)", self.address, re.IGNORECASE)
+        if is_jpeg and (jpegs := self._open_jpegs(options)):
+            return jpegs
         try:
             container = self._open(options)
         except av.FFmpegError as error:
@@ -93,15 +102,20 @@ class Remote:
                 return self._open_playlist(held)
             if isinstance(error, av.error.InvalidDataError):  # as with no boundary at the start
                 with suppress(av.FFmpegError):
-                    container = self._open(options, "mjpeg")
-                    if container.streams.video[0].width:
-                        return container
-                    container.close()
+                    if jpegs := self._open_jpegs(options):
+                        return jpegs
             raise
         if container.format.name == "mpjpeg" and container.size and not self.is_camera:
             container.close()  # a saved stream: see mjpeg.py
             return self._open(options, "mjpeg")
         return container
+
+    def _open_jpegs(self, options: dict[str, str]) -> InputContainer | None:
+        container = self._open(options, "mjpeg")
+        if container.streams.video[0].width:
+            return container
+        container.close()
+        return None
 
     def _open(self, options: dict[str, str], format: str | None = None) -> InputContainer:
         options = options | (CAMERA_OPTIONS if self.is_camera else {})
@@ -131,14 +145,18 @@ class Remote:
             return SILENT
         if error.errno == errno.EPROTONOSUPPORT:
             return f"it does not offer the transport {self.transport}"
-        cause = CAUSES.get(type(error), str(error.strerror))
+        if type(error) in CAUSES or isinstance(error, ConnectionRefusedError):
+            return CAUSES.get(type(error), str(error.strerror))
+        if isinstance(error, av.error.HTTPUnauthorizedError):
+            return refusals.why_unauthorized(self.address, self.trust)
+        cause = UNCLEAR_CAUSES.get(type(error), str(error.strerror))
         if error.errno == errno.EIO:  # which is all that FFmpeg says of these
             if fault := self.trust.fault_at(self.address):
                 return untrusted(fault, self._setting)
             cause = (
-                "its host is not found, has hung up, or redirects to one whose certificate is not "
-                f"trusted by {self._setting.rstrip(',')}"
+                "it has hung up, or redirects to a host that is not found, or whose certificate is "
+                f"not trusted by {self._setting.rstrip(',')}"
             )
-        if "@" in self.address and not isinstance(error, ConnectionRefusedError):
-            cause += ". In a password, write % as %25, @ as %40, # as %23, / as %2F and ? as %3F"
-        return cause
+        if self._scheme.startswith("http") and not self.is_camera and "http" in getproxies():
+            return cause  # the server may be out of reach but through the proxy
+        return refusals.why_unreadable(self.address, self.trust) or cause

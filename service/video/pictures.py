@@ -1,5 +1,8 @@
 """From a decoded frame to the picture that a player would show."""
 
+from fractions import Fraction
+from typing import Any
+
 import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
@@ -8,6 +11,10 @@ from av.video.reformatter import ColorRange, VideoReformatter
 from ..pipeline.gpu.frame import GpuFrame
 
 Picture = np.ndarray | GpuFrame  # an array is BGR
+
+HDR_TRANSFERS = (16, 18)  # PQ and HLG, by their numbers in H.273
+TO_SDR: dict[str, Any] = {"dst_color_trc": 1, "dst_color_primaries": 1}  # BT.709
+MOST_ASPECT = 4  # of a pixel. A tag past that is wrong, as from a JPEG's stated density
 
 
 class PictureMaker:
@@ -18,8 +25,22 @@ class PictureMaker:
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
         """Upright BGR, by the frame's own colour matrix and range. With no tag that is BT.601."""
-        picture = self._reformatter.reformat(frame, format="bgr24", threads=1).to_ndarray()
-        return np.ascontiguousarray(_upright(picture, frame))
+        tones = TO_SDR if frame.color_trc in HDR_TRANSFERS else {}  # as models have learnt them
+        converted = self._reformatter.reformat(frame, format="bgr24", threads=1, **tones)
+        return np.ascontiguousarray(_upright(converted.to_ndarray(), frame))
+
+
+def pixel_aspect(stated: Fraction | None, frame: av.VideoFrame) -> Fraction:
+    """A pixel's width over its height, once the frame is upright."""
+    if not stated or not 1 / MOST_ASPECT <= stated <= MOST_ASPECT:
+        return Fraction(1)
+    return 1 / Fraction(stated) if round(frame.rotation / 90) % 2 else Fraction(stated)
+
+
+def size_of(picture: Picture) -> tuple[int, int]:
+    if isinstance(picture, np.ndarray):
+        return picture.shape[1], picture.shape[0]
+    return picture.format.width, picture.format.height
 
 
 def as_array(picture: Picture) -> np.ndarray:

@@ -14,6 +14,7 @@ from av.container import InputContainer
 from ..errors import RequestError, Unsupported
 from . import mjpeg
 from .limits import check_size, decode_within
+from .pictures import pixel_aspect
 from .timing import Clock, Extent
 
 USUAL_RATE = Fraction(25)  # for a stream that states none
@@ -55,8 +56,10 @@ class Video:
             raise
         self.rate = Fraction(self.stream.guessed_rate or self.stream.average_rate or USUAL_RATE)
         self.format, self.time_base = container.format.name, self.stream.time_base or 1 / self.rate
-        aspect = self.stream.sample_aspect_ratio
-        self.pixel_aspect = Fraction(aspect) if aspect else None  # width over height
+        self._decoder, aspect = self.stream.codec_context, self.stream.sample_aspect_ratio
+        # The container's word overrides the codec's, which may change in mid-stream.
+        self._stated_aspect = aspect if aspect != self._decoder.sample_aspect_ratio else None
+        self.pixel_aspect = Fraction(1)  # width over height, in the latest frame when upright
         seconds = (container.duration or 0) / av.time_base
         self.expected_frames = self.stream.frames or round(seconds * self.rate) or None
         self._is_cut_short = False
@@ -84,10 +87,10 @@ class Video:
 
     def frames(self) -> Iterator[Frame]:
         """The good frames. After the last it raises, if a file is damaged or cut short."""
-        clock = Clock(self.rate, by_dts=self.container.format.name == "avi")
         number, time = 0, 0.0
-        for decoded in self._decode():
-            number, time = number + 1, clock.time_of(decoded)
+        for time, decoded in Clock(self.rate, self.container).timed(self._decode()):
+            number += 1
+            self.note_shape(decoded)
             yield Frame(number, time, decoded)
         if cause := self._why_incomplete():
             raise RequestError(f"a part of {self.name} is missing: {cause}")
@@ -100,6 +103,11 @@ class Video:
                 f"{self.name} is damaged or cut short: {number} frames were good, and "
                 f"{self._damaged} could not be decoded"
             )
+
+    def note_shape(self, frame: av.VideoFrame) -> None:
+        self.pixel_aspect = pixel_aspect(
+            self._stated_aspect or self._decoder.sample_aspect_ratio, frame
+        )
 
     def close(self) -> None:
         self.container.close()

@@ -19,6 +19,7 @@ from .frames import Counts, Event, FrameResult, TrackedDetection
 from .masks import Masks
 from .regions import Line, Mask, Regions, Zone, counted_classes
 from .thresholds import split, with_weak_boxes
+from .track import Row
 from .tracker import Tracker
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class Scene:
         self.warnings: list[str] = []  # known from the first frame on
         self._frame = 0
         self._tracker = Tracker(first_id)
-        self._masks = Masks(regions.masks + regions.privacy_masks)
+        self.masks = Masks(regions.masks + regions.privacy_masks)
         self._privacy_masks = Masks(regions.privacy_masks)
         self._counters: list[LineCounter | ZoneCounter] = []
         for line in regions.lines:
@@ -74,23 +75,31 @@ class Scene:
     def next_id(self) -> int:
         return self._tracker.next_id
 
-    def update(self, found: ImageResult, time: float, frame: int | None = None) -> FrameResult:
-        """Take what `self.query` found in the next frame. Give its number if some were dropped."""
-        width, height = self.size = self.size or (found.width, found.height)
+    def update(
+        self,
+        found: ImageResult,
+        time: float,
+        frame: int | None = None,
+        stored_size: tuple[int, int] | None = None,
+    ) -> FrameResult:
+        """Take what `self.query` found in the next frame.
+
+        Give its number if some were dropped, and its size if it was stretched for the network.
+        """
+        stored_width, stored_height = stored_size or (found.width, found.height)
+        width, height = self.size = self.size or (stored_width, stored_height)
         if not self._frame:
             self._warn_of_regions_outside(width, height)
         self._frame = frame or self._frame + 1
         boxes = split(found, self._reported, len(self._labels))
-        strong, weak = boxes.strong, boxes.weak
-        across, down = width / found.width, height / found.height
-        if self._masks:
-            strong, weak = (self._masks.outside(part, across, down) for part in (strong, weak))
-        rows = strong + weak
-        if (across, down) != (1, 1):
-            rows = [
-                (class_id, score, [x1 * across, y1 * down, x2 * across, y2 * down])
-                for class_id, score, (x1, y1, x2, y2) in rows
-            ]
+        strong, weak = (
+            _scaled(part, stored_width / found.width, stored_height / found.height)
+            for part in (boxes.strong, boxes.weak)
+        )
+        across, down = width / stored_width, height / stored_height
+        if self.masks:
+            strong, weak = (self.masks.outside(part, across, down) for part in (strong, weak))
+        rows = _scaled(strong + weak, across, down)
         step = self._tracker.update(time, rows, len(strong), self.size)
         seen = {anchor: sightings(step.seen, anchor, height) for anchor in self._anchors}
         events = [
@@ -103,8 +112,8 @@ class Scene:
             for (class_id, score, corners), track_id in zip(strong, step.ids, strict=True)
         ]
         return FrameResult(
-            width=found.width,
-            height=found.height,
+            width=stored_width,
+            height=stored_height,
             detections=detections,
             truncated=boxes.truncated,
             frame=self._frame,
@@ -142,3 +151,12 @@ class Scene:
                     "nothing"
                 )
                 log.warning("%s", self.warnings[-1])
+
+
+def _scaled(rows: list[Row], across: float, down: float) -> list[Row]:
+    if (across, down) == (1, 1):
+        return rows
+    return [
+        (class_id, score, [x1 * across, y1 * down, x2 * across, y2 * down])
+        for class_id, score, (x1, y1, x2, y2) in rows
+    ]

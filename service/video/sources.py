@@ -4,6 +4,7 @@ import errno
 import io
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from av.container import InputContainer
 
 from ..errors import BadOption, RequestError, TooLarge, Unsupported
 from ..imaging.decode import MAX_PIXELS
-from . import addresses, mjpeg
+from . import addresses, mjpeg, sequences
 from .containers import open_container
 from .network import SETTING, WAIT_SECONDS, Remote
 from .reader import Video
@@ -84,13 +85,20 @@ def _open_file(path: str, max_pixels: int) -> Video:
     if os.path.isdir(path):
         raise BadOption(f"{path} is a folder; name a video, or its pictures as {path}/%04d.jpg")
     file, name, head = _standard_input() if path == "-" else (f"file:{path}", path, _head_of(path))
-    try:
-        container = open_container(file, {}, max_pixels, _format_of(head))
-    except av.FFmpegError as error:
-        if error.errno in (errno.ENOENT, errno.EACCES):
-            raise OSError(error.errno, error.strerror, path) from None
-        raise _not_a_video(name, head) from None
-    return Video(container, name, max_pixels)
+    with ExitStack() as held:
+        options = {}
+        if pictures := sequences.numbered_files(path):
+            pattern, first = sequences.without_gaps(path, pictures, held)
+            file, options = f"file:{pattern}", {"start_number": str(first)}
+        try:
+            container = open_container(file, options, max_pixels, _format_of(head))
+        except av.FFmpegError as error:
+            if error.errno in (errno.ENOENT, errno.EACCES):
+                raise OSError(error.errno, error.strerror, path) from None
+            raise _not_a_video(name, head) from None
+        video = Video(container, name, max_pixels)
+        video.resources.push(held.pop_all())
+        return video
 
 
 def _head_of(path: str) -> bytes:

@@ -1,30 +1,94 @@
 """The times of a video's frames, and whether they reach the end that its header promises."""
 
+from collections import deque
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from itertools import islice
 
 import av
 from av.container import InputContainer
 
+from ..errors import RequestError
+
+LEAP = 2.5  # a step in time that is so many times the one before it, or that runs back
+MOST_STRAYS = 8  # frames in a row
+LONE_SECONDS = 60  # between a broadcast's first or last frame and the rest
+
+TimedFrame = tuple[float, av.VideoFrame]
+
 
 class Clock:
-    """Gives each frame its stored time. Where that is missing or runs back, time goes on evenly."""
+    """Gives each frame its stored time. Where that is missing or runs back, time goes on evenly.
 
-    def __init__(self, rate: Fraction, by_dts: bool) -> None:
-        """`by_dts` is for AVI, which stores no times to show frames at, but only their order."""
-        self._step, self._by_dts = 1 / rate, by_dts
-        self._origin: Fraction | None = None
+    So it does over stray stamps: those that leap away, while the next ones come back. To tell
+    them from a real pause, a few frames are held back after each leap.
+    """
+
+    def __init__(self, rate: Fraction, container: InputContainer) -> None:
+        self._by_dts = container.format.name == "avi"  # it stores only the frames' order
+        self._is_broadcast = bool(container.format.flags & av.format.Flags.ts_discont.value)
+        self._usual_step = self._step = 1 / rate
         self._time = -self._step
+        self._stamp: Fraction | None = None  # that belongs to that time
+        self._held: deque[tuple[Fraction | None, av.VideoFrame]] = deque()
 
-    def time_of(self, frame: av.VideoFrame) -> float:
-        ticks = frame.dts if self._by_dts else frame.pts
-        if ticks is None or not frame.time_base:
-            self._time += self._step
-            return float(self._time)
-        stored = ticks * frame.time_base
-        if self._origin is None or stored - self._origin <= self._time:
-            self._origin = stored - (self._time + self._step)
-        self._time = stored - self._origin
-        return float(self._time)
+    def timed(self, frames: Iterable[av.VideoFrame]) -> Iterator[TimedFrame]:
+        try:
+            for frame in frames:
+                ticks = frame.dts if self._by_dts else frame.pts
+                stamp = ticks * frame.time_base if ticks is not None and frame.time_base else None
+                self._held.append((stamp, frame))
+                yield from self._release(has_ended=False)
+        except RequestError:  # a bad end follows the good frames
+            yield from self._release(has_ended=True)
+            raise
+        yield from self._release(has_ended=True)
+
+    def _release(self, has_ended: bool) -> Iterator[TimedFrame]:
+        while self._held:
+            stamp, last = self._held[0][0], self._stamp
+            if stamp is None or last is None:
+                yield self._take(self._usual_step, stamp)
+            elif not self._is_leap(stamp - last):
+                self._usual_step = stamp - last  # a stray stamp also spoils the stated rate
+                yield self._take(stamp - last, stamp)
+            elif back := self._way_back(last, stamp):
+                strays, step = back
+                for number in range(1, strays + 1):
+                    yield self._take(step, last + number * step)
+            elif has_ended or len(self._held) > MOST_STRAYS:
+                is_pause = stamp > last and not self._parts_a_lone_frame(stamp, stamp - last)
+                yield self._take(stamp - last if is_pause else self._usual_step, stamp)
+            else:
+                return
+
+    def _take(self, step: Fraction, stamp: Fraction | None) -> TimedFrame:
+        if stamp is None and self._stamp is not None:
+            stamp = self._stamp + step
+        self._time, self._step, self._stamp = self._time + step, step, stamp
+        return float(self._time), self._held.popleft()[1]
+
+    def _is_leap(self, step: Fraction) -> bool:
+        return not 0 < step <= LEAP * self._step
+
+    def _way_back(self, last: Fraction, first: Fraction) -> tuple[int, Fraction] | None:
+        """How many of the held frames are strays, and the step that spreads them evenly."""
+        before = first
+        for strays, (stamp, _) in enumerate(islice(self._held, 1, None), 1):
+            if stamp is not None:
+                if 0 < stamp - last < abs(first - last) and self._is_leap(stamp - before):
+                    return strays, (stamp - last) / (strays + 1)
+                before = stamp
+        return None
+
+    def _parts_a_lone_frame(self, stamp: Fraction, step: Fraction) -> bool:
+        """At either end, no way back shows a stray. Only formats such as MPEG-TS have them."""
+        if not self._is_broadcast or step < LONE_SECONDS:
+            return False
+        if len(self._held) == 1:
+            return True
+        following = self._held[1][0]
+        return self._time == 0 and following is not None and LEAP * (following - stamp) < step
 
 
 class Extent:

@@ -13,9 +13,10 @@ from ..pipeline.pipeline import Pipeline
 from ..results import ImageResult
 from .cameras.newest import newest_frames
 from .frames import FrameResult
-from .pictures import PictureMaker
+from .pictures import PictureMaker, size_of
 from .reader import Video
 from .scene import Scene
+from .submitter import Submitter
 from .supplied import TimedPictures, supplied_frames
 
 AHEAD_BYTES = 128 << 20  # of pictures that wait for their detections
@@ -38,6 +39,8 @@ class Tracking:
     ) -> None:
         """`videos` says how many fill the batches together just now. Each submits its share."""
         self._pipeline, self._scene, self._videos = pipeline, scene, videos
+        self._video = source if isinstance(source, Video) else None
+        self._submitter = Submitter(scene)
         if isinstance(source, Video):
             is_live, self._cancelled = source.is_live, source.cancelled
             self._frames = newest_frames(source) if is_live else _all_frames(source)
@@ -52,8 +55,8 @@ class Tracking:
         try:
             with closing(self._frames):
                 for number, time, picture in self._frames:
-                    # All frames are one request, which takes turns with the others.
-                    future = self._pipeline.submit(picture, self._scene.query, request=self)
+                    aspect = float(self._video.pixel_aspect) if self._video else 1
+                    future = self._submitter.submit(self._pipeline, picture, time, aspect)
                     self._submitted.append((future, number, time, picture))
                     if self._cancelled.is_set():
                         raise CancelledError
@@ -74,7 +77,7 @@ class Tracking:
     def _finish(self, leaving: int) -> Iterator[tuple[np.ndarray, FrameResult]]:
         while len(self._submitted) > leaving:
             future, number, time, picture = self._submitted[0]
-            result = self._scene.update(future.result(), time, number)
+            result = self._scene.update(future.result(), time, number, size_of(picture))
             self._submitted.popleft()
             yield self._scene.redacted(picture), result
 

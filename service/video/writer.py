@@ -79,7 +79,7 @@ class VideoWriter:
         encoder.pix_fmt, encoder.thread_type = "yuv420p", "AUTO"
         encoder.colorspace = encoder.color_primaries = encoder.color_trc = BT709
         encoder.color_range = ColorRange.MPEG
-        if self._pixel_aspect:
+        if self._pixel_aspect and self._pixel_aspect != 1:
             encoder.sample_aspect_ratio = self._pixel_aspect
         self._container.start_encoding()
         return stream

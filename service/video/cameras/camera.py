@@ -167,8 +167,10 @@ class Camera:
         if not resizes_on_gpu(pipeline):
             picture = as_array(picture)
         number = status.frames + status.dropped + len(self._submitted) + 1
-        # As one request, the camera's frames get no more turns than an HTTP client's image does.
-        future = pipeline.submit(picture, self._observer.query, request=self)
+        assert self._observer.submitter
+        future = self._observer.submitter.submit(
+            pipeline, picture, frame.arrived, frame.pixel_aspect
+        )
         _under_way.add(future)
         future.add_done_callback(_under_way.discard)
         future.add_done_callback(lambda _: self._news.set())

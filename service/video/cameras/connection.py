@@ -11,19 +11,29 @@ from ..network import SILENT, WAIT_SECONDS
 from ..reader import Video
 from .backlog import Backlog
 
+STILL_CODECS = ("mjpeg", "png", "webp", "bmp")
+
 
 class Connection(threading.Thread):
     def __init__(
-        self, connect: Callable[[], Video], backlog: Backlog, on_news: Callable[[], None]
+        self,
+        connect: Callable[[], Video],
+        backlog: Backlog,
+        on_news: Callable[[], None],
+        poll_seconds: float | None = None,
     ) -> None:
-        """Once it is started, `on_news` is called after each packet, and at the end."""
+        """Once it is started, `on_news` is called after each packet, and at the end.
+
+        A source that gives one picture and ends is asked again every `poll_seconds`.
+        """
         super().__init__(name="receive", daemon=True)
         self.video: Video  # these two are set before the first packet
         self.decoder: av.VideoCodecContext
         self._connect, self._backlog, self._on_news = connect, backlog, on_news
         self._failure: Exception | None = None
         self._heard = time.monotonic()
-        self._closed = False
+        self._poll_seconds, self._received = poll_seconds, 0
+        self._closed = threading.Event()
 
     @property
     def failure(self) -> Exception | None:
@@ -33,29 +43,44 @@ class Connection(threading.Thread):
 
     def close(self) -> None:
         """Does not wait. The thread hangs up as soon as FFmpeg returns to it."""
-        self._closed = True
+        self._closed.set()
 
     def run(self) -> None:
         try:
+            asked = time.monotonic()
             with closing(self._connect()) as self.video:
                 self.decoder = self.video.stream.codec_context
                 ending = self._receive(self.video)
+            while self._waits_to_poll(asked):
+                asked = self._heard = time.monotonic()
+                with closing(self._connect()) as snapshot:
+                    if snapshot.stream.codec_context.name != self.decoder.name:
+                        raise ConnectionError("its pictures have changed their format")
+                    ending = self._receive(snapshot)
             self._failure = self._silence() or ending  # RTSP passes a silence off as its end
         except Exception as error:
             self._failure = error
         self._on_news()
 
+    def _waits_to_poll(self, asked: float) -> bool:
+        """Whether the last answer was a snapshot. If so, it returns when the next is due."""
+        if not (self._poll_seconds and self._received == 1 and self.decoder.name in STILL_CODECS):
+            return False
+        self._heard = due = max(asked + self._poll_seconds, time.monotonic())
+        return not self._closed.wait(due - time.monotonic())
+
     def _silence(self) -> Exception | None:
         return TimeoutError(SILENT) if time.monotonic() - self._heard > WAIT_SECONDS else None
 
     def _receive(self, video: Video) -> Exception:
-        packets = _packets(video)
+        packets, self._received = _packets(video), 0
         try:
             for packet in _in_real_time(packets) if video.format == "hls" else packets:
-                if self._closed or not packet.size:
+                if self._closed.is_set() or not packet.size:
                     break
-                self._heard = time.monotonic()
-                self._backlog.put(_copy(packet) if "v4l2" in video.format else packet, self._heard)
+                self._heard, self._received = time.monotonic(), self._received + 1
+                is_lent = "v4l2" in video.format or video is not self.video
+                self._backlog.put(_copy(packet) if is_lent else packet, self._heard)
                 self._on_news()
         except av.FFmpegError as error:  # its traceback would keep a packet past the closing
             return ConnectionError(f"the connection has broken off ({error.strerror})")
@@ -83,7 +108,7 @@ def _in_real_time(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
 
 
 def _copy(packet: av.Packet) -> av.Packet:
-    """A device's packet is the driver's own buffer, which is gone once the device is closed."""
+    """A device's packet is the driver's own buffer, and a later snapshot's is another stream's."""
     copy = av.Packet(packet.size)
     copy.update(bytes(packet))
     copy.is_keyframe, copy.pts, copy.time_base = packet.is_keyframe, packet.pts, packet.time_base

@@ -14,6 +14,7 @@ class Frame:
     picture: Callable[[], Picture]  # converts it, which a frame that is dropped is spared
     arrived: float  # by `time.monotonic`
     stamp: float | None  # in seconds, by the camera's own clock
+    pixel_aspect: float = 1
 
 
 class LiveClock:

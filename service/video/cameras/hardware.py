@@ -16,6 +16,7 @@ from av.video.reformatter import ColorRange
 from ...pipeline.gpu.frame import MATRICES, FrameFormat, GpuFrame, VideoDecoder
 from ...pipeline.gpu.nvdec import CLOCK_WRAP, CODECS, NvDecError
 from ..limits import decode_within
+from ..pictures import HDR_TRANSFERS, pixel_aspect
 from .config import CameraConfig
 from .frame import ITS_PICTURE, Frame
 
@@ -48,6 +49,7 @@ class HardwareDecoder:
         self._silent_packets = 0
         self._arrivals: dict[int, float] = {}  # of the packets in the decoder, by their times
         self._latest_arrival = 0.0
+        self._pixel_aspect = 1.0
 
     def decode(self, packet: av.Packet, arrived: float) -> list[Frame]:
         """The frames that are now due."""
@@ -78,7 +80,7 @@ class HardwareDecoder:
     def _frame(self, picture: GpuFrame, milliseconds: int, now: float) -> Frame:
         """Its time in the decoder counts as delay. B-frames must not turn the clock back."""
         self._latest_arrival = max(self._latest_arrival, self._arrivals.pop(milliseconds, now))
-        return Frame(lambda: picture, self._latest_arrival, milliseconds / 1000)
+        return Frame(lambda: picture, self._latest_arrival, milliseconds / 1000, self._pixel_aspect)
 
     def _start(self, keyframe: bytes) -> VideoDecoder:
         guide = av.CodecContext.create(self._codec, "r")
@@ -95,6 +97,7 @@ class HardwareDecoder:
         if not frames or frames[0].is_corrupt:
             raise NvDecError("its keyframe is no whole picture")
         format = _format_of(frames[0])
+        self._pixel_aspect = float(pixel_aspect(guide.sample_aspect_ratio, frames[0]))
         self._expected = _planes_of(frames[0])
         return self._open(self._codec, format, guide.has_b_frames)
 
@@ -109,6 +112,8 @@ def _format_of(frame: av.VideoFrame) -> FrameFormat:
         raise NvDecError(f"its pixels are {frame.format.name}, not 4:2:0 in 8 bits")
     if frame.colorspace not in MATRICES:
         raise NvDecError("its colours are not BT.601, BT.709 or BT.2020")
+    if frame.color_trc in HDR_TRANSFERS:
+        raise NvDecError("it is HDR")
     if frame.interlaced_frame:
         raise NvDecError("it is interlaced")
     if SideDataContainer(frame).get("DISPLAYMATRIX"):  # type: ignore[call-arg]

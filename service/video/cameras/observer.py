@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 
 import cv2
 
-from ...query import Query
 from ...results import ImageResult
 from ..frames import FrameResult
 from ..overlay import Overlay
-from ..pictures import Picture, as_array
+from ..pictures import Picture, as_array, size_of
 from ..scene import Scene
+from ..submitter import Submitter
 from .config import CameraConfig
 from .frame import Frame, LiveClock
 from .rate import RateCheck
@@ -40,6 +40,7 @@ class Observer:
         self.status = carried_over.not_live("connecting", None)
         self.status.regions_size = config.size or carried_over.regions_size
         self.labels: Sequence[str] | None = None
+        self.submitter: Submitter | None = None  # for those labels
         self._config = config
         self._times: deque[float] = deque(maxlen=FPS_FRAMES)
         self._rate = RateCheck(config.options.fps)
@@ -61,20 +62,19 @@ class Observer:
             first_id=status.next_id,
         )
         self._overlay = Overlay(self._scene)
+        self.submitter = Submitter(self._scene)
         self.labels = labels
 
     def end_tracks(self) -> FrameResult | None:
         """If any were in a zone, the last frame once more, with their exits and no detections."""
+        if self.submitter:
+            self.submitter.forget()
         if not (self._latest and (exits := self._scene.end())):
             return None
         self.status.counts = counts = self._scene.counts
         self.status.counts_by_class = by_class = self._scene.counts_by_class
         last = replace(self._latest[1], detections=[], truncated=False, events=exits)
         return replace(last, counts=counts, counts_by_class=by_class)
-
-    @property
-    def query(self) -> Query:
-        return self._scene.query
 
     @property
     def idle_seconds(self) -> float:
@@ -84,7 +84,7 @@ class Observer:
     def take(self, frame: Frame, number: int, picture: Picture, found: ImageResult) -> FrameResult:
         """The result's `time` is that of the frame's arrival, in Unix time."""
         seconds = self._clock.time_of(frame)
-        result = self._scene.update(found, seconds, number)
+        result = self._scene.update(found, seconds, number, size_of(picture))
         now, self._arrived = time.monotonic(), frame.arrived
         delay = now - frame.arrived
         result = replace(result, time=time.time() - delay)

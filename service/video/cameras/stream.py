@@ -25,15 +25,22 @@ from .hardware import HardwareDecoder
 
 LARGE_PICTURE_THREADS = 4  # each thread past the first holds a frame back
 NO_PICTURE_SECONDS = 60  # some cameras send a keyframe only this often while nothing moves
+POLL_FPS = 5  # of a camera that gives one picture for each request, and has no `fps`
 HARDWARE_TRIES, RETRY_SECONDS = 3, 60  # for each connection: a bad keyframe or a full GPU may pass
 
 
 class Stream:
     """Lasts for one connection. Read it from one thread, which does the decoding."""
 
-    def __init__(self, connect: Callable[[], Video], on_news: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        connect: Callable[[], Video],
+        on_news: Callable[[], None],
+        poll_seconds: float | None = None,
+    ) -> None:
         self._backlog = Backlog()
-        self._connection = Connection(connect, self._backlog, on_news)
+        self._connection = Connection(connect, self._backlog, on_news, poll_seconds)
+        self._patience = NO_PICTURE_SECONDS + int(poll_seconds or 0)
         self._make_picture = PictureMaker()
         self._decoded = time.monotonic()
         self._broken = 0
@@ -51,8 +58,8 @@ class Stream:
     @property
     def failure(self) -> Exception | None:
         failure = self._connection.failure
-        if not failure and time.monotonic() - self._decoded > NO_PICTURE_SECONDS:
-            return TimeoutError(f"it has sent no whole picture for {NO_PICTURE_SECONDS} s")
+        if not failure and time.monotonic() - self._decoded > self._patience:
+            return TimeoutError(f"it has sent no whole picture for {self._patience} s")
         return failure
 
     def read(self) -> list[Frame]:
@@ -90,8 +97,10 @@ class Stream:
         return [self._frame(frame, arrived) for frame in whole]
 
     def _frame(self, frame: av.VideoFrame, arrived: float) -> Frame:
-        stamp = None if self._connection.video.format in mjpeg.UNTIMED else frame.time
-        return Frame(lambda: self._make_picture(frame), arrived, stamp)
+        video = self._connection.video
+        video.note_shape(frame)
+        stamp = None if video.format in mjpeg.UNTIMED else frame.time
+        return Frame(lambda: self._make_picture(frame), arrived, stamp, float(video.pixel_aspect))
 
     def take_dropped(self) -> int:
         """How many frames came too late or broken since the last call."""
@@ -111,7 +120,7 @@ class GpuStream(Stream):
         find_pipeline: Callable[[], Pipeline],
         on_news: Callable[[], None],
     ) -> None:
-        super().__init__(lambda: open_camera(config), on_news)
+        super().__init__(lambda: open_camera(config), on_news, 1 / (config.options.fps or POLL_FPS))
         self._config, self._find_pipeline = config, find_pipeline
         self._hardware: HardwareDecoder | None = None
         self._tries_left, self._next_try = HARDWARE_TRIES, 0.0

@@ -18,6 +18,7 @@ from yoloserve.service.errors import NotFound
 from yoloserve.service.query import Query
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.video.cameras.backlog import Backlog
+from yoloserve.service.video.changes import Changes
 
 from .support import (
     ENCODED,
@@ -198,12 +199,13 @@ def test_a_slow_model_gets_the_newest_frames_and_the_rest_are_counted(watch, pip
         for index in range(2):
             future, found = wait_until(lambda index=index: slow.held[index:])[0]
             future.set_result(found)
-        wait_until(lambda: len(camera.results) == 2)
+        wait_until(lambda: len(camera.results) >= 2)
     assert camera.results[1].frame > 60
     assert camera.results[1].detections[0].box.x1 == pytest.approx(64)
 
 
-def test_a_camera_may_fill_every_core_and_yet_keeps_no_other_out(watch, pipeline):
+def test_a_camera_may_fill_every_core_and_yet_keeps_no_other_out(watch, pipeline, monkeypatch):
+    monkeypatch.setattr(Changes, "differ", lambda *_: True)
     slow = stalled(pipeline, cores=5)
     with mjpeg_camera(LEFT, fps=50) as source:
         for expected in (5, 6):
