@@ -3,7 +3,7 @@
 No message here repeats an address, or what could be a piece of one: it may hold a password.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -28,6 +28,7 @@ from ..regions import Regions, counted_classes, parse_regions
 from ..tls import Trust, read_trust
 from .file import read_cameras_file
 from .listing import NAME, given_addresses
+from .variables import filled_in
 
 LEAST_FPS = 0.01
 
@@ -110,8 +111,12 @@ def with_cameras_read(settings: Settings) -> Settings:
     """Checked, and with what the files hold in place of their paths, which other nodes may lack."""
     cameras, entries = configured_cameras(settings), dict(_entries(settings))
     for name, entry in entries.items():
-        if isinstance(entry, Mapping) and "tls_verify" in (values := _known_values(entry.items())):
-            entries[name] = values | {"tls_verify": cameras[str(name)].trust.setting}
+        camera, values = cameras[str(name)], _values_of(entry)
+        if "tls_verify" in values:
+            values["tls_verify"] = camera.trust.setting
+        if "url" in values:  # with its variables filled in
+            values["url"] = camera.address
+        entries[name] = values
     trust = _default_trust(settings).setting
     return settings.model_copy(update={"cameras": entries, "camera_tls_verify": trust})
 
@@ -154,10 +159,9 @@ def _entries(settings: Settings) -> dict[Any, Any]:
 def _camera(
     name: str, entry: object, given_address: str | None, settings: Settings
 ) -> CameraConfig:
-    if not isinstance(entry, Mapping | str | int | None):
-        raise BadOption("it should be an address, or settings such as `url: rtsp://...`")
-    pairs = entry.items() if isinstance(entry, Mapping) else [("url", entry)]
-    values = _known_values(pairs)
+    values = _values_of(entry)
+    if "url" in values and isinstance(settings.cameras, Path):
+        values["url"] = filled_in(str(values["url"]))
     if "url" in values and given_address:
         raise BadOption("both the file and --camera give its address; leave one out")
     address = str(values.pop("url", given_address or "")).strip()
@@ -181,7 +185,10 @@ def _camera(
     return CameraConfig(name, _checked(address), options, regions, size, trust, max_pixels)
 
 
-def _known_values(pairs: Iterable[tuple[object, Any]]) -> dict[str, Any]:
+def _values_of(entry: object) -> dict[str, Any]:
+    if not isinstance(entry, Mapping | str | int | None):
+        raise BadOption("it should be an address, or settings such as `url: rtsp://...`")
+    pairs = entry.items() if isinstance(entry, Mapping) else [("url", entry)]
     return known_values(pairs, ["url", *CameraOptions.model_fields])
 
 
