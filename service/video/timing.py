@@ -7,6 +7,7 @@ from itertools import islice
 
 import av
 from av.container import InputContainer
+from av.format import Flags
 
 from ..errors import RequestError
 
@@ -26,7 +27,7 @@ class Clock:
 
     def __init__(self, rate: Fraction, container: InputContainer) -> None:
         self._by_dts = container.format.name == "avi"  # it stores only the frames' order
-        self._is_broadcast = bool(container.format.flags & av.format.Flags.ts_discont.value)
+        self._is_broadcast = Flags.ts_discont in Flags(container.format.flags)
         self._usual_step = self._step = 1 / rate
         self._time = -self._step
         self._stamp: Fraction | None = None  # that belongs to that time

@@ -17,10 +17,10 @@ def camera_families(statuses: Mapping[str, Status]) -> list[Metric]:
         labels=["camera"],
     )
     frames = CounterMetricFamily(
-        "yoloserve_camera_frames", "Frames that were detected on.", labels=["camera"]
+        "yoloserve_camera_frames", "Frames that were counted on.", labels=["camera"]
     )
     dropped = CounterMetricFamily(
-        "yoloserve_camera_dropped", "Frames that came and were not.", labels=["camera"]
+        "yoloserve_camera_dropped", "Frames that came and were lost.", labels=["camera"]
     )
     delay = HistogramMetricFamily(
         "yoloserve_camera_delay_seconds", "From a frame's arrival to its result.", labels=["camera"]

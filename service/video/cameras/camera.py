@@ -29,6 +29,9 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 5.0  # seconds between attempts to connect
 EXIT_SECONDS = 2
+# The frames that came while FFmpeg studied the stream are handed over all at once. So for this long
+# each frame waits its turn, and is not dropped for a newer one.
+CATCH_UP_SECONDS = 0.5
 AHEAD_ON_GPU = 4  # a frame waits for a batch, which may take longer than the next does to come
 
 _under_way: set[Future[ImageResult]] = set()  # of all cameras, which share the process's cores
@@ -130,11 +133,20 @@ class Camera:
 
     def _follow(self, stream: Stream) -> str | None:
         limit = RateLimit(self.config.options.fps)
+        began: float | None = None
         while not self._stopped.is_set():
             self._news.clear()
             while self._submitted and self._submitted[0].future.done():
                 self._finish(self._submitted.popleft())
+            is_starting = began is not None and time.monotonic() - began < CATCH_UP_SECONDS
+            if self._newest and is_starting:
+                if self._submit(self._newest):
+                    self._newest = None
+                else:
+                    self._news.wait(CATCH_UP_SECONDS / 10)
+                continue
             for frame in filter(limit.admits, stream.read()):
+                began = began or frame.arrived
                 self._keep_newest(frame)
             self._observer.status.dropped += stream.take_dropped()
             if self._newest and self._submit(self._newest):

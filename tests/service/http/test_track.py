@@ -33,7 +33,7 @@ def clip(tmp_path_factory):
 def endless(tmp_path_factory):
     """100,000 frames, which no test waits for."""
     path = tmp_path_factory.mktemp("clips") / "a.h264"
-    return write_clip(path, [blob_picture((0, 1, 1))] * 100).read_bytes() * 1000
+    return write_clip(path, sliding(2) * 50).read_bytes() * 1000
 
 
 def frames_of(reply):
@@ -133,7 +133,7 @@ def test_eight_videos_share_the_frames_that_one_keeps_ahead_for_a_gpu(app_with, 
     app, frames = app_with(max_queue=256), Counter()
     pipeline = app._replica.models.pipeline(None)
     monkeypatch.setattr(pipeline, "device", replace(pipeline.device, images_ahead=128))
-    data = saved_stream([blob_picture((0, 1, 1))]) * 200
+    data = saved_stream(sliding(2)) * 100
 
     def submit(image, query, request, submit=pipeline.submit):
         frames[request] += 1

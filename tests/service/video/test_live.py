@@ -128,6 +128,15 @@ def test_other_live_streams_can_be_cameras(watch, tmp_path, kind):
     assert [one.label for one in camera.results[0].detections] == ["red"]
 
 
+def test_frames_that_came_while_the_stream_was_opened_are_counted(watch, tmp_path, monkeypatch):
+    monkeypatch.setattr("yoloserve.service.video.cameras.camera.CATCH_UP_SECONDS", 10)
+    data = b"HTTP/1.1 200 OK\r\n\r\n" + write_clip(tmp_path / "a.flv", sliding(24)).read_bytes()
+    with serving(replying(data)) as host, watch(f"http://{host}/", lines=LINE) as camera:
+        wait_until(lambda: len(camera.results) >= 24, 30)
+    assert [one.frame for one in camera.results[:24]] == list(range(1, 25))
+    assert camera.results[23].counts["door"] == {"in": 0, "out": 1}
+
+
 def test_a_live_playlist_is_played_in_real_time_and_a_recording_is_refused(watch, tmp_path):
     write_clip(tmp_path / "ended.m3u8", sliding(24))
     write_clip(tmp_path / "a.mp4", sliding(4))
