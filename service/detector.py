@@ -14,7 +14,7 @@ from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import BackendName, Options, Precision
 
 from .errors import BadOption
-from .pipeline.lists import AnyImage, detect_images
+from .pipeline.lists import AnyImage, detect_images, is_one_image
 from .pipeline.local import LocalPipeline
 from .query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_confidences, class_numbers
 from .results import Result
@@ -36,15 +36,25 @@ class _Default(str):
 _DEFAULT_PRECISION = cast(Precision, _Default("fp16"))
 
 
+def _sides(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    sides = np.asarray(size)
+    if sides.shape not in ((), (2,)) or sides.dtype.kind not in "iu":
+        raise BadOption(f"size is {size!r}; it must be a number of pixels, or (width, height)")
+    width, height = np.broadcast_to(sides, 2).tolist()
+    return width, height
+
+
 class Detector:
     """A model, ready to detect in this process. It may be called from many threads at once.
 
     `model` is a known name, or a `.cfg`, `.weights`, `.onnx` or `.engine` file. Give `cfg` and
-    `names`, a `.names` or `.data` file, if they are not where Darknet keeps them. `size` is a width
-    and height to run a cfg or a dynamic ONNX file at. `family` is only for an ONNX file that does
-    not show its own. The `precision` fp16 is for a GPU, and the CPU takes it for fp32. If none is
-    given, an `.engine` file keeps its own. int8 needs `calibration`, a folder of ordinary pictures,
-    and is refused if its detections agree with fp32's less than `min_agreement`.
+    `names`, a `.names` or `.data` file, if they are not where Darknet keeps them. `size` is a side,
+    or a width and height, to run a cfg or a dynamic ONNX file at. `family` is only for an ONNX file
+    that does not show its own. The `precision` fp16 is for a GPU, and the CPU takes it for fp32. If
+    none is given, an `.engine` file keeps its own. int8 needs `calibration`, a folder of ordinary
+    pictures, and is refused if its detections agree with fp32's less than `min_agreement`.
     """
 
     def __init__(
@@ -53,7 +63,7 @@ class Detector:
         *,
         cfg: str | os.PathLike[str] | None = None,
         names: str | os.PathLike[str] | None = None,
-        size: tuple[int, int] | None = None,
+        size: int | tuple[int, int] | None = None,
         family: str | None = None,
         backend: BackendName = "auto",
         precision: Precision = _DEFAULT_PRECISION,
@@ -69,7 +79,7 @@ class Detector:
         chosen = choose_backend(backend)
         log.info("backend %s: %s", chosen.name, chosen.reason)
         names_file, cfg_file = (Path(file) if file else None for file in (names, cfg))
-        loaded = load_model(os.fspath(model), names_file, size, cfg_file, family)
+        loaded = load_model(os.fspath(model), names_file, _sides(size), cfg_file, family)
         options = Options(
             precision=None if precision is _DEFAULT_PRECISION else precision,
             calibration=Path(calibration) if calibration else None,
@@ -86,11 +96,11 @@ class Detector:
     def detect(self, image: AnyImage, **options: Any) -> Result: ...
 
     @overload
-    def detect(self, image: list[Any] | tuple[Any, ...], **options: Any) -> list[Result]: ...
+    def detect(self, image: Iterable[AnyImage], **options: Any) -> list[Result]: ...
 
     def detect(  # type: ignore[misc]  # the overloads do not repeat the options
         self,
-        image: AnyImage | list[Any] | tuple[Any, ...],
+        image: AnyImage | Iterable[AnyImage],
         *,
         confidence: float = CONFIDENCE,
         iou: float = IOU,
@@ -103,8 +113,8 @@ class Detector:
     ) -> Result | list[Result]:
         """Detect in a file, its bytes, a Pillow image, or a BGR or grey array as OpenCV has it.
 
-        A list of those is batched, and gives a list of results. Raises ValueError for a bad image
-        or option, and OSError for a file that cannot be read.
+        Any iterable of those, or an N x H x W x 3 array, is batched, and gives a list of results.
+        Raises ValueError for a bad image or option, and OSError for a file that cannot be read.
         """
         query = Query(
             confidence=confidence,
@@ -116,11 +126,9 @@ class Detector:
             agnostic=agnostic,
             class_confidence=class_confidences(class_confidence, self.labels),
         )
-        if isinstance(image, list | tuple):
-            return [
-                one.to_result(self.labels) for one in detect_images(self._pipeline, image, query)
-            ]
-        return detect_images(self._pipeline, [image], query)[0].to_result(self.labels)
+        if is_one_image(image):
+            return detect_images(self._pipeline, [cast(AnyImage, image)], query, is_list=False)[0]
+        return detect_images(self._pipeline, cast(Iterable[AnyImage], image), query)
 
     def track(
         self,

@@ -45,7 +45,7 @@ def class_numbers(
     wanted: str | Iterable[str | int] | None, labels: Sequence[str]
 ) -> tuple[int, ...] | None:
     """Labels in any letter case, or class numbers. A string lists them with commas between."""
-    items = wanted.split(",") if isinstance(wanted, str) else wanted or ()
+    items = wanted.split(",") if isinstance(wanted, str) else () if wanted is None else wanted
     distinct = dict.fromkeys(item for item in items if str(item).strip())
     if not distinct:
         return None

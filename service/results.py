@@ -1,10 +1,13 @@
 """What is found in a picture: the public types, and the arrays that they are made from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from .errors import BadOption
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,29 @@ class Result:
     @property
     def class_ids(self) -> np.ndarray:
         return np.array([found.class_id for found in self.detections], np.intp)
+
+    def draw(self, image: object = None) -> np.ndarray:
+        """Its picture with the boxes, as a BGR array. Give the `image` if it is no longer held."""
+        from .pipeline.lists import drawn
+
+        if (image := self._image() if image is None else image) is None:
+            raise BadOption("this result does not hold its picture; give it, as in draw(picture)")
+        return drawn(image, self)[..., ::-1].copy()
+
+    def _repr_jpeg_(self) -> bytes | None:
+        """What a notebook shows."""
+        from .imaging.drawing import to_jpeg
+
+        with suppress(OSError, ValueError):  # its picture is gone, so the notebook shows its text
+            return to_jpeg(self.draw()[..., ::-1])
+        return None
+
+    def _image(self) -> object:
+        return sources.get(id(self), lambda: None)()
+
+
+# By a result's id, what gives its picture. As a field, it would show in `asdict` and in pickles.
+sources: dict[int, Callable[[], object]] = {}
 
 
 @dataclass(slots=True)

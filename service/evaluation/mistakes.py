@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..imaging.drawing import Mark, draw_marks
+from ..imaging.drawing import Mark, draw_marks, to_jpeg
 from ..results import Box, Detections
 from .datasets.annotation import is_counted
 from .matching import IOUS, overlap
@@ -67,15 +67,15 @@ def review(
 def draw_mistakes(picture: np.ndarray, mistakes: Mistakes, labels: Sequence[str]) -> bytes:
     """A JPEG with the missed objects in yellow, the false boxes in red and the right in green."""
     marks = [
-        Mark(Box(*one["box"].tolist()), f"missed {labels[one['class_id']]}", YELLOW)
+        Mark(Box(*one["box"].tolist()), [f"missed {labels[one['class_id']]}"], YELLOW)
         for one in mistakes.missed
     ]
     for prefix, ink, found in (("false ", RED, mistakes.false), ("", GREEN, mistakes.right)):
         marks += [
-            Mark(Box(*box), f"{prefix}{labels[class_id]} {score:.2f}", ink)
+            Mark(Box(*box), [f"{prefix}{labels[class_id]} {score:.2f}"], ink)
             for class_id, score, box in found.to_list()
         ]
-    return draw_marks(picture, marks)
+    return to_jpeg(draw_marks(picture, marks))
 
 
 def _mistakes(picture: Scored, confidence: float) -> Mistakes:

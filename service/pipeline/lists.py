@@ -1,40 +1,60 @@
 """Gives a pipeline the images that a caller of `Detector` has."""
 
 import os
+import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from copy import copy
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from ..errors import BadOption, RequestError
+from ..imaging.decode import open_array, open_image
+from ..imaging.drawing import draw_marks, marks_of
 from ..imaging.pillow import to_array
 from ..query import Query
-from ..results import ImageResult
+from ..results import ImageResult, Result, sources
 from .pipeline import Pipeline
 
 AnyImage = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray | Image.Image
 WINDOW, WINDOW_BYTES = 64, 256 << 20  # images under way at once: enough to fill the batches
 
 
+# A result must not keep its pixels alive, or a loop over a video would fill the memory. But one of
+# `detect(cv2.imread(name))` should still show in a notebook, so the latest few are held here.
+_latest: deque[object] = deque(maxlen=4)
+
+
+def is_one_image(given: object) -> bool:
+    if isinstance(given, np.ndarray):
+        return given.ndim != 4
+    return isinstance(given, str | bytes | bytearray | memoryview) or not isinstance(
+        given, Iterable
+    )
+
+
 def detect_images(
-    pipeline: Pipeline, images: Sequence[AnyImage], query: Query
-) -> list[ImageResult]:
+    pipeline: Pipeline, images: Iterable[AnyImage], query: Query, is_list: bool = True
+) -> list[Result]:
     """In order. The images take one turn between them, so other threads' calls are not held up."""
-    results: list[ImageResult] = []
-    started, request = deque[tuple[Future[ImageResult], int]](), object()
+    results: list[Result] = []
+    started = deque[tuple[Future[ImageResult], int, Callable[[], object]]]()
+    request = object()
 
     def finish_first() -> None:
         try:
-            results.append(started[0][0].result())
+            result = started[0][0].result().to_result(pipeline.model.labels)
         except RequestError as error:
             raise with_place(error, len(results)) from None
-        started.popleft()
+        sources[id(result)] = started.popleft()[2]
+        weakref.finalize(result, sources.pop, id(result))
+        results.append(result)
 
     def with_place(error: RequestError, index: int) -> RequestError:
-        return type(error)(f"image {index} of the list: {error}") if len(images) > 1 else error
+        return type(error)(f"image {index} of the list: {error}") if is_list else error
 
     try:
         for index, image in enumerate(images):
@@ -42,16 +62,39 @@ def detect_images(
                 data = _load(image)
             except RequestError as error:
                 raise with_place(error, index) from None
+            if data is image and is_list and isinstance(images, Iterator):
+                data = copy(data)  # a generator may fill the same array again
             size = data.nbytes if isinstance(data, np.ndarray) else len(data)
-            started.append((pipeline.submit(data, query, request), size))
-            while len(started) >= WINDOW or sum(size for _, size in started) >= WINDOW_BYTES:
+            started.append((pipeline.submit(data, query, request), size, _reference(image)))
+            while len(started) >= WINDOW or sum(size for _, size, _ in started) >= WINDOW_BYTES:
                 finish_first()
         while started:
             finish_first()
     finally:
-        for future, _ in started:  # after Ctrl-C or a bad image, the rest need not run
+        for future, *_ in started:  # after Ctrl-C or a bad image, the rest need not run
             future.cancel()
     return results
+
+
+def drawn(image: object, result: Result) -> np.ndarray:
+    """In RGB."""
+    data = _load(image)
+    picture = (open_array(data) if isinstance(data, np.ndarray) else open_image(data)).decode()
+    if picture.shape[:2] != (result.height, result.width):
+        raise BadOption(
+            f"the picture is not the result's, which is {result.width} x {result.height}"
+        )
+    return draw_marks(picture, marks_of(result.detections))
+
+
+def _reference(image: AnyImage) -> Callable[[], object]:
+    if isinstance(image, str | os.PathLike):
+        path = os.path.abspath(image)
+        return lambda: path
+    _latest.append(
+        held := memoryview(bytes(image)) if isinstance(image, bytes | bytearray) else image
+    )
+    return weakref.ref(held)
 
 
 def _load(image: object) -> bytes | np.ndarray:

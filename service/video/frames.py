@@ -46,6 +46,9 @@ class FrameResult(Result):
     counts_by_class: dict[str, Counts] = field(default_factory=dict)
     picture: np.ndarray | None = field(default=None, repr=False, compare=False)
 
+    def _image(self) -> object:
+        return self.picture
+
     def to_json(self) -> dict[str, Any]:
         """The frame as `track --json` prints it."""
         frame = {

@@ -2,8 +2,10 @@
 
 import io
 import json
+import pickle
 import subprocess
 import sys
+import weakref
 
 import cv2
 import numpy as np
@@ -79,6 +81,54 @@ def test_thresholds_by_class_and_agnostic_nms(detector):
     assert detector.detect(picture, class_confidence={"blue": 0.95}).class_ids.tolist() == [0]
     counts = [len(detector.detect(picture, confidence=0, agnostic=a).scores) for a in (False, True)]
     assert counts[0] > counts[1] == 24  # one for each cell
+
+
+def test_a_stack_or_any_iterable_gives_a_list(detector, tmp_path):
+    def one_buffer():
+        for picture in pictures:
+            buffer[:] = picture
+            yield buffer
+
+    pictures = [blob_picture((kind, 1, 2)) for kind in range(3)]
+    buffer = pictures[0].copy()
+    for number, picture in enumerate(pictures):
+        (tmp_path / f"{number}.png").write_bytes(encode(picture))
+    expected = [detector.detect(picture) for picture in pictures]
+    assert [one.class_ids.tolist() for one in expected] == [[0], [1], [2]]
+    assert detector.detect(np.stack(pictures)) == detector.detect(one_buffer()) == expected
+    assert sorted(one.class_ids[0] for one in detector.detect(tmp_path.glob("*.png"))) == [0, 1, 2]
+    chosen = detector.detect(pictures, classes=np.array([2, 1]))
+    assert [len(one.detections) for one in chosen] == [0, 1, 1]
+
+
+def test_a_size_may_be_one_number(blobs):
+    with Detector(blobs, size=256, backend="cpu") as square:
+        assert (
+            len(square.detect(np.zeros((9, 9), np.uint8), confidence=0, agnostic=True).boxes) == 64
+        )
+    with pytest.raises(ValueError, match="size is '256'"):
+        Detector(blobs, size="256")
+
+
+def test_a_result_draws_itself_and_keeps_no_pixels_alive(detector, tmp_path):
+    picture = blob_picture((0, 1, 2), scale=2)
+    (path := tmp_path / "a.png").write_bytes(encode(picture))
+    kinds = [path, encode(picture), picture.copy(), Image.fromarray(picture[..., ::-1])]
+    results, array = detector.detect(kinds), weakref.ref(kinds[2])
+    del kinds
+    drawn = results[0].draw()
+    assert 0.005 < (drawn != picture).any(axis=2).mean() < 0.1
+    for result in results:
+        assert np.array_equal(result.draw(), drawn)
+        assert Image.open(io.BytesIO(result._repr_jpeg_())).size == (result.width, result.height)
+        assert pickle.loads(pickle.dumps(result)) == result
+    detector.detect([picture] * 64)
+    assert (array(), results[2]._repr_jpeg_()) == (None, None)
+    assert np.array_equal(results[2].draw(picture), results[0].draw())
+    with pytest.raises(ValueError, match="does not hold its picture"):
+        results[2].draw()
+    with pytest.raises(ValueError, match="not the result's"):
+        results[2].draw(picture[1:])
 
 
 @pytest.mark.parametrize(

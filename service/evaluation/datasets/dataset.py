@@ -123,13 +123,11 @@ def read_dataset(
     files = list(labelled) if export else pictures.files
     _require_something(files, labelled, export or annotations or images, images)
     unlabelled = [file for file in pictures.files if file not in labelled]
-    summary = f"{len(unlabelled)} of {len(pictures.files)} images "
-    summary += f"are not in {export}" if export else "had no label file"
     if unlabelled:
+        summary = f"{len(unlabelled)} of {len(pictures.files)} images "
+        summary += f"are not in {export}" if export else "had no label file"
         fate = "are not scored" if export else "count as having no objects"
         log.warning("%s, and %s, such as %s", summary, fate, unlabelled[0])
-    else:
-        log.info("%s", summary)
     return Dataset(files, pictures.root, labelled, len(unlabelled), crowds, sources, remarks)
 
 

@@ -232,6 +232,6 @@ def test_the_overlay_has_boxes_trails_and_lines_at_any_size():
         overlay.follow(result)
     picture = np.zeros((800, 1200, 3), np.uint8)
     overlay.draw(picture, result)
-    assert tuple(picture[700, 600]) == tuple(picture[500, 800]) == YELLOW
+    assert tuple(picture[700, 600]) == tuple(picture[500, 800]) == YELLOW[::-1]
     assert tuple(picture[450, 340]) == tuple(picture[400, 180]) != (0, 0, 0)
     assert not picture[650:, :500].any()

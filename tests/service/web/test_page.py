@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 from tests.conftest import ODD_LABELS
 from tests.support.models import blob_picture, encode
 from tools.screenshot import screenshot
-from yoloserve.service.imaging.drawing import colour
 from yoloserve.service.imaging.nms import area, intersection
+from yoloserve.service.imaging.pen import colour
 
 from .support import (
     DETECT,
