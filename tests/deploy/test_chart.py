@@ -76,10 +76,9 @@ def node_types(objects):
 @pytest.mark.parametrize(
     ("worker", "listed", "files", "expected"),
     [
-        ({}, 0, [], (16, 1, 16)),
-        ({}, 9, [CPU], (8, 2, 32)),
-        ({"maxCameras": 0}, 0, [], (16, 1, 4)),
-        ({"maxCameras": 0, "camerasPerPod": 24}, 121, [], (24, 6, 6)),
+        ({}, 0, [], (16, 1, 4)),
+        ({"maxCameras": 256}, 9, [CPU], (8, 2, 32)),
+        ({"camerasPerPod": 24}, 121, [], (24, 6, 6)),
     ],
 )
 def test_rays_autoscaler_finds_room_for_the_cameras(worker, listed, files, expected):

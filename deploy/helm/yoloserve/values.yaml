@@ -57,8 +57,9 @@ worker:
   # A multiple of 8. Cameras that find no room ask for another pod. Choose it so that their frames a
   # second stay within what a pod can detect on, beside its requests.
   camerasPerPod: 16
-  # Pods are added for up to this many cameras. Further ones crowd in, after 5 minutes.
-  maxCameras: 256
+  # There may be as many pods as `autoscaling.max_replicas`, the cameras in `settings.cameras` or this
+  # many cameras need. Further cameras crowd in, after 5 minutes.
+  maxCameras: 0
   # How long Ray keeps a pod that has no replica and no camera.
   idleSeconds: 120
   resources:

@@ -30,7 +30,7 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- $camerasPerPod := include "yoloserve.hostsPerPod" . | mul 8 }}
 {{- /* Cameras that only a Secret or a file names cannot be counted here. */}}
 {{- $listed := len (ternary .Values.settings.cameras dict (kindIs "map" .Values.settings.cameras)) }}
-{{- $cameras := dict "min" $listed "max" (dig "maxCameras" 256 $worker | max $listed) }}
+{{- $cameras := dict "min" $listed "max" (dig "maxCameras" 0 $worker | max $listed) }}
 {{- range $end, $count := $cameras }}
 {{- $replicas := get $.Values.autoscaling (print $end "_replicas") }}
 {{ $end }}Replicas: {{ maxf (divf $replicas $worker.replicasPerPod) (divf $count $camerasPerPod) | ceil | int }}
