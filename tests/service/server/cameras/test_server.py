@@ -132,7 +132,8 @@ def test_either_replica_answers_for_every_camera(shop):
         # The proxy gives each stream to the replica with fewer, so these go to both.
         with events(shop, name) as first, events(shop, name) as second:
             for frame in (next(first), next(second)):
-                assert " ".join(frame) == "frame time width height detections events counts"
+                keys = "frame time width height detections events counts counts_by_class"
+                assert " ".join(frame) == keys
                 assert [found["label"] for found in frame["detections"]] == ["red"]
         for _ in range(4):
             reply = shop.client.get(f"/cameras/{name}/preview?boxes=false")
