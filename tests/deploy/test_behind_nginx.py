@@ -144,4 +144,6 @@ def test_a_key_passes_through_and_stays_out_of_the_log(keyed_server, tmp_path):
         assert client.post("/detect", content=PICTURE, headers=headers).status_code == 200
         client.post("/v1/vision/detection", params={"api_key": key}, files={"image": PICTURE})
         wait_until(lambda: '"POST /v1/vision/detection" 200' in log.read_text(), 10)
-    assert key.split()[0] not in log.read_text()
+        refused = client.post("/detect", params={"api_key": key}, content=bytes(129 << 20))
+        assert refused.status_code == 413
+    assert key.split()[0] not in log.read_text() + (tmp_path / "yoloserve-errors.log").read_text()

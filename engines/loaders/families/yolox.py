@@ -12,7 +12,7 @@ from .family import Description, Family, in_pixels, write_corners, write_scores
 from .file import ForeignFile
 
 INPUT = Input("corner", padding=114, sampling="opencv", bgr=True, white=255)
-# Weights from before August 2021 have the same graph, so only --family can tell.
+# Weights from before August 2021 have the same graph.
 LEGACY_INPUT = replace(
     INPUT, bgr=False, white=1, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
 )
@@ -32,10 +32,21 @@ def _is_decoded(file: ForeignFile) -> bool:
     return bool(np.abs(file.values[name][..., :2]).max() > max(file.width, file.height) / 4)
 
 
+def _may_be_legacy(file: ForeignFile) -> bool:
+    """Their input is 58 times smaller, so their first filters are that much longer than 0.1."""
+    first = next((node for node in file.network.nodes if node.op_type == "Conv"), None)
+    weights = file.network.constants.get(first.input[1]) if first else None
+    if weights is None or "BatchNormalization" in file.operators:  # which has the scale
+        return False
+    return bool(np.square(weights, dtype=np.float64).sum() > len(weights))
+
+
 def _is_certain(file: ForeignFile) -> bool:
     """YOLOv6 has the same rows, decoded with no Exp. YOLOv8's, if transposed, have a Softmax."""
     ((_, _, entries),) = file.outputs.values()
     if file.selects or "Softmax" in file.operators or "stride" in file.metadata.texts:
+        return False
+    if _may_be_legacy(file):
         return False
     if _is_decoded(file):
         return "Exp" in file.operators

@@ -242,6 +242,18 @@ def test_yolox_with_legacy_weights(tmp_path):
     assert boxes_of(detect(path, family="yolox-legacy")) == FOUND
 
 
+def test_weights_for_a_small_input_are_not_taken_for_todays_yolox(shared, tmp_path):
+    model = onnx.load(shared / "data/onnx/yolox-nano.onnx")
+    first = next(node for node in model.graph.node if node.op_type == "Conv")
+    (weights,) = (one for one in model.graph.initializer if one.name == first.input[1])
+    scaled = onnx.numpy_helper.to_array(weights) * 58
+    weights.CopyFrom(onnx.numpy_helper.from_array(scaled, weights.name))
+    onnx.save(model, path := tmp_path / "a.onnx")
+    with pytest.raises(ModelError, match=r"(?s)name that with --family.*yolox-legacy"):
+        load_model(path)
+    assert load_model(shared / "data/onnx/yolox-nano.onnx").family == "yolox"
+
+
 def test_the_second_output_of_yolov9_is_the_main_one(tmp_path):
     (main,) = two_boxes("plain").values()
     outputs = {"output0": np.zeros_like(main), "1234": main}
