@@ -155,4 +155,5 @@ def _create_fastapi(replica: Replica) -> FastAPI:
     for kind in (HTTPException, RequestError, Exception):
         app.add_exception_handler(kind, _error_reply)
     schema.complete(app.openapi())
+    app.swagger_ui_parameters = {"url": "", "spec": schema.with_each_option_once(app.openapi())}
     return app

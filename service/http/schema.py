@@ -5,6 +5,7 @@ to it that the two agree.
 """
 
 import json
+from copy import deepcopy
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
@@ -115,6 +116,19 @@ def complete(document: dict[str, Any]) -> None:
             for body in operation.get("requestBody", {}).get("content", {}).values():
                 _name_body(body, components["schemas"])
             _complete_reply(operation["responses"]["200"]["content"], components["schemas"])
+
+
+def with_each_option_once(document: dict[str, Any]) -> dict[str, Any]:
+    """For /docs, whose forms would repeat the query's options, and be overruled by them."""
+    document = deepcopy(document)
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            bodies = operation.get("requestBody", {}).get("content", {})
+            if form := bodies.get("multipart/form-data"):
+                title = form["schema"]["$ref"].removeprefix(SCHEMAS)
+                for option in operation.get("parameters", []):
+                    document["components"]["schemas"][title]["properties"].pop(option["name"], None)
+    return document
 
 
 def _name_body(body: dict[str, Any], schemas: dict[str, Any]) -> None:

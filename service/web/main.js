@@ -11,6 +11,7 @@ import * as counts from "./panels/counts.js";
 import * as detections from "./panels/detections.js";
 import * as gallery from "./panels/gallery.js";
 import * as regions from "./panels/regions.js";
+import * as saves from "./panels/saves.js";
 import * as settings from "./panels/settings.js";
 import * as snippet from "./panels/snippet.js";
 import * as timing from "./panels/timing.js";
@@ -28,12 +29,16 @@ const CAMERAS = "#cameras"; // in the address, so that the view can be reloaded 
 
 let source = new Source(render);
 let failure = null; // the last click's `action`, with its `error`, or `waiting` for the server
+let sceneError; // the message of the scene's own
 
 function render() {
   const { scene } = source;
+  settings.fitTiles((scene.sizes ?? [scene.view]).filter(Boolean));
+  if (scene.error && scene.error.message !== sceneError) forgetError(); // the newer one shows
+  sceneError = scene.error?.message;
   if (failure) banners.showError(failure.error);
   else banners.showError(scene.error, scene.name);
-  viewer.show(scene);
+  viewer.show(scene, saves.busy() ?? scene.busy);
   boxes.show(scene);
   anchors.show(scene);
   gallery.show(scene.gallery);
@@ -45,9 +50,8 @@ function render() {
   snippet.show(scene);
   counts.show(scene.counts);
   command.show(scene);
+  saves.show(scene);
   setShown(byId("settings"), !scene.hidesSettings);
-  setShown(byId("save-picture"), scene.saves?.picture);
-  setShown(byId("save-json"), scene.saves?.json);
   setText(byId("webcam"), source instanceof Webcam ? "Stop the webcam" : "Use the webcam");
   byId("webcam").classList.toggle("live", source instanceof Webcam);
   byId("cameras").ariaPressed = source instanceof Cameras;
@@ -56,6 +60,15 @@ function render() {
 function update() {
   source.update();
   render();
+}
+
+function forgetError() {
+  if (failure?.error) failure = null;
+}
+
+function settingsChanged() {
+  forgetError();
+  update();
 }
 
 function open(Kind, ...details) {
@@ -79,7 +92,8 @@ function stopWebcam() {
   else open(Source);
 }
 
-function connectionChanged(status) {
+function connectionChanged(status, before) {
+  if (before.state === "up" && status.state !== "up") forgetError();
   banners.showConnection(status);
   if (status.listing) settings.setModels(status.listing);
   if (status.listing && failure?.waiting) perform(failure.action);
@@ -103,8 +117,8 @@ const CLICKS = {
   sample: async () => open(Files, [await api.sample()], "sample"),
   webcam: () => (source instanceof Webcam ? stopWebcam() : startWebcam()),
   cameras: () => open(source instanceof Cameras ? Source : Cameras),
-  cancel: () => source.cancel(),
-  "save-picture": async () => save(await source.scene.saves.picture()),
+  cancel: () => (saves.busy() ? saves : source).cancel(),
+  "save-picture": () => saves.savePicture(source.scene, render),
   "save-json": () => save(source.scene.saves.json()),
 };
 
@@ -113,8 +127,8 @@ for (const [id, action] of Object.entries(CLICKS)) {
 }
 byId("retry").addEventListener("click", () => perform(failure?.action ?? (() => source.retry())));
 gallery.onChoose((item) => perform(() => source.choose(item)));
-onFiles((files, origin) => perform(() => open(Files, files, origin)));
-for (const panel of [settings, transport, regions, snippet]) panel.onChange(update);
+onFiles((files, origin) => perform(async () => open(Files, await files, origin)));
+for (const panel of [settings, transport, regions, snippet]) panel.onChange(settingsChanged);
 addEventListener("hashchange", () => location.hash === CAMERAS && open(Cameras));
 banners.onKey(connection.useKey);
 connection.connect(connectionChanged);

@@ -15,8 +15,11 @@ let marks = []; // the `box` on the screen and the `node` of each detection
 
 // Labels keep their size, so where they fit depends on the size of the picture.
 new ResizeObserver(draw).observe(layer);
-byId("frame").addEventListener("pointermove", (event) => point(markAt(event)));
-byId("frame").addEventListener("pointerleave", () => point(null));
+for (const type of ["pointermove", "pointerdown"]) {
+  byId("frame").addEventListener(type, (event) => point(markAt(event)));
+}
+// A finger leaves as it is lifted, and the label is to stay.
+byId("frame").addEventListener("pointerleave", (event) => event.pointerType === "touch" || point());
 
 export function show({ found, live }) {
   if (found === shown) return;
@@ -55,7 +58,7 @@ function draw() {
 
   // With moving boxes this note would come and go, and shake the controls under it.
   const missing = frame.width && !isLive ? places.filter(({ crowdedOut }) => crowdedOut).length : 0;
-  const advice = "Point at a box, or at its row, to see its label.";
+  const advice = "Point at or tap a box, or its row, to see its label.";
   setMessage(byId("crowded"), missing && `No room for ${missing} of the labels. ${advice}`);
 }
 

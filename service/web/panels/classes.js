@@ -12,6 +12,8 @@ const listAll = byId("list-classes");
 let allLabels = [];
 let choices = [];
 let changed;
+// By `key`, so that they outlast a change of model, and hold in another that has the same label.
+const [hiddenKeys, switchedKeys] = [new Set(), new Set()];
 
 const shown = () => choices.filter(({ box }) => box.checked);
 
@@ -37,8 +39,8 @@ export function setLabels(labels) {
 
 /** A class stays listed once it is found, or its switch would vanish when it is hidden. */
 export function noteFound(detections) {
-  const classIds = new Set(detections.map(({ class_id }) => class_id));
-  const fresh = choices.filter(({ classId, found }) => !found && classIds.has(classId));
+  const labels = new Set(detections.map(({ label }) => label)); // numbers differ among models
+  const fresh = choices.filter(({ label, found }) => !found && labels.has(label));
   for (const one of fresh) one.found = true;
   if (fresh.length) refresh();
 }
@@ -59,10 +61,12 @@ export function onChange(listener) {
 }
 
 function choice(label, classId, labels) {
-  const box = element("input", { type: "checkbox", checked: true });
+  const name = nameOfClass(classId, labels);
+  const key = `${name} ${label}`;
+  const box = element("input", { type: "checkbox", checked: !hiddenKeys.has(key) });
   const only = element("button", { type: "button", ariaLabel: `Show only ${label}` }, "only");
   const node = element("div", { className: "chip" }, element("label", {}, box, label), only);
-  const made = { label, classId, name: nameOfClass(classId, labels), box, node };
+  const made = { label, name, key, box, node };
   box.addEventListener("change", () => showOnly(shown(), made));
   only.addEventListener("click", () => showOnly([made], made));
   setVariables(node, { colour: colour(classId) });
@@ -70,8 +74,12 @@ function choice(label, classId, labels) {
 }
 
 function showOnly(wanted, clicked) {
-  for (const one of choices) one.box.checked = wanted.includes(one);
-  if (clicked) clicked.switched = true;
+  for (const one of choices) {
+    one.box.checked = wanted.includes(one);
+    if (one.box.checked) hiddenKeys.delete(one.key);
+    else hiddenKeys.add(one.key);
+  }
+  if (clicked) switchedKeys.add(clicked.key);
   refresh();
   changed();
 }
@@ -79,8 +87,9 @@ function showOnly(wanted, clicked) {
 function refresh() {
   const wanted = search.value.trim().toLowerCase();
   const listsAll = choices.length <= FEW || listAll.ariaPressed === "true";
-  for (const { label, node, found, switched } of choices) {
-    setShown(node, wanted ? label.toLowerCase().includes(wanted) : listsAll || found || switched);
+  for (const { label, node, found, key } of choices) {
+    const isListed = listsAll || found || switchedKeys.has(key);
+    setShown(node, wanted ? label.toLowerCase().includes(wanted) : isListed);
   }
   const [kept, all] = [shown().length, choices.length];
   setMessage(byId("class-count"), all && (kept < all ? `${kept} of ${all}` : `all ${all}`));

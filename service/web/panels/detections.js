@@ -2,6 +2,7 @@
 
 import { colour } from "../lib/colour.js";
 import { byId, element, setMessage, setShown, setText, setVariables } from "../lib/dom.js";
+import { whyWaiting } from "../server/connection.js";
 import { highlight, title } from "./boxes.js";
 import * as settings from "./settings.js";
 
@@ -43,7 +44,7 @@ export function show(scene) {
 
 function hint({ name, found, error, live, request }) {
   if (!name) return "Choose an image to see what is in it.";
-  if (!found) return error ? "No result." : "Waiting for the server…";
+  if (!found) return error ? "No result." : whyWaiting();
   if (live) return "";
   if (found.truncated) return "Only the best are shown. Raise “Most boxes” to see more.";
   const isEmpty = !found.detections.length;

@@ -1,6 +1,7 @@
 // The model picker and the options, which together make a request's query.
 
 import { byId, setText } from "../lib/dom.js";
+import { tilesFit } from "../lib/tiles.js";
 import * as classes from "./classes.js";
 
 const picker = byId("model");
@@ -9,6 +10,7 @@ const tile = byId("tile");
 const limit = byId("limit");
 
 let models = [];
+let version = ""; // of the chosen model
 
 export const model = () => models[picker.selectedIndex];
 export const labelsOf = (name) => models.find((one) => one.name === name)?.labels;
@@ -30,11 +32,24 @@ export function query(more = []) {
   return values.toString().replace(/%2C|%3A|%3D/g, decodeURIComponent);
 }
 
+/** Tells what made a result. A model's files may change under the same name. */
+export const stamp = (more) => `${query(more)} ${version}`;
+
+/** Offers the tiles that suit all these pictures. A size that does not gives way to a larger. */
+export function fitTiles(sizes) {
+  const [, ...sides] = tile.options;
+  for (const one of sides) one.disabled = !sizes.every((size) => tilesFit(Number(one.value), size));
+  const smallest = sides.findLast(({ disabled }) => !disabled);
+  if (tile.selectedOptions[0].disabled) tile.value = smallest?.value ?? "";
+}
+
 /** The user's choices outlast a restart of the server, if their model does. */
 export function setModels(listing) {
   const before = model();
-  if (JSON.stringify(listing.models) === JSON.stringify(models)) return;
-  models = listing.models;
+  // The counts of fallbacks change all the time, and rebuilding a list would close it.
+  const next = listing.models.map(({ fallbacks, ...rest }) => rest);
+  if (JSON.stringify(next) === JSON.stringify(models)) return;
+  models = next;
   picker.replaceChildren(...models.map(({ name }) => new Option(name, name)));
   picker.value = models.some(({ name }) => name === before?.name) ? before.name : listing.default;
   byId("settings").disabled = false;
@@ -51,7 +66,8 @@ export function onChange(changed) {
 }
 
 function showModel() {
-  const { labels, width, height, backend, precision } = model();
+  const { labels, width, height, backend, precision, sha256, letterbox } = model();
+  version = JSON.stringify([sha256, labels, width, height, precision, letterbox]);
   setText(byId("model-facts"), `${width} × ${height} · ${backend} · ${precision}`);
   classes.setLabels(labels);
 }

@@ -11,7 +11,8 @@ const busySign = byId("busy");
 
 let busyTimer = null;
 
-export function show({ name = "", view, placeholder, frozen, note, warning, found, regions, busy }) {
+export function show(scene, busy) {
+  const { name = "", view, placeholder, frozen, note, warning, found, outdated, regions } = scene;
   setShown(byId("welcome"), !view && !placeholder);
   setMessage(byId("no-picture"), !view && placeholder);
   setText(byId("caption"), found ? `${name} · ${found.width} × ${found.height}` : name);
@@ -24,6 +25,7 @@ export function show({ name = "", view, placeholder, frozen, note, warning, foun
   if (view) setVariables(frame, { ratio: view.width / view.height });
   if (view?.url && still.src !== view.url) Object.assign(still, { src: view.url, alt: name });
   frame.classList.toggle("frozen", Boolean(frozen));
+  setShown(byId("outdated"), outdated);
   setMessage(byId("warning"), warning);
   setMessage(byId("note"), note);
   showBusy(busy);

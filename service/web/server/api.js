@@ -37,6 +37,9 @@ export async function draw(file, query, signal) {
 /** A JPEG of the picture as the server sees it. No score is above 1, so it has no boxes. */
 export const convert = (file, signal) => draw(file, "confidence=1", signal);
 
+/** Resolves to the picture's `width` and `height`. */
+export const measure = async (file, signal) => (await detect(file, "confidence=1", signal)).image;
+
 /** Yields a video's frames. If it is cut short, the good ones come before the error. */
 export async function* track(file, query, signal) {
   const options = { file, signal, seconds: patience(query) };

@@ -1,10 +1,12 @@
-// Whether the server is there and accepts the key. While it is down, this keeps trying.
+// Whether the server is there and accepts the key. This keeps asking, so that the page
+// learns of a new model, and of the server's return.
 
+import { nextPaint, sleep } from "../lib/time.js";
 import * as api from "./api.js";
 import { getKey, setKey } from "./key.js";
 import { ApiError } from "./request.js";
 
-const RETRY_MS = 2000;
+const POLL_MS = 2000;
 
 /**
  * `state` is "connecting"; "up", with the `listing` of /models; "down", with the `error`; or
@@ -14,13 +16,19 @@ export let status = { state: "connecting" };
 
 let changed;
 let checking = null;
-let retry;
 
 export const isUp = () => status.state === "up";
 
-export function connect(onChange) {
+export const whyWaiting = () =>
+  status.state === "locked" ? "Waiting for the API key…" : "Waiting for the server…";
+
+export async function connect(onChange) {
   changed = onChange;
-  check();
+  while (true) {
+    if (status.state !== "locked") await check();
+    await sleep(POLL_MS);
+    await nextPaint();
+  }
 }
 
 export function useKey(key) {
@@ -43,7 +51,8 @@ export async function attempt(work, signal) {
       return null;
     }
     // A browser reports a stopped server and a refused upload alike. A second request tells which.
-    if (error.passing) await check();
+    // One that is already on its way may have been answered before the server stopped.
+    if (error.passing) await Promise.resolve(checking).then(check);
     return isUp() && !signal?.aborted ? { error } : null;
   }
 }
@@ -54,16 +63,15 @@ function check() {
 }
 
 async function probe() {
-  clearTimeout(retry);
+  const before = status;
   let listing;
   try {
     listing = await api.models();
   } catch (error) {
     if (error.status === 401) return lock(error) || probe();
-    retry = setTimeout(check, RETRY_MS);
     return report({ state: "down", error });
   }
-  report({ state: "up", listing });
+  if (status === before) report({ state: "up", listing }); // or a later request has been refused
 }
 
 /** Returns false if the key has changed since the request, as the refusal is then out of date. */
@@ -75,6 +83,7 @@ function lock(refusal) {
 }
 
 function report(next) {
+  const before = status;
   status = next;
-  changed(status);
+  changed(status, before);
 }

@@ -3,7 +3,7 @@ import { KINDS, Regions } from "../lib/regions.js";
 import { nextPaint, sleep } from "../lib/time.js";
 import { labelsOf } from "../panels/settings.js";
 import * as api from "../server/api.js";
-import { attempt, isUp } from "../server/connection.js";
+import { attempt, isUp, whyWaiting } from "../server/connection.js";
 import { Feed } from "./feed.js";
 import { Source } from "./source.js";
 
@@ -29,7 +29,7 @@ export class Cameras extends Source {
   get scene() {
     const scene = { name: "Cameras", error: this.#error, hidesSettings: true };
     if (!this.#chosen) {
-      const placeholder = this.#cameras ? NO_CAMERAS : "Waiting for the server…";
+      const placeholder = this.#cameras ? NO_CAMERAS : whyWaiting();
       return { ...scene, placeholder, hint: "No camera.", request: { route: "cameras" } };
     }
     const { status, regions } = this.#chosen;

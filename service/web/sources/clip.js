@@ -3,7 +3,7 @@ import { sleep } from "../lib/time.js";
 import { shellWord } from "../panels/curl.js";
 import * as settings from "../panels/settings.js";
 import * as api from "../server/api.js";
-import { attempt, isUp } from "../server/connection.js";
+import { attempt, isUp, whyWaiting } from "../server/connection.js";
 import { ApiError } from "../server/request.js";
 import { Player } from "./player.js";
 import { Source } from "./source.js";
@@ -17,7 +17,8 @@ export const isVideo = (file) => file.type.startsWith("video/") || EXTENSIONS.te
 /** A video file. It is tracked again, from its start, when a setting or a region changes. */
 export class Clip extends Source {
   #regions;
-  #query = null; // that the player's frames answer
+  #stamp = null; // of the settings that the player's frames answer
+  #isToRepeat = false;
   #request = null; // the controller of the one in flight
   #error = null;
   #partial = null; // why the frames stop before the file does
@@ -37,10 +38,11 @@ export class Clip extends Source {
     return {
       name: file.name,
       view: isBlind ? this.#regions.size : player.view,
-      placeholder: this.#error ? "No video to show." : "Waiting for the server…",
+      placeholder: this.#error ? "No video to show." : whyWaiting(),
       note: isBlind && this.#whyBlind(),
       warning: frame && this.#partial && `Partial: tracking stopped at frame ${frames.length}.`,
       found: frame,
+      outdated: frame && this.#isStale(),
       live: true,
       busy: this.#request && progress,
       error: this.#error,
@@ -61,7 +63,7 @@ export class Clip extends Source {
   }
 
   update() {
-    if (isUp() && this.#query !== this.#wantedQuery()) this.#track(this.#wantedQuery());
+    if (isUp() && (this.#isToRepeat || this.#isStale())) this.#track(this.#wantedQuery());
   }
 
   cancel() {
@@ -70,12 +72,16 @@ export class Clip extends Source {
   }
 
   retry() {
-    this.#query = null;
+    this.#isToRepeat = true;
   }
 
   close() {
     this.#request?.abort();
     this.player.close();
+  }
+
+  #isStale() {
+    return this.#stamp !== settings.stamp(this.#regions.options);
   }
 
   #wantedQuery() {
@@ -85,7 +91,8 @@ export class Clip extends Source {
   async #track(query) {
     this.#request?.abort();
     const { signal } = (this.#request = new AbortController());
-    this.#query = query;
+    this.#stamp = settings.stamp(this.#regions.options);
+    this.#isToRepeat = false;
     this.#error = this.#partial = null;
     this.#events = [];
     this.player.reset();

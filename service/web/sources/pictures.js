@@ -6,13 +6,13 @@ import { Source } from "./source.js";
 // A request that is out of date gets this long to finish, so boxes follow a slider as it moves.
 const GRACE_MS = 700;
 
-const isStale = (picture) => picture.query !== settings.query();
+const isStale = (picture) => picture.isStale;
 
 /** Image files. They are sent one at a time, the one on show first. */
 export class Pictures extends Source {
   #pictures;
   #chosen;
-  #request = null; // in flight: its `query`, and its `controller`
+  #request = null; // in flight: its settings' `stamp`, and its `controller`
 
   constructor(changed, pictures) {
     super(changed);
@@ -23,6 +23,7 @@ export class Pictures extends Source {
   get scene() {
     const waiting = isUp() ? this.#pictures.filter(isStale).length : 0;
     const scene = this.#chosen.scene;
+    scene.sizes = this.#pictures.map(({ size }) => size);
     if (waiting) scene.busy = waiting > 1 ? `Detecting, ${waiting} to go…` : "Detecting…";
     if (isStale(this.#chosen)) scene.error = null;
     return scene;
@@ -30,8 +31,8 @@ export class Pictures extends Source {
 
   async update() {
     if (this.#request) {
-      const { query, controller } = this.#request;
-      if (query !== settings.query()) setTimeout(() => controller.abort(), GRACE_MS);
+      const { stamp, controller } = this.#request;
+      if (stamp !== settings.stamp()) setTimeout(() => controller.abort(), GRACE_MS);
       return;
     }
     while (isUp() && this.#next()) await this.#detect(this.#next());
@@ -43,7 +44,7 @@ export class Pictures extends Source {
 
   cancel() {
     const error = new ApiError("Cancelled.");
-    for (const one of this.#pictures.filter(isStale)) one.settle(settings.query(), { error });
+    for (const one of this.#pictures.filter(isStale)) one.settle(settings.stamp(), { error });
     this.#request?.controller.abort();
   }
 
@@ -62,14 +63,14 @@ export class Pictures extends Source {
   }
 
   async #detect(picture) {
-    const [query, controller] = [settings.query(), new AbortController()];
+    const [query, stamp, controller] = [settings.query(), settings.stamp(), new AbortController()];
     const { signal } = controller;
-    this.#request = { query, controller };
+    this.#request = { stamp, controller };
     try {
       await picture.preview();
       this.changed();
       const outcome = await attempt(() => picture.detect(query, signal), signal);
-      if (outcome) picture.settle(query, outcome);
+      if (outcome) picture.settle(stamp, outcome);
     } finally {
       this.#request = null;
       this.changed();
@@ -77,8 +78,8 @@ export class Pictures extends Source {
   }
 }
 
-export function describePicture({ file, view, result, error }) {
+export function describePicture({ file, view, result, error, isStale }) {
   const found = result && `${result.image.detections.length}${result.image.truncated ? "+" : ""}`;
-  const badge = error ? "failed" : result ? `${found} found` : "…";
-  return { name: file.name, thumbnail: view?.url, badge, bad: Boolean(error) };
+  const badge = isStale ? "…" : error ? "failed" : `${found} found`;
+  return { name: file.name, thumbnail: view?.url, badge, bad: Boolean(error) && !isStale };
 }

@@ -68,8 +68,8 @@ export class Player {
   }
 
   /**
-   * After a seek that ends playback, Chromium now and then leaves the frame before it on the screen,
-   * although the element holds the right one. So a copy of a paused frame covers the video.
+   * After a seek that ends playback, Chromium now and then leaves the frame before it on the
+   * screen, although the element holds the right one. So a copy of a paused frame covers the video.
    * This callback may miss the last of several quick seeks, so each seek makes a copy too.
    */
   #coverWhilePaused() {

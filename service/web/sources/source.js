@@ -13,12 +13,14 @@ import * as settings from "../panels/settings.js";
  * @property {string} [warning] says why the results cannot be relied on
  * @property {string} [hint] says why nothing is `found`
  * @property {object} [found] an image of a /detect reply, or a frame
+ * @property {boolean} [outdated] `found` was made by other settings, or by another model
+ * @property {object[]} [sizes] of the pictures that the settings are for, if not just of `view`
  * @property {boolean} [live] `found` changes all the time
  * @property {string} [busy] what is under way, and can be cancelled
  * @property {Error} [error]
  * @property {object} [timing]
  * @property {object} [reply] shown as JSON
- * @property {{picture?: () => Promise<File>, json?: () => File}} [saves]
+ * @property {{picture?: (signal: AbortSignal) => Promise<File>, json?: () => File}} [saves]
  * @property {{items: object[], chosen: object, describe: Function}} [gallery]
  * @property {import("./player.js").Player} [player]
  * @property {import("../lib/regions.js").Regions} [regions] which the user may change

@@ -71,8 +71,9 @@ export class Webcam extends Source {
 
   async #detect() {
     const { signal } = this.#closer;
-    const [frame, query] = [new Picture(await capture(), "memory"), settings.query()];
-    frame.settle(query, (await attempt(() => api.detect(frame.file, query, signal), signal)) ?? {});
+    const frame = new Picture(await capture(), "memory");
+    const [query, stamp] = [settings.query(), settings.stamp()];
+    frame.settle(stamp, (await attempt(() => api.detect(frame.file, query, signal), signal)) ?? {});
     this.latest = frame;
   }
 }

@@ -53,6 +53,14 @@ def test_docs_detects_with_no_internet(page, keyed_server):
     page.get_by_role("button", name="Try it out").click()
     file = {"name": "a.png", "mimeType": "image/png", "buffer": PICTURE}
     page.locator("input[type=file]").first.set_input_files(file)
+    names = page.locator(".parameter__name").all_inner_texts()
+    assert len(names) == len(set(names))
+    page.locator("[data-param-name=confidence] input").fill("1")
+    with page.expect_response("**/detect?confidence=1") as answer:
+        page.get_by_role("button", name="Execute").click()
+    assert answer.value.json()["images"][0]["detections"] == []
+    page.get_by_role("button", name="Clear").click()
+    page.locator("[data-param-name=confidence] input").fill("")
     same_request = {
         "files": {"image": ("a.png", PICTURE)},
         "headers": {"Authorization": f"Bearer {keyed_server.key}"},

@@ -42,6 +42,18 @@ def test_drop_and_paste(page, event):
     expect_labels(page, LABELS)
 
 
+def test_a_dropped_folder_gives_its_pictures(page, tmp_path):
+    (tmp_path / "more").mkdir()
+    for name in ("10.png", "9.png", "._9.png", "9.txt", "more/deep.PNG"):
+        (tmp_path / name).write_bytes(encode(PICTURE))
+    browser = page.context.new_cdp_session(page)
+    data = {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        browser.send("Input.dispatchDragEvent", {"type": kind, "x": 300, "y": 300, "data": data})
+    expect(page.locator("#gallery .name")).to_have_text(["9.png", "10.png", "deep.PNG"])
+    expect_labels(page, LABELS)
+
+
 def test_behind_a_path_prefix(blank, server):
     base = f"{server.url}/vision/"
 
@@ -66,6 +78,7 @@ def test_webcam_has_one_request_in_flight_and_stops(page, tmp_path):
         const flying = new Set();
         window.most = 0;
         window.fetch = (address, options) => {
+            if (!address.includes("/detect?")) return send(address, options);
             flying.add(options);
             // Stopping aborts the last frame's request, which settles only later.
             most = Math.max(most, [...flying].filter(({ signal }) => !signal.aborted).length);

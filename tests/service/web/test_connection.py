@@ -69,6 +69,7 @@ def test_key_is_asked_for_and_never_shown(blank, keyed_server, tmp_path):
     field = blank.get_by_label("API key")
     expect(field).to_be_focused()
     pick(blank)
+    expect(blank.locator("#hint")).to_have_text("Waiting for the API key…")
     field.fill("wrong \u2603")
     field.press("Enter")
     expect(blank.locator("#key-hint")).to_contain_text("not accepted")

@@ -77,6 +77,13 @@ def test_a_crowd_says_that_there_are_more_and_its_labels_can_be_read(page):
     hidden = page.locator("#boxes > :has(.crowded-out)").first
     hidden.locator(".box").hover(force=True)
     expect(page.locator(".pointed .tag")).to_be_visible()
+    page.mouse.move(0, 0)
+    expect(page.locator(".pointed")).to_have_count(0)
+    box, browser = hidden.locator(".box").bounding_box(), page.context.new_cdp_session(page)
+    finger = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+    for kind, fingers in (("touchStart", [finger]), ("touchEnd", [])):
+        browser.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    expect(page.locator(".pointed .tag")).to_be_visible()
 
 
 def rectangles(nodes):
