@@ -14,7 +14,8 @@ from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import BackendName, Options, Precision
 
 from .errors import BadOption
-from .pipeline.lists import AnyImage, detect_images, is_one_image
+from .imaging.given import AnyImage
+from .pipeline.lists import detect_images, is_one_image
 from .pipeline.local import LocalPipeline
 from .query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_confidences, class_numbers
 from .results import Result

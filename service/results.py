@@ -56,7 +56,7 @@ class Result:
 
     def draw(self, image: object = None) -> np.ndarray:
         """Its picture with the boxes, as a BGR array. Give the `image` if it is no longer held."""
-        from .pipeline.lists import drawn
+        from .imaging.given import drawn
 
         if (image := self._image() if image is None else image) is None:
             raise BadOption("this result does not hold its picture; give it, as in draw(picture)")

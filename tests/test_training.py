@@ -115,12 +115,14 @@ def test_a_half_written_file_is_reported_and_restarts_do_not_load_it(darknet, wa
     series = 'yoloserve_model_error{model="my_net"} 1.0'
     wait_until(lambda: series in watching.client.get("/metrics").text)
 
-    # With the server's own copy hidden too, no replica can start.
+    # With the server's own two copies hidden too, no replica can start.
     (hub,) = titled("ray::Hub", watching.processes())
-    (copy,) = Path(hub.environ()["HOME"]).glob(f"session_latest/yoloserve/*/*/files/{before}")
-    copy.rename(darknet / "hidden")
+    (hubs_copy,) = Path(hub.environ()["HOME"]).glob(f"session_latest/yoloserve/*/*/{before}")
+    (copy,) = Path(hub.environ()["YOLOSERVE_CACHE_DIR"]).glob(f"served/*/{before}.file")
     for process in (hub, *watching.replicas()):
         process.send_signal(signal.SIGKILL)
+    hubs_copy.unlink()
+    copy.rename(darknet / "hidden")
 
     def detail():
         try:
@@ -129,7 +131,7 @@ def test_a_half_written_file_is_reported_and_restarts_do_not_load_it(darknet, wa
             return ""
 
     wait_until(lambda: "no replica can start" in detail(), 300)
-    wait_until(lambda: re.search(f"a replica cannot start: .*{before}", watching.log))
+    wait_until(lambda: re.search("a replica cannot start: .*has 100 bytes", watching.log))
     reply = watching.detect(PHOTO)
     assert (reply.status_code, "/" in reply.json()["detail"]) == (503, False)
     (darknet / "hidden").rename(copy)

@@ -6,20 +6,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from copy import copy
-from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from ..errors import BadOption, RequestError
-from ..imaging.decode import open_array, open_image
-from ..imaging.drawing import draw_marks, marks_of
-from ..imaging.pillow import to_array
+from ..errors import RequestError
+from ..imaging.given import AnyImage, load
 from ..query import Query
 from ..results import ImageResult, Result, sources
 from .pipeline import Pipeline
 
-AnyImage = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray | Image.Image
 WINDOW, WINDOW_BYTES = 64, 256 << 20  # images under way at once: enough to fill the batches
 
 
@@ -59,7 +54,7 @@ def detect_images(
     try:
         for index, image in enumerate(images):
             try:
-                data = _load(image)
+                data = load(image)
             except RequestError as error:
                 raise with_place(error, index) from None
             if data is image and is_list and isinstance(images, Iterator):
@@ -76,17 +71,6 @@ def detect_images(
     return results
 
 
-def drawn(image: object, result: Result) -> np.ndarray:
-    """In RGB."""
-    data = _load(image)
-    picture = (open_array(data) if isinstance(data, np.ndarray) else open_image(data)).decode()
-    if picture.shape[:2] != (result.height, result.width):
-        raise BadOption(
-            f"the picture is not the result's, which is {result.width} x {result.height}"
-        )
-    return draw_marks(picture, marks_of(result.detections))
-
-
 def _reference(image: AnyImage) -> Callable[[], object]:
     if isinstance(image, str | os.PathLike):
         path = os.path.abspath(image)
@@ -95,17 +79,3 @@ def _reference(image: AnyImage) -> Callable[[], object]:
         held := memoryview(bytes(image)) if isinstance(image, bytes | bytearray) else image
     )
     return weakref.ref(held)
-
-
-def _load(image: object) -> bytes | np.ndarray:
-    if isinstance(image, str | os.PathLike):
-        return Path(image).read_bytes()
-    if isinstance(image, bytes | bytearray | memoryview):
-        return bytes(image)
-    if isinstance(image, Image.Image):
-        return to_array(image)
-    if isinstance(image, np.ndarray):
-        return image
-    raise BadOption(
-        f"the image is a {type(image).__name__}, not a path, bytes, an array or a Pillow image"
-    )
