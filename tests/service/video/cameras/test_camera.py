@@ -18,6 +18,7 @@ from yoloserve.service.errors import NotFound
 from yoloserve.service.query import Query
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.video.cameras.backlog import Backlog
+from yoloserve.service.video.cameras.rate import RateLimit
 from yoloserve.service.video.changes import Changes
 
 from .support import (
@@ -174,6 +175,17 @@ def test_a_camera_that_is_down_has_nobody_in_its_zones(watch):
         wait_until(lambda: camera.status.counts == {"yard": {"inside": 1}})
     wait_until(lambda: camera.status.state == "down")
     assert camera.status.counts == {"yard": {"inside": 0}}
+
+
+def test_tracks_end_when_frames_stop_though_the_connection_stays(watch, monkeypatch):
+    with mjpeg_camera(LEFT) as source:
+        camera = watch(source.url, zones={"yard": [0, 0, 192, 0, 192, 128, 0, 128]})
+        wait_until(lambda: camera.status.counts == {"yard": {"inside": 1}})
+        viewers = source.viewers.copy()
+        monkeypatch.setattr("yoloserve.service.video.cameras.camera.WAIT_SECONDS", 0.2)
+        monkeypatch.setattr(RateLimit, "admits", lambda *_: False)
+        wait_until(lambda: any(e.kind == "exit" for one in camera.results for e in one.events))
+        assert (camera.status.state, source.viewers) == ("down", viewers)
 
 
 def stalled(pipeline, cores):
