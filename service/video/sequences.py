@@ -22,6 +22,15 @@ def numbered_files(pattern: str) -> dict[int, str]:
     return dict(sorted(files.items()))
 
 
+def without_empty(files: dict[int, str]) -> tuple[dict[int, str], str | None]:
+    """And words on those left out, if any. FFmpeg takes an empty file for the row's end."""
+    kept = {number: path for number, path in files.items() if os.path.getsize(path)}
+    empty = [path for number, path in files.items() if number not in kept]
+    if len(empty) > 1:
+        return kept, f"{empty[0]} and {len(empty) - 1} more are empty"
+    return kept, f"{empty[0]} is empty" if empty else None
+
+
 def without_gaps(pattern: str, files: dict[int, str], held: ExitStack) -> tuple[str, int]:
     """A pattern by which FFmpeg reads them all while `held` is open, and its first number."""
     first, last = min(files), max(files)

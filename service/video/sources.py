@@ -87,7 +87,10 @@ def _open_file(path: str, max_pixels: int) -> Video:
     file, name, head = _standard_input() if path == "-" else (f"file:{path}", path, _head_of(path))
     with ExitStack() as held:
         options = {}
-        if pictures := sequences.numbered_files(path):
+        pictures, why_incomplete = sequences.without_empty(sequences.numbered_files(path))
+        if why_incomplete and not pictures:
+            raise RequestError(f"{name} has no picture: {why_incomplete}")
+        if pictures:
             pattern, first = sequences.without_gaps(path, pictures, held)
             file, options = f"file:{pattern}", {"start_number": str(first)}
         try:
@@ -96,7 +99,7 @@ def _open_file(path: str, max_pixels: int) -> Video:
             if error.errno in (errno.ENOENT, errno.EACCES):
                 raise OSError(error.errno, error.strerror, path) from None
             raise _not_a_video(name, head) from None
-        video = Video(container, name, max_pixels)
+        video = Video(container, name, max_pixels, why_incomplete=lambda: why_incomplete)
         video.resources.push(held.pop_all())
         return video
 

@@ -11,6 +11,7 @@ import pytest
 from tests.support.models import blob_picture
 from tests.support.server import wait_until
 from yoloserve.service import Detector
+from yoloserve.service.errors import RequestError
 from yoloserve.service.video.pictures import PictureMaker
 from yoloserve.service.video.sources import open_source
 
@@ -71,6 +72,27 @@ def test_a_row_of_pictures_is_read_whole_whatever_its_numbers(tmp_path, pattern,
     with closing(open_source(tmp_path / pattern)) as video:
         greys = [PictureMaker()(frame.decoded).mean() for frame in video.frames()]
     assert greys == pytest.approx(50 * np.arange(len(numbers)), abs=2)
+
+
+@pytest.mark.parametrize(
+    ("empty", "cause"),
+    [
+        ([0], "0.png is empty"),
+        ([1], "1.png is empty"),
+        ([3], "3.png is empty"),
+        ([1, 2], "1.png and 1 more are empty"),
+        ([0, 1, 2, 3], "has no picture: .*0.png and 3 more"),
+    ],
+)
+def test_an_empty_picture_is_named_after_the_good_ones(tmp_path, empty, cause):
+    for number in range(4):
+        cv2.imwrite(str(tmp_path / f"{number}.png"), np.zeros((32, 32, 3), np.uint8))
+    for number in empty:
+        (tmp_path / f"{number}.png").write_bytes(b"")
+    frames = []
+    with pytest.raises(RequestError, match=cause), closing(open_source(tmp_path / "%d.png")) as row:
+        frames.extend(row.frames())
+    assert len(frames) == 4 - len(empty)
 
 
 @pytest.fixture(scope="module")
