@@ -196,7 +196,9 @@ def _classes(given: Any) -> tuple[str | int, ...]:
 def _points(kind: str, name: str, given: Any) -> list[Point]:
     try:
         numbers = np.array(given.split(",") if isinstance(given, str) else given, float)
-        points = numbers.reshape(-1, 2)
+        # Several rows are points, so a longer one is not cut up to make more.
+        has_rows = numbers.ndim > 1 and len(numbers) > 1
+        points = numbers.reshape(len(numbers) if has_rows else -1, 2)
     except (ValueError, TypeError, OverflowError):
         raise BadOption(
             f"the {kind} {name!r} is {str(given)[:60]!r}, which is not pairs of numbers; write "

@@ -69,6 +69,7 @@ def test_a_zone():
         ("a\x1b=1,2,3,4", None, "needs a name"),
         ("a=1,2,3", None, "not pairs of numbers"),
         ("a=", None, "not pairs of numbers"),
+        (None, {"a": [[0, 0, 50, 0, 50, 50], [40, 90, 20, 90, 0, 70]]}, "not pairs of numbers"),
         ("a=1,2,3,x", None, "not pairs of numbers"),
         ({"a": {"x": 1}}, None, "x is unknown; the settings are points, anchor, classes"),
         ({"a": {"anchor": "feet"}}, None, "it has no points"),
