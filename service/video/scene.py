@@ -29,7 +29,8 @@ class Scene:
     """`regions` are in pixels of a picture of `size`, which is by default the first frame's.
 
     They keep their place in the picture when its size changes. `counts`, `counts_by_class` and
-    `first_id` carry on from an earlier scene. Raises BadOption for a region's unknown class.
+    `first_id` carry on from an earlier scene. `camera` is for the log.
+    Raises BadOption for a region's unknown class.
     """
 
     def __init__(
@@ -42,11 +43,13 @@ class Scene:
         counts: Counts | None = None,
         counts_by_class: Mapping[str, Counts] | None = None,
         first_id: int = 1,
+        camera: str | None = None,
     ) -> None:
         self.query = with_weak_boxes(query)  # to detect with
         self.regions, self.size = regions, size
         self._labels, self._reported = labels, query
         self.warnings: list[str] = []  # known from the first frame on
+        self._log_prefix = f"camera {camera}: " if camera else ""
         self._frame = 0
         self._tracker = Tracker(first_id)
         self.masks = Masks(regions.masks + regions.privacy_masks)
@@ -150,7 +153,7 @@ class Scene:
                     f"along its edge, and {'hides' if isinstance(region, Mask) else 'counts'} "
                     "nothing"
                 )
-                log.warning("%s", self.warnings[-1])
+                log.warning("%s%s", self._log_prefix, self.warnings[-1])
 
 
 def _scaled(rows: list[Row], across: float, down: float) -> list[Row]:

@@ -60,6 +60,7 @@ class Observer:
             counts=status.counts,
             counts_by_class=status.counts_by_class,
             first_id=status.next_id,
+            camera=config.name,
         )
         self._overlay = Overlay(self._scene)
         self.submitter = Submitter(self._scene)

@@ -295,3 +295,10 @@ def test_a_privacy_mask_is_black_in_every_preview_and_classes_are_counted_apart(
         shown = cv2.imdecode(np.frombuffer(preview.jpeg, np.uint8), cv2.IMREAD_COLOR)
         assert cv2.resize(shown, (192, 128))[90, 144].max() < 40
     wait_until(lambda: camera.status.counts_by_class == {"floor": {"red": {"inside": 0}}})
+
+
+def test_the_warning_of_a_line_outside_the_picture_names_the_camera(watch, caplog):
+    with mjpeg_camera(LEFT) as web:
+        camera = watch(web.url, lines={"far": [5000, 0, 5000, 90]})
+        wait_until(lambda: camera.status.frames)
+    assert "camera cam: 'far' lies outside the picture" in caplog.text
