@@ -99,7 +99,7 @@ class Reader:
             self._served_from.pop(name, None)
             if cause != self._errors.get(name):
                 outcome = "the old model goes on serving" if name in old else "not served"
-                log.error("%s: %s: %s", name, outcome, cause)
+                log.error("%s: %s: %s", printable(name), outcome, cause)
         self._errors = errors
         if errors:
             self._watcher.retry_later()
