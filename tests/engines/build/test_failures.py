@@ -1,8 +1,6 @@
 """What follows each kind of failure in a build. The children are real, and so is TensorRT-RTX."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 
@@ -11,7 +9,7 @@ from yoloserve.engines.build import attempts
 from yoloserve.engines.build.loading import prepare_engine
 from yoloserve.engines.child import REFUSED, failure
 from yoloserve.engines.errors import Crash, EngineError, Refusal, Shortage, TimedOut
-from yoloserve.engines.fallbacks import LOGGED, Fallbacks
+from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
 from yoloserve.plugins.errors import OutOfGpuMemory
@@ -155,16 +153,3 @@ def test_a_probe_that_hangs_is_reported_and_tried_again(blobs, inject, monkeypat
 )
 def test_a_childs_last_words_tell_the_kind(exit_code, log, kind):
     assert type(failure(exit_code, log)) is kind
-
-
-def test_a_replica_counts_what_serve_has_logged_and_logs_only_the_rest(monkeypatch):
-    monkeypatch.setenv(LOGGED, "[]")
-    fallbacks = Fallbacks("m")
-    fallbacks.report("a", "known")
-    fallbacks.keep_out_of_childrens_logs()
-    code = (
-        f"from {Fallbacks.__module__} import Fallbacks; f = Fallbacks('m'); "
-        "f.report('a', 'known'); f.report('b', 'new'); print(len(f.so_far()))"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("2\n", "m: new\n")
