@@ -1,5 +1,6 @@
 """Where downloads and engines are kept, and how files are written."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -49,3 +50,8 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -126,6 +126,10 @@ class Settings(BaseSettings):
         return parse_size(self.size) if self.size else None
 
     @property
+    def max_pixels(self) -> int:
+        return round(self.max_megapixels * 1e6)
+
+    @property
     def options(self) -> Options:
         """A default is no choice: it must not override the setting of an `.engine` file."""
         chosen = self.model_fields_set

@@ -11,6 +11,7 @@ from tests.support.server import Server
 from tests.support.site import Site
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.backends.tensorrt.probe import takes_plugins
+from yoloserve.engines.errors import EngineError
 from yoloserve.plugins.errors import PluginError
 from yoloserve.plugins.trt import is_rtx, tensorrt
 from yoloserve.service.ray.local import reserve_ports
@@ -85,6 +86,14 @@ def gpu():
         pytest.skip(f"no GPU: {backend.reason}")
     backend.gpus[0].activate()
     return backend.gpus[0]
+
+
+@pytest.fixture
+def fused_gpu(gpu):
+    try:
+        choose_backend("fused")
+    except EngineError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

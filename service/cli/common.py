@@ -112,7 +112,7 @@ def pipeline_of(settings: Settings, model: Model | None = None) -> LocalPipeline
     """`model` is that of the settings, if it has been opened already."""
     backend = choose_backend(settings.backend)
     log.info("backend %s: %s", backend.name, backend.reason)
-    model, pixels = model or model_of(settings), round(settings.max_megapixels * 1e6)
+    model, pixels = model or model_of(settings), settings.max_pixels
     with errors.status("Preparing the model"):
         pipeline = LocalPipeline(
             model, backend, settings.options, preprocess=settings.preprocess, max_pixels=pixels

@@ -118,7 +118,7 @@ def detect(
         outputs.append(Json(name, labels) if json else Table(listing, labels))
 
         pipeline = common.pipeline_of(settings, loaded)
-        paths, max_pixels = (one.path for one in listing), round(settings.max_megapixels * 1e6)
+        paths, max_pixels = (one.path for one in listing), settings.max_pixels
         with closing(detect_files({pipeline: query}, paths, max_pixels)) as files:
             if not _write(listing, files, outputs):
                 raise typer.Exit(1)

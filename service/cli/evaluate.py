@@ -99,7 +99,7 @@ def evaluate(
         min_agreement=min_agreement,
         preprocess=preprocess,
     )
-    max_pixels = round(settings.max_megapixels * 1e6)
+    max_pixels = settings.max_pixels
     model_files = find_models(settings.model or [common.DEFAULT_MODEL], settings.cfg)
     candidates = _Candidates(model_files, settings)
     classes = min(len(one.labels) for one in candidates.models.values())

@@ -147,7 +147,7 @@ def track(
         pipeline = common.pipeline_of(settings, loaded)
         stack.callback(pipeline.close)  # Python aborts if it ends while the network is running
         # A camera is opened after the model, or its frames would pile up while an engine is built.
-        video = open_source(source, round(settings.max_megapixels * 1e6), tls_verify)
+        video = open_source(source, settings.max_pixels, tls_verify)
         tracked = Tracking(pipeline, video, scene).run()
         first = next(tracked)  # no file is replaced before it is known that there will be results
 

@@ -65,7 +65,7 @@ async def track(replica: Replica, request: Request) -> Response:
         pipeline = pipeline_for(replica, request, options.values.model)
         labels = pipeline.model.labels
         scene = Scene(labels, options.query(labels), options.values.regions())
-        max_pixels = round(replica.settings.max_megapixels * 1e6)
+        max_pixels = replica.settings.max_pixels
         job = VideoJob(replica.videos, pipeline, data, scene, max_pixels)
         held.callback(job.close)
         # Not a place for each frame that may go ahead: all videos share those.

@@ -1,6 +1,5 @@
 """Turns `--precision int8` into an INT8 model. `engines/quantize` does the work on our pictures."""
 
-import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from yoloserve.engines.model import Model
 from yoloserve.engines.options import Options
 from yoloserve.engines.quantize.agreement import WEAKEST
 from yoloserve.engines.quantize.cache import GpuJudge, load_or_quantize
+from yoloserve.engines.storage import sha256_of
 
 from ..errors import BadOption, RequestError
 from ..imaging.decode import open_image
@@ -81,8 +81,7 @@ class CalibrationFolder:
         self._paths: dict[str, Path] = {}
         for path in _spread_over(images_in(folder), folder):
             try:
-                with path.open("rb") as file:
-                    self._paths[hashlib.file_digest(file, "sha256").hexdigest()] = path
+                self._paths[sha256_of(path)] = path
             except OSError as error:
                 log.warning("skipping %s: %s", path, error.strerror)
         self.digests: Sequence[str] = sorted(self._paths)

@@ -57,7 +57,7 @@ def detect_images(
                 data = load(image)
             except RequestError as error:
                 raise with_place(error, index) from None
-            if data is image and is_list and isinstance(images, Iterator):
+            if data is image and isinstance(images, Iterator):
                 data = copy(data)  # a generator may fill the same array again
             size = data.nbytes if isinstance(data, np.ndarray) else len(data)
             started.append((pipeline.submit(data, query, request), size, _reference(image)))

@@ -45,7 +45,7 @@ class Models:
         # is known. A pipeline that is replaced waits for them.
         self.users: dict[object, str | None] = {}
         self._settings, self._metrics, self._hub, self._worker = settings, metrics, hub, worker
-        self._max_pixels = round(settings.max_megapixels * 1e6)
+        self._max_pixels = settings.max_pixels
         self._large_images = LargeImages()
         self._follower = Follower(hub, settings, self._calibrate, self._open, self._retire)
         self.start, self.stop, self.loaded = (

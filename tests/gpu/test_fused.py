@@ -30,15 +30,9 @@ from yoloserve.engines.options import Options
 from yoloserve.plugins.cuda import streams
 from yoloserve.service import Detector
 
+pytestmark = pytest.mark.usefixtures("fused_gpu")
+
 STOCK_CFGS = [*ANSWERED_CFGS, "yolov4-sam-mish-csp-reorg-bfm", "yolov7x"]
-
-
-@pytest.fixture(autouse=True)
-def usable(gpu):
-    try:
-        choose_backend("fused")
-    except EngineError as error:
-        pytest.skip(str(error))
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -4,7 +4,6 @@ import pytest
 
 from tests.support.blocks import columns, worst_error, write_blocks
 from tests.support.int8 import noise, quantized
-from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.backends.fused import builder
 from yoloserve.engines.backends.fused.hopper import calls as hopper
 from yoloserve.engines.backends.fused.planner import plan_model
@@ -13,18 +12,11 @@ from yoloserve.engines.backends.fused.runner import FusedRunner, LoadedProgram
 from yoloserve.engines.backends.fused.tiles import candidates
 from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.build.loading import load_runners
-from yoloserve.engines.errors import EngineError
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
 
-
-@pytest.fixture(autouse=True)
-def usable(gpu):
-    try:
-        choose_backend("fused")
-    except EngineError as error:
-        pytest.skip(str(error))
+pytestmark = pytest.mark.usefixtures("fused_gpu")
 
 
 def errors_of(runner, model, images):

@@ -36,7 +36,7 @@ def _may_be_legacy(file: ForeignFile) -> bool:
     """Their input is 58 times smaller, so their first filters are that much longer than 0.1."""
     first = next((node for node in file.network.nodes if node.op_type == "Conv"), None)
     weights = file.network.constants.get(first.input[1]) if first else None
-    if weights is None or "BatchNormalization" in file.operators:  # which has the scale
+    if weights is None:
         return False
     return bool(np.square(weights, dtype=np.float64).sum() > len(weights))
 

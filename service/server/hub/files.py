@@ -1,6 +1,5 @@
 """The server's copy of its models' files, by their SHA-256."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Collection
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from yoloserve.engines.errors import ModelError
-from yoloserve.engines.storage import replacing
+from yoloserve.engines.storage import replacing, sha256_of
 
 PIECE = 4 << 20  # bytes of a file in one call, as Ray's object store is small
 
@@ -32,9 +31,8 @@ class ModelFiles:
 
     def keep(self, digest: str) -> None:
         """File what was written under its SHA-256, unless that is another than `digest`."""
-        with (self._folder / "incoming").open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != digest:
-                raise ModelError("a file changed while it was read. Is it still being written?")
+        if sha256_of(self._folder / "incoming") != digest:
+            raise ModelError("a file changed while it was read. Is it still being written?")
         self._open[digest] = (self._folder / "incoming").replace(self._folder / digest).open("rb")
 
     def read(self, digest: str, offset: int) -> bytes:

@@ -11,7 +11,7 @@ from yoloserve.engines.loaders.sources import find_models, require_unique_names
 
 from ...settings import Settings
 from ...video.cameras.config import configured_cameras
-from ..causes import cause_of, printable
+from ..causes import cause_of, encodable
 from .last_good import LastGood
 from .transfer import FoundModel, HubCalls, download_file, read_model, upload_file
 from .version import Version
@@ -94,12 +94,12 @@ class Reader:
         self._report(errors, old)
 
     def _report(self, errors: dict[str, str], old: Container[str]) -> None:
-        self._hub.set_errors({printable(name): cause for name, cause in errors.items()})
+        self._hub.set_errors({encodable(name): cause for name, cause in errors.items()})
         for name, cause in errors.items():
             self._served_from.pop(name, None)
             if cause != self._errors.get(name):
                 outcome = "the old model goes on serving" if name in old else "not served"
-                log.error("%s: %s: %s", printable(name), outcome, cause)
+                log.error("%s: %s: %s", encodable(name), outcome, cause)
         self._errors = errors
         if errors:
             self._watcher.retry_later()

@@ -13,12 +13,13 @@ from typing import Any
 from yoloserve.engines.errors import ModelError
 from yoloserve.engines.loaders.sources import network_files, open_model, with_labels
 from yoloserve.engines.model import Model
+from yoloserve.engines.storage import sha256_of
 
 from ...settings import Settings
-from ..causes import printable
+from ..causes import encodable
 from ..hub.files import PIECE
 from ..hub.messages import HUB, Call, Identity, ModelPlan
-from .version import Version, sha256_of
+from .version import Version
 from .watcher import Stamp, stamp
 
 
@@ -69,8 +70,8 @@ def read_model(path: Path, settings: Settings) -> FoundModel:
     is_darknet = path.suffix.lower() in (".cfg", ".weights")
     # An ONNX file names the files of its weights by their paths from its own folder.
     places = [f.name if f in files else os.path.relpath(f, path.parent) for f in model.files]
-    if odd := next((place for place in places if place != printable(place)), None):
-        raise ModelError(f"the name of {printable(odd)} is not in UTF-8; rename the file")
+    if odd := next((place for place in places if place != encodable(place)), None):
+        raise ModelError(f"the name of {encodable(odd)} is not in UTF-8; rename the file")
     digests = [sha256_of(file) for file in model.files]
     version = Version(
         model.name,

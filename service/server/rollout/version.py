@@ -1,7 +1,6 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from pydantic import TypeAdapter
 
@@ -26,8 +25,3 @@ class Version:
 
 
 VERSIONS = TypeAdapter(tuple[Version, ...])  # to and from JSON
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -181,7 +181,7 @@ def _camera(
     else:
         folder = settings.cameras.parent if isinstance(settings.cameras, Path) else Path()
         trust = read_trust(options.tls_verify, "tls_verify", folder)
-    max_pixels = round(settings.max_megapixels * 1e6)
+    max_pixels = settings.max_pixels
     return CameraConfig(name, _checked(address), options, regions, size, trust, max_pixels)
 
 

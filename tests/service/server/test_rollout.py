@@ -267,17 +267,27 @@ def test_if_one_replica_cannot_load_it_none_swaps_until_it_can(
     cluster.wait_for(lambda models: label(models) == "green" and not models.errors)
 
 
-def test_files_that_killed_a_replica_are_not_given_to_the_next(
-    site, cluster, weights, monkeypatch, before_opening
-):
-    def die(name):
-        if name == "replica-0":
-            site.end(site.members[name])
-            monkeypatch.setattr(supervisor, "SILENT_ROUNDS", 40)
-            threading.Event().wait()
+@pytest.fixture
+def dies_at_loading(site, monkeypatch, before_opening):
+    """Give it a replica's name. Its thread stays where it died until the returned event is set."""
 
+    def install(victim):
+        def die(name):
+            if name == victim:
+                site.end(site.members[name])
+                monkeypatch.setattr(supervisor, "SILENT_ROUNDS", 40)
+                ended.wait(120)
+
+        before_opening(die)
+        return ended
+
+    ended = threading.Event()
+    return install
+
+
+def test_files_that_killed_a_replica_are_not_given_to_the_next(cluster, weights, dies_at_loading):
     _, survivor = (cluster.start(weights, watch=True) for _ in range(2))
-    before_opening(die)
+    dies_at_loading("replica-0")
     weights.write_bytes(retrained(weights))
     wait_until(lambda: "a process died" in survivor.errors.get("blobs", ""), 60)
     assert label(survivor) == "red"
@@ -286,20 +296,13 @@ def test_files_that_killed_a_replica_are_not_given_to_the_next(
 
 
 def test_files_that_kill_a_replica_do_not_stop_the_next_start(
-    site, cluster, weights, monkeypatch, before_opening
+    site, cluster, weights, dies_at_loading
 ):
-    def die(name):
-        if name == "replica-1":
-            site.end(site.members[name])
-            monkeypatch.setattr(supervisor, "SILENT_ROUNDS", 40)
-            ended.wait(60)
-
-    ended = threading.Event()
     cluster.start(weights, watch=True)
     wait_until(LastGood(Settings.given(model=[str(weights)])).versions)
     site.end(*site.named("replica"))
     weights.write_bytes(retrained(weights))
-    before_opening(die)
+    ended = dies_at_loading("replica-1")
     cluster.launch += 1
     first = ThreadPoolExecutor().submit(cluster.start, weights, watch=True)
     wait_until(lambda: "replica-1" in site.dead)
