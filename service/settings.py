@@ -84,6 +84,8 @@ class Settings(BaseSettings):
     camera: Annotated[list[str] | str, NoDecode] = Field([], repr=False)
     cameras: Annotated[Path | dict[Any, Any] | None, NoDecode] = Field(None, repr=False)
     camera_tls_verify: bool | str = Field(True, repr=False)
+    store: str | None = Field(None, repr=False, coerce_numbers_to_str=True)
+    keep_days: float = Field(90, gt=0, le=36500)
 
     max_request_mib: PositiveFloat = 128
     max_images: PositiveInt = 64

@@ -45,11 +45,12 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
-    """A cache of the tests' own, and downloads that go to a closed port on loopback."""
+    """A cache and stores of the tests' own, and downloads that go to a closed port on loopback."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [n for n in os.environ if n.startswith("YOLOSERVE_") and "TEST" not in n]:
             patch.delenv(name)
         patch.setenv("YOLOSERVE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("YOLOSERVE_MIRROR", f"http://127.0.0.1:{reserve_ports(1)[0]}")
         yield
 

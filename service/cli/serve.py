@@ -83,6 +83,18 @@ def serve(
             show_default="the system's",
         ),
     ] = None,
+    store: Annotated[
+        str | None,
+        Option(
+            metavar="PATH|postgresql://...",
+            help="Where the cameras' history and edited settings are kept.",
+            show_default="a SQLite file in your data folder",
+        ),
+    ] = None,
+    keep_days: Annotated[
+        float | None,
+        Option(help="How long events are kept. Hourly totals stay for good.", show_default="90"),
+    ] = None,
     max_request_mib: Annotated[
         float | None, Option(help="A request's size.", show_default="128", rich_help_panel=LIMITS)
     ] = None,
@@ -124,7 +136,9 @@ def serve(
     from ..ray.server import run_server  # which imports what only Linux has
 
     start_logging(settings.json_logs)
-    hide_arguments([*(camera or ()), *(api_key or ())])
+    hide_arguments(
+        [*([store] if store and "://" in store else ()), *(camera or ()), *(api_key or ())]
+    )
     settings, notice = common.with_first_model(settings.with_own_host_allowed())
 
     def announce(models: list[str], running_on: str) -> None:

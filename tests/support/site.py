@@ -49,6 +49,7 @@ class Site:
                     if task in self._calls or "Supervisor" in task.get_coro().__qualname__:
                         task.cancel()
                 self._hub_task.cancel()
+                await self.hub.history.close()
             self.hub = Hub(self.folder / "hub", self)
             self._hub_task = asyncio.create_task(self.hub.run())
 
@@ -56,7 +57,8 @@ class Site:
 
     def replica(self, *models, launch=1, **options):
         """Returns once it serves. With a `backend` other than the CPU it uses a worker."""
-        settings = Settings.given(model=list(map(str, models)), **{"backend": "cpu"} | options)
+        defaults = {"backend": "cpu", "store": str(self.folder / "store.db")}
+        settings = Settings.given(model=list(map(str, models)), **defaults | options)
 
         async def start():
             name = f"replica-{next(self._numbers)}"

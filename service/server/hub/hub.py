@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import shutil
+import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from ..metrics import error_family, exposition, merged
 from ..rollout.version import Version
 from .cameras import Cameras, CameraState
 from .files import ModelFiles
+from .history import History
 from .launch import Launch
 from .messages import CameraFrame, GpuId, Identity, ModelPlan, Orders, Report
 from .rollout import Rollout
@@ -67,6 +69,8 @@ class Hub:
         # Counts outlive their member, so that sums never fall. Those of a silent replica keep its
         # name, as it may come back with them.
         self._gone: dict[str | None, list[Metric]] = {}
+        # The folder's name has that of Ray's session, so a restarted hub is the same server.
+        self.history = History(f"{socket.gethostname()}:{folder}")
         self._cameras = Cameras(self._saved.cameras)
         self._supervisor = Supervisor(cluster, self._cameras, self._saved.processes, self._on_end)
         self._supervisor.round = 0 if self._saved.serving else SETTLE_ROUNDS
@@ -81,6 +85,7 @@ class Hub:
             rollout = Rollout(files, self._saved.serving.get(launch, ()), self._on_rollout)
             cameras = configured_cameras(settings)
             self._launches[launch] = Launch(launch, settings, rollout, cameras, self._round)
+            self.history.configure(self._launches[max(self._launches)].settings)
             running = self._supervisor.processes.values()  # from before the hub's restart
             gpus = [*gpus, *(one.gpu for one in running if one.gpu and one.launch == launch)]
         self._launches[launch].gpus.update(dict.fromkeys(gpus, self._round))
@@ -195,6 +200,7 @@ class Hub:
         self._is_stopping = True
         asyncio.get_running_loop().call_soon(self._reconcile)  # which gives them their orders
         await self._supervisor.end_all(3 * ROUND_SECONDS)
+        await self.history.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     # What should be running.

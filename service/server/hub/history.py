@@ -1,0 +1,101 @@
+"""The store as the hub uses it: nothing here holds up the event loop."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Concatenate, ParamSpec, TypeVar
+
+from ...settings import Settings
+from ...store.address import store_url
+from ...store.database import StoreAway
+from ...store.records import NewEvent
+from ...store.store import Store
+from ...store.writer import Writer
+
+log = logging.getLogger(__name__)
+
+READ_SECONDS = 8  # less than a replica waits for the hub
+CLOSE_SECONDS = 5
+
+Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+
+
+class History:
+    """Use it on the hub's loop."""
+
+    def __init__(self, server: str) -> None:
+        """`server` names this cluster's application among all that may share the store."""
+        self._server, self._loop = server, asyncio.get_running_loop()
+        self.writer: Writer | None = None  # until a launch has brought the settings
+        self._wanted: dict[str, frozenset[str]] = {}  # leases, by who wants them
+        self._changed = asyncio.Event()
+        # Not the loop's own threads, which a store that hangs would use up.
+        self._threads = ThreadPoolExecutor(4, "store-reader")
+
+    def configure(self, settings: Settings) -> None:
+        url = store_url(settings.store, settings.port)
+        if self.writer is None:
+            self.writer = Writer(Store(url), self._server, settings.keep_days, self._on_change)
+        elif url != self.writer.store.database.url:
+            before, self.writer.store = self.writer.store, Store(url)
+            self._threads.submit(before.database.close)
+        self.writer.keep_days = settings.keep_days
+
+    async def call(
+        self,
+        function: Callable[Concatenate[Store, Arguments], Result],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> Result:
+        """As in `call(Store.events, query)`. Raises `StoreAway`, which a client gets as a 503."""
+        try:
+            async with asyncio.timeout(READ_SECONDS):
+                await self.wait_for(lambda: self.writer is not None)
+                assert self.writer
+                work = self._threads.submit(function, self.writer.store, *arguments, **options)
+                return await asyncio.wrap_future(work)
+        except TimeoutError:
+            raise StoreAway(f"it has not answered in {READ_SECONDS} s") from None
+
+    def append(self, event: NewEvent) -> None:
+        """One that no host has seen. While the store is away, it waits in this process alone."""
+        assert self.writer
+        self.writer.append(event)
+
+    @property
+    def last_id(self) -> int:
+        """Of the newest event that is known to be committed."""
+        return self.writer.last_id if self.writer else 0
+
+    async def wait_for(self, condition: Callable[[], bool], seconds: float | None = None) -> bool:
+        """The condition is tried after each of the writer's steps, so twice a second or more."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    await self._changed.wait()
+        return condition()
+
+    def want(self, user: str, leases: Iterable[str]) -> None:
+        """In place of those that this user wanted before. A name with no colon is a camera's."""
+        assert self.writer
+        self._wanted[user] = frozenset(leases)
+        self.writer.want(frozenset().union(*self._wanted.values()))
+
+    def holds(self, lease: str) -> bool:
+        """Of the servers that share a store and want this lease, the newest holds it."""
+        return self.writer is not None and lease in self.writer.standing.held
+
+    async def close(self) -> None:
+        if self.writer:
+            await asyncio.to_thread(self.writer.close, CLOSE_SECONDS)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _on_change(self) -> None:
+        """On the writer's thread."""
+        self._loop.call_soon_threadsafe(self._notify)
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

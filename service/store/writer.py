@@ -1,0 +1,233 @@
+"""The one thread that stores records. They wait in its queue for as long as the store is away.
+
+Each record has its host's number, and the last number is saved in the same transaction. So a host
+can send again whatever it has no receipt for, and nothing is stored twice.
+"""
+
+import itertools
+import logging
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import select
+
+from . import retention, schema
+from .address import shown
+from .database import StoreAway, upsert
+from .leases import Leases, Standing
+from .records import Batch, HostEnded, NewEvent, Progress, Receipt, Record
+from .store import Store
+from .transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+ROUND_SECONDS = 0.5  # between heartbeats, with which each camera's progress is saved
+GATHER_SECONDS = 0.02  # between transactions, so that each carries many records
+PRUNE_SECONDS = 600
+SLOW_SECONDS = 5  # a store that takes longer over one transaction counts as away
+MOST_AT_ONCE = 5000
+MOST_WAITING = 250_000  # beyond this, records wait in their hosts alone
+DAY = 24 * 3600
+
+
+class _Item(NamedTuple):
+    host: str
+    number: int  # 0 for one that may be stored any number of times
+    record: Record
+
+
+class Writer:
+    """No method waits for the store, but `close`. `on_change` is called on the writer's thread."""
+
+    def __init__(
+        self, store: Store, server: str, keep_days: float, on_change: Callable[[], None]
+    ) -> None:
+        """`server` is the same after a restart of the hub, and another for another cluster."""
+        self.store, self.keep_days = store, keep_days
+        self.standing = Standing()
+        self.last_id = 0
+        self.closing_exits: deque[NewEvent] = deque()  # written for hosts that died; take them
+        self._server, self._on_change = server, on_change
+        self._name = f"hub-{secrets.token_hex(4)}"  # as the host of its own records
+        self._leases, self._wanted = Leases(server), frozenset[str]()
+        self._lock = threading.Lock()
+        self._queue: deque[_Item] = deque()
+        self._progress: dict[str, list[Progress]] = {}  # by host, as are the next two
+        self._received: dict[str, int] = {}
+        self._stored: dict[str, int] = {}
+        self._error: str | None = None
+        self._busy_since: float | None = None
+        self._round_at = self._prune_at = 0.0
+        self._has_news, self._is_closing = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, name="store", daemon=True)
+        self._thread.start()
+
+    @property
+    def error(self) -> str | None:
+        """Why the store is away."""
+        since = self._busy_since
+        is_stuck = since is not None and time.monotonic() - since > SLOW_SECONDS
+        return self._error or (f"it has not answered for {SLOW_SECONDS} s" if is_stuck else None)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def want(self, leases: Iterable[str]) -> None:
+        """Records of a camera whose lease is another server's are dropped."""
+        if (wanted := frozenset(leases)) != self._wanted:
+            self._wanted, self._round_at = wanted, 0
+            self._has_news.set()
+
+    def receive(self, host: str, batch: Batch) -> Receipt:
+        with self._lock:
+            received = self._received.get(host, 0)
+            # If this hub lacks earlier ones, the receipt makes the host begin again.
+            if batch.after <= received and len(self._queue) < MOST_WAITING:
+                if new := [_Item(host, *one) for one in batch.records if one[0] > received]:
+                    self._queue += new
+                    self._received[host] = received = new[-1].number
+                    self._has_news.set()
+                self._progress[host] = batch.progress
+            return Receipt(received, self._stored.get(host, 0))
+
+    def append(self, record: NewEvent | HostEnded) -> int:
+        """One of the hub's own. Returns its number, for `has_stored`."""
+        with self._lock:
+            if isinstance(record, HostEnded):
+                self._queue_progress(record.host)
+                self._received.pop(record.host, None)
+            self._received[self._name] = number = self._received.get(self._name, 0) + 1
+            self._queue.append(_Item(self._name, number, record))
+        self._has_news.set()
+        return number
+
+    def has_stored(self, number: int) -> bool:
+        return self._stored.get(self._name, 0) >= number
+
+    def close(self, seconds: float) -> None:
+        """Stores what waits, and gives up the leases."""
+        self._is_closing = True
+        self._has_news.set()
+        self._thread.join(seconds)
+        if self._queue:
+            log.error("%d events are lost, as the store is away: %s", self.waiting, self.error)
+
+    def _run(self) -> None:
+        while not self._is_closing:
+            self._has_news.clear()
+            has_more = self._try_step()
+            time.sleep(ROUND_SECONDS if self._error else GATHER_SECONDS)
+            if not has_more:
+                self._has_news.wait(self._round_at - time.monotonic())
+        while self._try_step() and self._queue:
+            pass
+        if not self._error:
+            self._wanted, self._round_at = frozenset(), 0
+            self._try_step()
+        self.store.database.close()
+
+    def _try_step(self) -> bool:
+        """Returns whether there is more to do at once."""
+        self._busy_since, error, has_more = time.monotonic(), None, False
+        try:
+            has_more = self._step()
+        except StoreAway as away:
+            error = away.cause
+        except Exception:
+            error = "an internal error; the server's log has the details"
+            if error != self._error:
+                log.exception("the store's writer has failed")
+        place = shown(self.store.database.url)
+        if error:
+            self._leases.forget()
+            self._round_at = 0
+            if error != self._error:
+                log.error("the store %s is away, so events wait: %s", place, error)
+        elif self._error:
+            log.info("the store %s is back", place)
+        self._busy_since, self._error = None, error
+        self._on_change()
+        return has_more
+
+    def _step(self) -> bool:
+        now = time.monotonic()
+        if is_round := now >= self._round_at:
+            self._round_at = now + ROUND_SECONDS
+        is_idle = not self._wanted and self.standing == Standing(is_decided=True)
+        if self._queue or (is_round and not is_idle):
+            self._write(is_round)
+        elif is_round:  # a server with no camera leaves the disk alone
+            self.last_id = self.store.last_id()
+        if now >= self._prune_at:
+            with self.store.database.writing() as connection:
+                Transaction(connection)  # for its lock
+                if retention.delete_some(connection, time.time() - self.keep_days * DAY):
+                    return True
+            self._prune_at = now + PRUNE_SECONDS
+        return bool(self._queue) and self.standing.is_decided
+
+    def _write(self, is_round: bool) -> None:
+        database, standing = self.store.database, self.standing
+        with database.writing() as connection:
+            transaction = Transaction(connection)
+            own = connection.execute(select(schema.servers).filter_by(name=self._server)).first()
+            row = {"name": self._server, "heartbeat": time.time()}
+            row["started"] = own.started if own else time.time()
+            stored: dict[str, int] = orjson.loads(own.stored) if own else {}
+            if is_round := is_round or not own:
+                upsert(connection, schema.servers, [row | {"stored": own.stored if own else "{}"}])
+                # A file is locked, so whoever else is named in it has ended.
+                standing = self._leases.renew(transaction, self._wanted, bool(database.file))
+            # What was counted while the store was away waits until it is known whose camera it is.
+            items = self._next_items(is_round) if standing.is_decided else []
+            exits = self._apply(transaction, items, stored)
+            if is_round:
+                self._leases.release(transaction, kept=standing.held)
+            transaction.save()
+            upsert(connection, schema.servers, [row | {"stored": orjson.dumps(stored).decode()}])
+        with self._lock:
+            for _ in items:
+                self._queue.popleft()
+        self.closing_exits += exits
+        self._stored, self.standing, self.last_id = stored, standing, transaction.last_id
+
+    def _next_items(self, with_progress: bool) -> list[_Item]:
+        with self._lock:
+            if with_progress and not self._error:  # or it would fill the queue of a full store
+                for host in list(self._progress):
+                    self._queue_progress(host)
+            return list(itertools.islice(self._queue, MOST_AT_ONCE))
+
+    def _queue_progress(self, host: str) -> None:
+        self._queue += (_Item(host, 0, one) for one in self._progress.pop(host, ()))
+
+    def _apply(
+        self, transaction: Transaction, items: list[_Item], stored: dict[str, int]
+    ) -> list[NewEvent]:
+        """Updates `stored`. Returns the exits that it has written for hosts that died."""
+        leases = transaction.connection.execute(select(schema.leases.c["name", "holder"])).all()
+        own = [name for name, holder in leases if holder == self._server]
+        others = {name for name, holder in leases if holder != self._server}
+        cameras = {one.record.camera for one in items if not isinstance(one.record, HostEnded)}
+        ledgers, exits = transaction.ledgers(cameras - others), []
+        for host, number, record in items:
+            if number:
+                if number <= stored.get(host, 0):
+                    continue
+                stored[host] = number
+            if isinstance(record, HostEnded):
+                stored.pop(record.host, None)
+                before = len(transaction.events)
+                for ledger in transaction.ledgers({*own, *ledgers}).values():
+                    if ledger.summary.host == record.host:
+                        ledger.abandon(record.cause)
+                exits += [one for one in transaction.events[before:] if one.kind == "exit"]
+            elif record.camera in ledgers:
+                ledgers[record.camera].take(host, record)
+        return exits
