@@ -131,6 +131,11 @@ class ZoneCounter:
                 events.append(self._enter(track))
         return events
 
+    def stays(self) -> list[tuple[Event, float]]:
+        """The entry of each track that is inside, and the seconds until it was last seen."""
+        inside = self._inside.items()
+        return [(entry, round(track.seen - since, 3)) for track, (entry, since) in inside]
+
     def _holds(self, point: Point) -> bool:
         left, top, right, bottom = self._bounds
         is_near = left <= point[0] <= right and top <= point[1] <= bottom

@@ -166,7 +166,7 @@ def _mask(kind: str, name: str, given: Any) -> Mask:
 
 def _parts(kind: str, name: str, given: Any, *known: str) -> tuple[list[Point], dict[str, Any]]:
     """Its points, and those of the `known` settings that it has."""
-    readers = {"anchor": _anchor, "classes": _classes}
+    readers = {"anchor": _anchor, "classes": parse_classes}
     try:
         pairs = given.items() if isinstance(given, Mapping) else [("points", given)]
         values = known_values(pairs, ["points", *known])
@@ -184,7 +184,7 @@ def _anchor(given: Any) -> Anchor:
     raise BadOption(f"anchor is {str(given)[:60]!r}; it must be feet or centre")
 
 
-def _classes(given: Any) -> tuple[str | int, ...]:
+def parse_classes(given: Any) -> tuple[str | int, ...]:
     if isinstance(given, Mapping):
         raise BadOption("classes must be a list, such as [person, car]")
     if isinstance(given, str):

@@ -131,6 +131,11 @@ class Scene:
         ended = self._tracker.end().ended
         return [event for counter in self._counters for event in counter.update([], ended)]
 
+    def stays(self, zone: str) -> list[tuple[Event, float]]:
+        """The entry of each track that is in it, and its seconds there so far."""
+        zones = (one for one in self._counters if isinstance(one, ZoneCounter))
+        return next(one for one in zones if one.region.name == zone).stays()
+
     def redacted(self, picture: np.ndarray) -> np.ndarray:
         """A frame's picture as it may be shown or saved: a copy, if any of it is blacked out.
 

@@ -18,6 +18,7 @@ from ...results import ImageResult
 from ..frames import FrameResult
 from ..network import WAIT_SECONDS
 from ..pictures import Picture, as_array
+from .alerts import Alert
 from .config import CameraConfig
 from .frame import Frame
 from .observer import Observer, Preview
@@ -57,7 +58,9 @@ class Camera:
         find_pipeline: Callable[[str], Pipeline],
         on_result: Callable[[FrameResult], None],
         carried_over: Status,
+        on_alert: Callable[[Alert], None] = lambda _: None,
     ) -> None:
+        self._on_alert = on_alert
         self.config, self._find_pipeline, self._on_result = config, find_pipeline, on_result
         self._observer = Observer(config, carried_over)
         self._newest: Frame | None = None  # waits for room in the pipeline, or for its successor
@@ -206,6 +209,8 @@ class Camera:
             place = "GPU" if isinstance(done.picture, GpuFrame) else "CPU"
             log.info(message, self.config.name, result.width, result.height, place)
         self._on_result(result)
+        for alert in self._observer.alerts_of(result):
+            self._on_alert(alert)
 
     def _end_tracks(self) -> None:
         while self._submitted:

@@ -28,6 +28,7 @@ from ..regions import Regions, counted_classes, parse_regions
 from ..tls import Trust, read_trust
 from .file import read_cameras_file
 from .listing import NAME, given_addresses
+from .rules import Rule, parse_rules
 from .variables import filled_in
 
 LEAST_FPS = 0.01
@@ -52,6 +53,7 @@ class CameraOptions(BaseModel):
     anchor: str = "centre"
     masks: Any = None
     privacy_masks: Any = None
+    alerts: Any = None
     size: str = ""
     fps: float | None = Field(None, ge=LEAST_FPS, allow_inf_nan=False)
     transport: Literal["tcp", "udp"] = "tcp"
@@ -77,6 +79,7 @@ class CameraConfig:
     size: tuple[int, int] | None  # of the picture that the regions were drawn on
     trust: Trust
     max_pixels: int
+    rules: tuple[Rule, ...]
 
     @property
     def is_device(self) -> bool:
@@ -96,6 +99,8 @@ class CameraConfig:
         )
         for region in self.regions.lines + self.regions.zones:
             counted_classes(region, labels, query)  # checks them
+        for rule in self.rules:
+            rule.watched_labels(self.regions, labels, query)
         return query
 
     def fault_with(self, labels: Sequence[str]) -> str | None:
@@ -181,8 +186,8 @@ def _camera(
     else:
         folder = settings.cameras.parent if isinstance(settings.cameras, Path) else Path()
         trust = read_trust(options.tls_verify, "tls_verify", folder)
-    max_pixels = settings.max_pixels
-    return CameraConfig(name, _checked(address), options, regions, size, trust, max_pixels)
+    max_pixels, rules = settings.max_pixels, parse_rules(options.alerts, regions)
+    return CameraConfig(name, _checked(address), options, regions, size, trust, max_pixels, rules)
 
 
 def _values_of(entry: object) -> dict[str, Any]:

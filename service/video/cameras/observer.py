@@ -10,12 +10,15 @@ from dataclasses import dataclass, replace
 
 import cv2
 
+from yoloserve.plugins.errors import Error
+
 from ...results import ImageResult
 from ..frames import FrameResult
 from ..overlay import Overlay
 from ..pictures import Picture, as_array, size_of
 from ..scene import Scene
 from ..submitter import Submitter
+from .alerts import Alarms, Alert
 from .config import CameraConfig
 from .frame import Frame, LiveClock
 from .rate import RateCheck
@@ -25,6 +28,7 @@ log = logging.getLogger(__name__)
 
 FPS_FRAMES = 50  # the rate is that of the last so many
 PREVIEW_QUALITY = 80
+ALERT_WIDTH = 1280  # the most, of an alert's picture
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Observer:
         self._latest: tuple[Picture, FrameResult, Overlay] | None = None
         self._drawn: tuple[tuple[int, bool, int | None], Preview] | None = None
         self._drawing = threading.Lock()
+        self._alarms = Alarms()
 
     def use_labels(self, labels: Sequence[str]) -> None:
         """A model with other classes needs new tracks. The counts and the ids carry on."""
@@ -108,6 +113,20 @@ class Observer:
         status.total_delay += delay
         status.state, status.error = "live", None
         return result
+
+    def alerts_of(self, result: FrameResult) -> list[Alert]:
+        """Call it after each `take`, while that frame is the latest. They get its picture."""
+        status, config = self.status, self._config
+        alerts = self._alarms.judge(config, self.labels or (), self._scene, result, status.alerted)
+        if not alerts:
+            return []
+        status.alerted = status.alerted | {alert.rule.name: alert.time for alert in alerts}
+        try:
+            preview = self.preview(boxes=True, width=ALERT_WIDTH)
+        except Error as error:  # a GPU's worker has died, with the frame
+            log.warning("an alert of camera %s has no picture: %s", config.name, error)
+            return alerts
+        return [replace(alert, picture=preview and preview.jpeg) for alert in alerts]
 
     def _warn(self, warning: str | None) -> None:
         if warning and not self.status.warning:

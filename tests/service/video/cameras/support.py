@@ -42,10 +42,10 @@ def config_of(url, max_megapixels=250, **options):
 
 @contextmanager
 def watching(url, find_pipeline, **options):
-    """A running camera, whose `results` fill up."""
-    results = []
-    camera = Camera(config_of(url, **options), find_pipeline, results.append, Status())
-    camera.results = results
+    """A running camera, whose `results` and `alerts` fill up."""
+    results, alerts, config = [], [], config_of(url, **options)
+    camera = Camera(config, find_pipeline, results.append, Status(), alerts.append)
+    camera.results, camera.alerts = results, alerts
     try:
         yield camera
     finally:
