@@ -24,16 +24,36 @@ class _Loader(yaml.SafeLoader):
     }
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """Left alone, the second of two equal keys would silently take the place of the first."""
         node = super().compose_mapping_node(anchor)
-        lines: dict[str, int] = {}
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                line = key.start_mark.line + 1
-                if key.value in lines:
-                    raise BadOption(f"line {line} repeats a name of line {lines[key.value]}")
-                lines[key.value] = line
+        _join_cameras(node)
+        _refuse_repeats(node)
         return node
+
+
+def _join_cameras(node: yaml.MappingNode) -> None:
+    """Cameras that are pasted one below the other each bring their line `cameras:`."""
+    blocks = {
+        key: block
+        for key, block in node.value
+        if (key.value, key.start_mark.column) == ("cameras", 0) and block.id == "mapping"
+    }
+    if len(blocks) > 1:
+        first, *others = dict.fromkeys(blocks.values())  # an alias gives the same block again
+        first.value += [camera for block in others for camera in block.value]
+        _refuse_repeats(first)
+        del blocks[next(iter(blocks))]
+        node.value = [(key, value) for key, value in node.value if key not in blocks]
+
+
+def _refuse_repeats(node: yaml.MappingNode) -> None:
+    """Left alone, the second of two equal keys would silently take the place of the first."""
+    lines: dict[str, int] = {}
+    for key, _ in node.value:
+        if isinstance(key, yaml.ScalarNode):
+            line = key.start_mark.line + 1
+            if key.value in lines:
+                raise BadOption(f"line {line} repeats a name of line {lines[key.value]}")
+            lines[key.value] = line
 
 
 def read_cameras_file(path: Path) -> dict[str, Any]:

@@ -53,6 +53,7 @@ def test_the_file_gives_each_camera_its_settings_and_names_stay_as_typed(read):
     [
         (FILE.replace("\n", " \r\n\r\n"), "utf-8-sig"),
         (FILE, "utf-16"),
+        (FILE.replace("  010:", "cameras:\n  010:"), "utf-8"),
         (FILE.replace("url:", "URL:").replace("cameras:", "Cameras:"), "utf-8"),
         (FILE.replace("rtsp:", "RTSP:").replace("1920x1080", "1920 X 1080"), "utf-8"),
         (FILE.replace("  no:", "  - name: no").replace("010: 0", "- {name: 010, url: 0}"), "utf-8"),
@@ -152,6 +153,7 @@ def test_replicas_get_the_same_cameras_without_the_file(tmp_path):
         (f"cameras:\n\tdoor: {URL}", "line 2 is not valid YAML"),
         (f"cameras:\n  door: '{URL}", "is not valid YAML"),
         (f"cameras:\n  door: {URL}\n  door: {URL}", "line 3 repeats a name of line 2"),
+        (f"cameras:\n  door: {URL}\n" * 2, "line 4 repeats a name of line 2"),
         (f"cameras:\n  door:{URL}", "a colon and a space"),
         (f"cameras:\n  {URL}: {{}}", "camera number 1 needs a name"),
         (f"cameras:\n  - {URL}", "camera number 1 needs a `name`"),
