@@ -1,13 +1,16 @@
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from functools import partial
+from itertools import tee
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from ..pipeline.pipeline import Pipeline
 from ..query import (
     CONFIDENCE,
     IOU,
@@ -18,17 +21,19 @@ from ..query import (
     class_numbers,
 )
 from ..settings import Settings
-from . import common
-from .files import FileResult, detect_files, progress_bar
-from .listing import Listing
+from . import common, pools
+from .files import detect_files, progress_bar
+from .listing import Input, Listing
 from .outputs.coco import CocoDataset, CocoResults
 from .outputs.labels import DarknetLabels
-from .outputs.output import Detected, Output
+from .outputs.output import Detected, Output, Render
 from .outputs.pictures import Crops, DrawnPictures
 from .outputs.printed import Json, Table
 from .saver import Saver
 
 log = logging.getLogger(__name__)
+
+Done = tuple[str | None, list[object]]  # a file's error, and what each output has rendered
 
 
 def detect(
@@ -117,30 +122,50 @@ def detect(
             outputs.append(CocoDataset(save_coco_dataset, listing, labels, saver, name))
         outputs.append(Json(name, labels) if json else Table(listing, labels))
 
-        pipeline = common.pipeline_of(settings, loaded)
-        paths, max_pixels = (one.path for one in listing), settings.max_pixels
-        with closing(detect_files({pipeline: query}, paths, max_pixels)) as files:
-            if not _write(listing, files, outputs):
-                raise typer.Exit(1)
+        with pools.open_pool(settings, len(listing) >= pools.MANY_PICTURES, __name__) as pool:
+            pool.load(settings, loaded)
+            renders = [output.render for output in outputs]
+            work = partial(_detect, query, settings.max_pixels, renders)
+            with closing(pool.map(work, listing)) as groups:
+                if not _write(listing, groups, outputs):
+                    raise typer.Exit(1)
 
 
-def _write(listing: Listing, files: Iterable[FileResult], outputs: Sequence[Output]) -> bool:
+def _detect(
+    query: Query,
+    max_pixels: int,
+    renders: Sequence[Render],
+    pipelines: Sequence[Pipeline],
+    inputs: Iterable[Input],
+) -> Generator[Done, None, None]:
+    inputs, ahead = tee(inputs)
+    paths = (one.path for one in ahead)
+    with closing(detect_files({pipelines[0]: query}, paths, max_pixels)) as files:
+        for one, file in zip(inputs, files, strict=True):
+            result, error = (None, str(file.error)) if file.error else (file.results[0], None)
+            detected = Detected(one.name, file.data, result, error)
+            yield error, [render(detected) for render in renders]
+
+
+def _write(listing: Listing, groups: Iterable[list[Done]], outputs: Sequence[Output]) -> bool:
     """Whether every file was read, and all that was asked for was written."""
-    all_were_read = True
+    all_were_read, inputs = True, iter(listing)
     for output in outputs:
         output.start()
     # On a terminal, the bar would be drawn over the results.
     with progress_bar(len(listing), shown=not sys.stdout.isatty()) as advance:
-        for (path, name), file in zip(listing, files, strict=True):
-            if file.error:
-                log.error("%s: %s", path, file.error)
-                detected = Detected(path, name, file.data, result=None, error=str(file.error))
-                all_were_read = False
-            else:
-                detected = Detected(path, name, file.data, result=file.results[0], error=None)
-            for output in outputs:
-                output.add(detected)
-            advance()
+        for group in groups:
+            try:
+                for (error, parts), file in zip(group, inputs, strict=False):
+                    if error is not None:
+                        log.error("%s: %s", file.path, error)
+                        all_were_read = False
+                    for output, rendered in zip(outputs, parts, strict=True):
+                        output.add(file, rendered)
+            finally:
+                for output in outputs:
+                    output.flush()
+            advance(len(group))
     for output in outputs:
         output.finish()
     return all_were_read and all(output.is_complete for output in outputs)

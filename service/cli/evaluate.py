@@ -148,7 +148,7 @@ def _score(
                 if file.error:
                     log.error("%s: %s", file.path, file.error)
                 comparison.add(file.results)
-                advance()
+                advance(1)
         return comparison.report(worst)
 
 

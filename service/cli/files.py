@@ -91,8 +91,8 @@ def read_file(path: Path) -> bytes:
 
 
 @contextmanager
-def progress_bar(total: int, shown: bool = True) -> Iterator[Callable[[], None]]:
-    """Gives what to call after each file. Standard output is not diverted to the bar's stream."""
+def progress_bar(total: int, shown: bool = True) -> Iterator[Callable[[int], None]]:
+    """Gives what to call with each number of files done. Standard output is not diverted."""
     with Progress(console=stderr, redirect_stdout=False, disable=total < 2 or not shown) as bar:
         yield partial(bar.advance, bar.add_task("Detecting", total=total))
 

@@ -6,16 +6,33 @@ Both are kept in a temporary SQLite file, so that memory does not grow with thei
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import BadOption
-from ..imaging.folders import walk_images
+from ..imaging.folders import walk_names
 
 
 class Input(NamedTuple):
-    path: Path
-    name: Path  # the path below the folder that was given, or else its last part
+    """Its paths are made on demand, as making them takes longer than printing its result."""
+
+    source: str  # as it was given
+    is_in_folder: bool
+    parts: bytes  # of its name. With a zero byte between them, names sort as paths do
+
+    @property
+    def name(self) -> Path:
+        """The path below the folder that was given, or else its last part."""
+        return Path(self._name)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.source, self._name) if self.is_in_folder else Path(self.source)
+
+    @property
+    def _name(self) -> str:
+        return os.fsdecode(self.parts).replace("\0", os.sep)
 
 
 class Listing:
@@ -31,9 +48,8 @@ class Listing:
             """
         )
         for index, (source, is_folder) in enumerate(self._sources):
-            names = [Path(source.name)] if not is_folder else _names_in(source)
-            # With a zero byte between its parts, a name sorts as a path does.
-            rows = ((index, os.fsencode("\0".join(name.parts))) for name in names)
+            names = walk_names(source) if is_folder else [(source.name,)]
+            rows = ((index, os.fsencode("\0".join(parts))) for parts in names)
             if not self._database.executemany("INSERT INTO inputs VALUES (?, ?)", rows).rowcount:
                 raise BadOption(f"the folder {source} holds no images")
 
@@ -41,9 +57,21 @@ class Listing:
         return self._database.execute("SELECT count(*) FROM inputs").fetchone()[0]
 
     def __iter__(self) -> Iterator[Input]:
-        for index, parts in self._database.execute("SELECT * FROM inputs ORDER BY source, name"):
-            (source, is_folder), name = self._sources[index], Path(*os.fsdecode(parts).split("\0"))
-            yield Input(source / name if is_folder else source, name)
+        for index, (source, is_folder) in enumerate(self._sources):
+            names = self._sorted_names(index) if is_folder else [os.fsencode(source.name)]
+            yield from map(partial(Input, str(source), is_folder), names)
+
+    def _sorted_names(self, source: int) -> Iterator[bytes]:
+        """Many in each row: a row gives up the interpreter's lock, which a GPU's executor takes."""
+        query = """
+            SELECT group_concat(hex(name)) FROM (
+                SELECT name FROM inputs WHERE source = ? AND name > ? ORDER BY name LIMIT 1024
+            )
+        """
+        last = b""
+        while joined := self._database.execute(query, (source, last)).fetchone()[0]:
+            *_, last = names = sorted(map(bytes.fromhex, joined.split(",")))
+            yield from names
 
     @property
     def root(self) -> Path:
@@ -81,7 +109,3 @@ class Listing:
 
     def close(self) -> None:
         self._database.close()
-
-
-def _names_in(folder: Path) -> Iterator[Path]:
-    return (path.relative_to(folder) for path in walk_images(folder))

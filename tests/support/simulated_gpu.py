@@ -24,6 +24,8 @@ from yoloserve.service.pipeline.gpu.nvjpeg import NvJpegError
 from .frames import nv12_of
 from .host_gpu import HostRunner, HostStream, use_host_gpu
 
+MISSING = "9"  # with this as CUDA_VISIBLE_DEVICES, a process finds no GPU
+
 
 def environment():
     """For a server's processes. Ray has to be told that there is a GPU."""
@@ -87,13 +89,18 @@ def load_runners(model, options, gpu, count, fallbacks, backend):
     return Loaded([HostRunner(model, network.run, (1, 2)) for _ in range(count)], "fp16", ())
 
 
+def gpus():
+    is_missing = os.environ.get("CUDA_VISIBLE_DEVICES") == MISSING
+    return [] if is_missing else [SimulatedGpu(0, "simulated", (9, 0), 8 << 30)]
+
+
 def no_tensorrt():
     raise EngineError("no TensorRT")
 
 
 def simulate_gpu(monkeypatch):
     use_host_gpu(monkeypatch)
-    monkeypatch.setattr(cuda, "gpus", lambda: [SimulatedGpu(0, "simulated", (9, 0), 8 << 30)])
+    monkeypatch.setattr(cuda, "gpus", gpus)
     monkeypatch.setattr(cuda, "current_context", lambda: 0)
     monkeypatch.setattr(choice, "triton_version", lambda: "simulated")
     monkeypatch.setattr(choice, "tensorrt", no_tensorrt)

@@ -6,17 +6,31 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import orjson
 
 from ...evaluation.datasets.classes import result_category_ids
 from ...logs import printable
-from ..listing import Listing
+from ..listing import Input, Listing
 from ..saver import Saver, Target
 from .output import Detected, Output
 
 DATASET_VERSION = "1"
+
+
+class _Found(NamedTuple):
+    width: int
+    height: int
+    boxes: list[tuple[int, float, list[float]]]  # class, score and `bbox`, rounded
+
+
+def _found(file: Detected) -> _Found | None:
+    if not file.result:
+        return None
+    found = file.result.detections.to_list()
+    boxes = [(class_id, round(score, 5), _bbox(*box)) for class_id, score, box in found]
+    return _Found(file.result.width, file.result.height, boxes)
 
 
 class _JsonList:
@@ -42,6 +56,7 @@ class CocoResults(Output):
     """Image ids are the numbers that the file names end in, or else positions from 1."""
 
     def __init__(self, path: Path, listing: Listing, labels: Sequence[str], saver: Saver) -> None:
+        self.render = _found
         self._saver, self._target = saver, Target("--save-coco", path)
         saver.check(self._target)
         numbers = (_number_in(file.path) for file in listing)
@@ -51,16 +66,18 @@ class CocoResults(Output):
         self._category_ids = result_category_ids(labels)
         self._position, self._results = 0, _JsonList()
 
-    def add(self, file: Detected) -> None:
+    def add(self, file: Input, rendered: _Found | None) -> None:
         self._position += 1
-        for class_id, score, box in file.result.detections.to_list() if file.result else []:
+        image_id = _number_in(file.path) if self._names_are_ids else self._position
+        name = printable(file.path.name)
+        for class_id, score, bbox in rendered.boxes if rendered else []:
             self._results.append(
                 {
-                    "image_id": _number_in(file.path) if self._names_are_ids else self._position,
-                    "file_name": printable(file.path.name),
+                    "image_id": image_id,
+                    "file_name": name,
                     "category_id": self._category_ids[class_id],
-                    "bbox": _bbox(*box),
-                    "score": round(score, 5),
+                    "bbox": bbox,
+                    "score": score,
                 }
             )
 
@@ -75,6 +92,7 @@ class CocoDataset(Output):
     def __init__(
         self, path: Path, listing: Listing, labels: Sequence[str], saver: Saver, model: str
     ) -> None:
+        self.render = _found
         self._saver, self._target = saver, Target("--save-coco-dataset", path)
         saver.check(self._target)
         self._listing, self._root = listing, listing.root
@@ -88,17 +106,17 @@ class CocoDataset(Output):
         }
         self._images, self._annotations = _JsonList(), _JsonList()
 
-    def add(self, file: Detected) -> None:
+    def add(self, file: Input, rendered: _Found | None) -> None:
         name = Path(os.path.abspath(file.path)).relative_to(self._root).as_posix()
-        if not file.result or self._listing.claim("--save-coco-dataset", name)[1] > 1:
+        if not rendered or self._listing.claim("--save-coco-dataset", name)[1] > 1:
             return
-        image_id, size = self._images.length + 1, (file.result.width, file.result.height)
+        image_id, size = self._images.length + 1, (rendered.width, rendered.height)
         text = os.fsencode(name).decode(errors="backslashreplace")
         self._images.append(
             {"id": image_id, "file_name": text, "width": size[0], "height": size[1]}
         )
-        for class_id, score, box in file.result.detections.to_list():
-            _, _, width, height = bbox = _bbox(*box)
+        for class_id, score, bbox in rendered.boxes:
+            _, _, width, height = bbox
             if width and height:
                 self._annotations.append(
                     {
@@ -109,7 +127,7 @@ class CocoDataset(Output):
                         "area": round(width * height, 2),
                         "iscrowd": 0,
                         "segmentation": [],
-                        "score": round(score, 5),
+                        "score": score,
                     }
                 )
 

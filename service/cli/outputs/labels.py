@@ -9,8 +9,7 @@ from yoloserve.engines.loaders.labels import are_numbers
 
 from ...errors import BadOption
 from ...evaluation.datasets.class_lists import read_class_list
-from ...results import ImageResult
-from ..listing import Listing
+from ..listing import Input, Listing
 from ..saver import Saver, Target
 from .output import Detected, Output
 
@@ -25,6 +24,7 @@ class DarknetLabels(Output):
 
     def __init__(self, folder: Path, listing: Listing, labels: Sequence[str], saver: Saver) -> None:
         self._folder, self._listing, self._labels, self._saver = folder, listing, labels, saver
+        self.render = _darknet_rows
         self._class_list = folder / CLASS_LIST
         self._has_class_list = self._class_list.exists() and self._class_list.stat().st_size > 0
         if self._has_class_list:
@@ -47,8 +47,8 @@ class DarknetLabels(Output):
             names = "".join(f"{label}\n" for label in self._labels)
             self._saver.write(Target(OPTION, self._class_list), names.encode())
 
-    def add(self, file: Detected) -> None:
-        if not file.result:
+    def add(self, file: Input, rendered: str | None) -> None:
+        if rendered is None:
             return
         target, picture = self._path_for(file.name), os.path.abspath(file.path)
         owner, _ = self._listing.claim(OPTION, target, picture)
@@ -58,7 +58,7 @@ class DarknetLabels(Output):
         elif self._keeps(target):
             log.warning("keeping %s, which exists already; --overwrite replaces it", target)
         else:
-            self._saver.write(Target(OPTION, target), darknet_rows(file.result).encode())
+            self._saver.write(Target(OPTION, target), rendered.encode())
 
     def _path_for(self, name: Path) -> Path:
         return self._folder / name.with_suffix(".txt")
@@ -68,7 +68,9 @@ class DarknetLabels(Output):
         return not self._saver.overwrite and path.exists()
 
 
-def darknet_rows(found: ImageResult) -> str:
+def _darknet_rows(file: Detected) -> str | None:
+    if not (found := file.result):
+        return None
     return "".join(
         f"{class_id} {(x1 + x2) / 2 / found.width:.6f} {(y1 + y2) / 2 / found.height:.6f} "
         f"{(x2 - x1) / found.width:.6f} {(y2 - y1) / found.height:.6f}\n"

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from PIL import Image
@@ -12,7 +13,7 @@ from PIL import Image
 from ...imaging.drawing import CREATOR, draw_jpeg
 from ...imaging.folders import walk_images
 from .. import kinds
-from ..listing import Listing
+from ..listing import Input, Listing
 from ..saver import Saver, Target
 from .output import Detected, Output
 
@@ -22,19 +23,25 @@ NOT_IN_FILE_NAMES = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^\.|[. ]$')  # on Lin
 
 class DrawnPictures(Output):
     def __init__(self, folder: Path, listing: Listing, labels: Sequence[str], saver: Saver) -> None:
-        self._folder, self._listing, self._labels, self._saver = folder, listing, labels, saver
+        self.render = partial(_drawn, labels)
+        self._folder, self._listing, self._saver = folder, listing, saver
         for file in listing:
             saver.check(self._target("check of --save", file.name))
 
-    def add(self, file: Detected) -> None:
+    def add(self, file: Input, rendered: bytes | None) -> None:
         target = self._target("--save", file.name)
-        if file.result:
-            detections = file.result.to_result(self._labels).detections
-            self._saver.write(target, draw_jpeg(file.picture, detections))
+        if rendered:
+            self._saver.write(target, rendered)
 
     def _target(self, kind: str, name: Path) -> Target:
         path = self._folder / f"{self._listing.unique_stem(kind, name)}.jpg"
         return Target("--save", path, kinds.our_picture)
+
+
+def _drawn(labels: Sequence[str], file: Detected) -> bytes | None:
+    if not file.result:
+        return None
+    return draw_jpeg(file.picture, file.result.to_result(labels).detections)
 
 
 class Crops(Output):
@@ -42,6 +49,7 @@ class Crops(Output):
 
     def __init__(self, folder: Path, listing: Listing, labels: Sequence[str], saver: Saver) -> None:
         self._folder, self._listing, self._saver = folder, listing, saver
+        self.render = _crops
         self._folders = [folder / name for name in folder_names(labels)]
         saver.check_folder("--save-crops", folder)
         for path in self._files_in_the_way():
@@ -63,20 +71,26 @@ class Crops(Output):
     def start(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
 
-    def add(self, file: Detected) -> None:
+    def add(self, file: Input, rendered: list[tuple[int, bytes]]) -> None:
         stem = self._listing.unique_stem("--save-crops", file.name)
         counts = Counter[int]()
-        for class_id, _, box in file.result.detections.to_list() if file.result else []:
-            x1, y1, x2, y2 = (round(value, 2) for value in box)  # as `--json` gives them
-            crop = file.picture[int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)]
-            if not crop.size:
-                continue
+        for class_id, jpeg in rendered:
             counts[class_id] += 1
             path = self._folders[class_id] / f"{stem}_{counts[class_id]}.jpg"
+            self._saver.write(self._target(path), jpeg)
+
+
+def _crops(file: Detected) -> list[tuple[int, bytes]]:
+    crops = []
+    for class_id, _, box in file.result.detections.to_list() if file.result else []:
+        x1, y1, x2, y2 = (round(value, 2) for value in box)  # as `--json` gives them
+        crop = file.picture[int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)]
+        if crop.size:
             image, jpeg = Image.fromarray(crop), io.BytesIO()
             image.thumbnail((JPEG_MAX_SIDE, JPEG_MAX_SIDE))
             image.save(jpeg, "JPEG", quality=95, subsampling=0, comment=CREATOR)
-            self._saver.write(self._target(path), jpeg.getvalue())
+            crops.append((class_id, jpeg.getvalue()))
+    return crops
 
 
 def folder_names(labels: Sequence[str]) -> list[str]:

@@ -43,7 +43,8 @@ class WorkerLink(Link):
             connection.close()
             return False
         self.model, self.info = reply
-        self._channel = Channel(self._worker.loop, self._on_answers, self._on_end)
+        worker = self._worker
+        self._channel = Channel(worker.loop, self._on_answers, self._on_end, worker.linger)
         self._channel.open(connection)
         if self._closed.is_set():
             self._channel.close()

@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from yoloserve.engines.errors import EngineError
@@ -23,6 +24,7 @@ CREDENTIALS = struct.Struct("3i")  # process, user and group
 class WorkerAddress(NamedTuple):
     current: Callable[[], str]  # each new worker has another
     loop: asyncio.AbstractEventLoop  # on which its answers are read
+    linger: float = 0  # the seconds for which a record waits for others to travel with
 
 
 class WorkerAway(EngineError):
@@ -111,12 +113,14 @@ class Channel(asyncio.Protocol):
         loop: asyncio.AbstractEventLoop,
         on_messages: Callable[[list[bytes]], None],
         on_end: Callable[[], None],
+        linger: float = 0,
     ) -> None:
         self.is_open = False
         self._loop, self._on_messages, self._on_end = loop, on_messages, on_end
         self._reader = Reader()
         self._outbox: deque[bytes] = deque()
         self._will_flush = False
+        self._due = partial(loop.call_later, linger, self._flush) if linger else self._flush
 
     def open(self, connection: socket.socket) -> None:
         """From a thread other than the loop's."""
@@ -131,7 +135,7 @@ class Channel(asyncio.Protocol):
         if not self._will_flush:
             self._will_flush = True
             is_on_loop = threading.get_ident() == self._thread  # which then needs no waking
-            (self._loop.call_soon if is_on_loop else self._loop.call_soon_threadsafe)(self._flush)
+            (self._loop.call_soon if is_on_loop else self._loop.call_soon_threadsafe)(self._due)
 
     def _flush(self) -> None:
         self._will_flush = False

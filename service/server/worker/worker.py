@@ -1,95 +1,24 @@
-"""The worker's side: it listens, and joins each link to its model's executor."""
+"""The worker as a member of its server."""
 
-import mmap
-import secrets
-import socket
-import threading
-from contextlib import suppress
-
-import numpy as np
-
-from yoloserve.plugins.errors import Error
-
-from ...pipeline.gpu.executor import Client, GpuExecutor
-from ...pipeline.local import LocalPipeline
 from ...pipeline.scheduler import check_durations
 from ..member import Member
-from . import video, wire
+from .listener import Listener
 
 
 class Worker:
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._listener = socket.socket(socket.AF_UNIX)
-        member.address = f"yoloserve-{secrets.token_hex(16)}"
-        self._listener.bind(f"\0{member.address}")
-        self._listener.listen(socket.SOMAXCONN)
-        self._connections: set[socket.socket] = set()
-        self._decoding_since: dict[object, float] = {}
+        self._listener = Listener(member.models.loaded, member.models.users)
+        member.address = self._listener.address
 
     async def run(self) -> None:
-        threading.Thread(target=self._accept, name="accept", daemon=True).start()
+        self._listener.start()
         try:
             await self._member.start()
             await self._member.run_until_stopped(self._check_decoders)
         finally:
-            for connection in [self._listener, *self._connections]:
-                with suppress(OSError):  # it has just been closed
-                    connection.shutdown(socket.SHUT_RDWR)
+            self._listener.close()
             await self._member.close()
 
     def _check_decoders(self) -> None:
-        check_durations(self._decoding_since, self._member.settings.hang_seconds)
-
-    def _accept(self) -> None:
-        with self._listener, suppress(OSError):  # `run` ends it so
-            while True:
-                connection, _ = self._listener.accept()
-                self._connections.add(connection)
-                threading.Thread(target=self._serve, args=[connection], daemon=True).start()
-
-    def _serve(self, connection: socket.socket) -> None:
-        with connection, suppress(OSError):
-            memory, greeting = wire.accept(connection)
-            try:
-                if greeting == video.GREETING:
-                    gpu = self._any_executor().device.gpu
-                    video.VideoServer(memory, gpu).serve(connection, self._decoding_since)
-                else:
-                    self._serve_link(connection, memory, greeting)
-            except Error as error:
-                wire.send(connection, type(error)(str(error)))
-        self._connections.discard(connection)
-
-    def _any_executor(self) -> GpuExecutor:
-        for pipeline in self._member.models.loaded().values():
-            if isinstance(pipeline, LocalPipeline) and pipeline.executor:
-                return pipeline.executor
-        raise wire.WorkerAway
-
-    def _serve_link(self, connection: socket.socket, memory: mmap.mmap, version: str) -> None:
-        """Returns when the other end has hung up."""
-        models = self._member.models
-        models.users[connection] = version
-        try:
-            pipeline = models.loaded().get(version)
-            if not isinstance(pipeline, LocalPipeline):
-                raise wire.WorkerAway
-            if not (executor := pipeline.executor):
-                wire.send(connection, None)
-                return
-            wire.send(connection, (pipeline.model.without_weights(), pipeline.device))
-            ended = threading.Event()
-
-            def on_end() -> None:
-                executor.drop(client)
-                ended.set()
-
-            channel = wire.Channel(
-                executor.loop, lambda records: executor.put(client, b"".join(records)), on_end
-            )
-            client = Client(channel.send, memory, np.frombuffer(memory, np.uint8, 1).ctypes.data)
-            channel.open(connection.dup())
-            ended.wait()
-        finally:
-            del models.users[connection]
+        check_durations(self._listener.decoding_since, self._member.settings.hang_seconds)

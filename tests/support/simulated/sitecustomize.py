@@ -1,14 +1,15 @@
-"""With this folder on PYTHONPATH, a server's processes find the simulated GPU."""
+"""With this folder on PYTHONPATH, a server's and a pool's processes find the simulated GPU."""
 
 import importlib.util
 import sys
 
-TRIGGER = "yoloserve.service.ray.members"  # each process that may use a GPU imports it
+# Each process that may use a GPU imports one of them.
+TRIGGERS = ("yoloserve.service.ray.members", "yoloserve.service.pool.helper")
 
 
 class AfterImport:
     def find_spec(self, name, path, target=None):
-        if name != TRIGGER:
+        if name not in TRIGGERS:
             return None
         sys.meta_path.remove(self)
         import pytest

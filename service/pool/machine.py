@@ -1,0 +1,173 @@
+"""The pool of one machine. It hands out tasks, and puts their results in order."""
+
+import logging
+import pickle
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing.connection import wait
+from typing import Any
+
+from yoloserve.engines.backends.choice import Backend, visible_ids
+from yoloserve.engines.cores import available_cores
+from yoloserve.engines.model import Model
+
+from ..pipeline.local import LocalPipeline
+from ..server.sizing import CORES_FOR_REPLICAS, FOR_LIGHT_MODELS
+from ..server.worker.listener import Listener
+from ..settings import Settings
+from .child import Child, ChildEnded, Logged
+from .helper import Results, listen, run_tasks, serve_gpu
+from .pool import CHUNK, Item, ModelSource, Pool, Result, Work, chunks
+
+log = logging.getLogger(__name__)
+
+TASKS_EACH = 2  # so that a helper never waits for its next
+HELD_BYTES = 64 << 20  # of results that wait for earlier ones
+
+
+@dataclass
+class _Task:
+    helper: Child
+    arrived: deque[Results] = field(default_factory=deque)
+
+
+class MachinePool(Pool):
+    """Without helpers, the work runs in this process."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        prepare: Callable[[Settings, Model], LocalPipeline],
+        is_large: bool,
+        imports: str,
+    ) -> None:
+        """Only a job that `is_large` repays the start of helpers. `imports` is its work's module.
+
+        On a CPU the network takes all the cores anyway. The links to a GPU need Linux.
+        """
+        self._prepare = prepare
+        self._pipelines: list[LocalPipeline] = []
+        self._models: list[tuple[Settings, Model]] = []
+        self._listener: Listener | None = None
+        gpus = backend.gpus if is_large and sys.platform == "linux" else ()
+        each = int(CORES_FOR_REPLICAS * available_cores() / max(1, len(gpus)))
+        self._helpers_each = max(1, min(each, FOR_LIGHT_MODELS))
+        # NumPy would start a thread for each core in each helper.
+        new_helper = partial(Child, imports, {"OPENBLAS_NUM_THREADS": "1"})
+        self._unlinked = [new_helper() for _ in range(self._helpers_each * len(gpus))]
+        self._starting_gpus = {
+            Child(serve_gpu.__module__, {"CUDA_VISIBLE_DEVICES": name}): name
+            for name in visible_ids(gpus[1:])
+        }
+        self._children = [*self._unlinked, *self._starting_gpus]
+        self._helpers: dict[Child, deque[_Task]] = {}  # with the tasks that each has yet to finish
+        self._held_bytes = 0
+        self._logged: set[Logged] = set()
+
+    def load(self, settings: Settings, model: Model) -> None:
+        self._pipelines.append(pipeline := self._prepare(settings, model))
+        self._models.append((settings, model))
+        if not pipeline.executor:
+            self._end_children()
+
+    def map(
+        self, work: Work[Item, Result], items: Iterable[Item], chunk: int = CHUNK
+    ) -> Generator[list[Result], None, None]:
+        if not self._children:
+            with closing(work(self._pipelines, items)) as results:
+                yield from ([result] for result in results)
+            return
+        if not self._listener:
+            self._start()
+        messages, started = ((work, some) for some in chunks(items, chunk)), deque[_Task]()
+        while True:
+            started += self._hand_out(messages)
+            if not started:
+                return
+            while started and started[0].arrived:
+                some = started[0].arrived.popleft()
+                self._held_bytes -= sum(map(len, some.pickles))
+                if some.is_last:
+                    started.popleft()
+                yield list(map(pickle.loads, some.pickles))
+                if some.error:
+                    raise some.error
+            if started:
+                self._receive(awaited=started[0].helper)
+
+    def _start(self) -> None:
+        """Only now do the other GPUs load, so that they find the engines in the cache."""
+        self._listener = listen(self._pipelines)
+        self._link_helpers(self._listener.address)
+        for gpu in self._starting_gpus:
+            sources = [ModelSource(settings, model.digest) for settings, model in self._models]
+            gpu.send(partial(serve_gpu, sources))
+
+    def _link_helpers(self, address: str) -> None:
+        models, max_pixels = len(self._models), self._models[0][0].max_pixels
+        for _ in range(self._helpers_each):
+            helper = self._unlinked.pop()
+            helper.send(partial(run_tasks, address, models, self._helpers_each, max_pixels))
+            self._helpers[helper] = deque()
+
+    def _hand_out(self, messages: Iterator[object]) -> Iterator[_Task]:
+        while self._held_bytes < HELD_BYTES:
+            helper, tasks = min(self._helpers.items(), key=lambda pair: len(pair[1]))
+            if len(tasks) == TASKS_EACH or not (message := next(messages, None)):
+                return
+            helper.send(message)
+            tasks.append(task := _Task(helper))
+            yield task
+
+    def _receive(self, awaited: Child) -> None:
+        """With too much held, the others are left to wait in their `send`."""
+        is_full = self._held_bytes >= HELD_BYTES
+        senders: list[Any] = [awaited] if is_full else [*self._helpers, *self._starting_gpus]
+        for child in wait(senders):
+            assert isinstance(child, Child)
+            if child in self._starting_gpus:
+                self._hear_from_gpu(child)
+            elif isinstance(message := child.receive(), Logged):
+                self._log_once(message)
+            else:
+                tasks = self._helpers[child]
+                (tasks.popleft() if message.is_last else tasks[0]).arrived.append(message)
+                self._held_bytes += sum(map(len, message.pickles))
+
+    def _hear_from_gpu(self, gpu: Child) -> None:
+        """One that cannot start, as when another program has its memory, is no reason to stop."""
+        try:
+            message = gpu.receive()
+        except ChildEnded as error:
+            message = error
+        if isinstance(message, Logged):
+            self._log_once(message)
+        elif isinstance(message, Exception):
+            log.warning("GPU %s is not used: %s", self._starting_gpus.pop(gpu), message)
+            gpu.kill()
+        else:
+            log.info("GPU %s takes part", self._starting_gpus.pop(gpu))
+            self._link_helpers(message)
+
+    def _log_once(self, message: Logged) -> None:
+        """Each helper has the same to say about a fallback."""
+        if message not in self._logged:
+            self._logged.add(message)
+            log.log(message.level, "%s", message.text)
+
+    def _end_children(self) -> None:
+        for child in self._children:
+            child.kill()
+        while self._children:
+            self._children.pop().close()
+
+    def close(self) -> None:
+        self._end_children()
+        if self._listener:
+            self._listener.close()
+        for pipeline in self._pipelines:
+            pipeline.close()
