@@ -20,12 +20,13 @@ from .pipeline.local import LocalPipeline
 from .query import CONFIDENCE, IOU, MAX_DETECTIONS, OVERLAP, Query, class_confidences, class_numbers
 from .results import Result
 from .video.frames import FrameResult
+from .video.reader import Video
 from .video.regions import Given, parse_regions
 from .video.scene import Scene
 from .video.sources import Source, open_source
 from .video.supplied import TimedPictures
 from .video.tls import TlsVerify
-from .video.tracking import Tracking
+from .video.tracking import Show, Tracking
 
 log = logging.getLogger(__name__)
 
@@ -177,18 +178,18 @@ class Detector:
         regions = parse_regions(lines, zones, masks, privacy_masks, anchor)
         scene = Scene(self.labels, query, regions)
         if isinstance(source, Iterable) and not isinstance(source, str | bytes):
-            tracking = Tracking(self._pipeline, source, scene)
+            frames: Video | TimedPictures = source
         else:
-            tracking = Tracking(self._pipeline, open_source(source, tls_verify=tls_verify), scene)
-        return self._results(tracking.run(), pictures)
+            frames = open_source(source, tls_verify=tls_verify)
+        return self._results(Tracking(self._pipeline, frames, scene, pictures=pictures).run())
 
     def _results(
-        self, frames: Generator[tuple[np.ndarray, FrameResult], None, None], pictures: bool
+        self, frames: Generator[tuple[Show | None, FrameResult], None, None]
     ) -> Generator[FrameResult, None, None]:
         """As a method, it keeps the detector open for as long as it is in use."""
         with closing(frames):
-            for picture, result in frames:
-                yield replace(result, picture=picture) if pictures else result
+            for show, result in frames:
+                yield replace(result, picture=show()) if show else result
 
     def close(self) -> None:
         """End the detector's threads, and free its memory on the CPU and the GPU."""

@@ -6,10 +6,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 from rich import progress
 from typer import Argument, Option
 
+from yoloserve.engines.cores import available_cores
 from yoloserve.engines.terminal import stderr
 
 from ..query import (
@@ -26,10 +26,11 @@ from ..video.addresses import is_address
 from ..video.frames import FrameResult, one_for_each_track
 from ..video.overlay import Overlay
 from ..video.reader import Video
+from ..video.recorder import Recorder
 from ..video.regions import FORMS, SETTINGS_FORM, parse_regions
 from ..video.scene import Scene
 from ..video.sources import open_source
-from ..video.tracking import Tracking
+from ..video.tracking import Show, Tracking
 from ..video.writer import VideoWriter, check_suffix
 from . import common, kinds, signals
 from .command_line import hide_arguments
@@ -37,7 +38,7 @@ from .counts import Summary
 from .saver import STDIN, Saver, Target
 
 POLYGON = "NAME=x1,y1,x2,y2,x3,y3"
-Tracked = tuple[np.ndarray, FrameResult]  # a picture, and what is in it
+Tracked = tuple[Show | None, FrameResult]  # a picture, and what is in it
 
 
 def track(
@@ -148,7 +149,7 @@ def track(
         stack.callback(pipeline.close)  # Python aborts if it ends while the network is running
         # A camera is opened after the model, or its frames would pile up while an engine is built.
         video = open_source(source, settings.max_pixels, tls_verify)
-        tracked = Tracking(pipeline, video, scene).run()
+        tracked = Tracking(pipeline, video, scene, pictures=bool(save)).run()
         first = next(tracked)  # no file is replaced before it is known that there will be results
 
         stack.enter_context(signals.deferred())
@@ -185,10 +186,11 @@ def _save(
         writer = scratch and files.enter_context(
             VideoWriter(scratch, video.rate, video.pixel_aspect)
         )
+        recorder = writer and files.enter_context(Recorder(writer, overlay, available_cores()))
         mot = mot_target and files.enter_context(saver.open(mot_target))
         while True:
             try:
-                picture, result = next(frames)
+                show, result = next(frames)
             except StopIteration:
                 break
             except Exception as error:
@@ -196,10 +198,8 @@ def _save(
                 break
             if mot:
                 mot.write("".join(_mot_rows(result)).encode())
-            if writer:
-                overlay.follow(result)
-                overlay.draw(picture, result)
-                writer.write(picture, result.time)
+            if recorder and show:
+                recorder.add(show, result)
     if bad_end:
         raise bad_end
 

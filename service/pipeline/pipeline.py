@@ -32,7 +32,7 @@ from ..query import Query
 from ..results import Detection, ImageResult
 from .batcher import Batcher
 from .gpu.batcher import GpuBatcher
-from .gpu.frame import FrameFormat, GpuFrame, VideoDecoder
+from .gpu.frame import FrameFormat, GpuFrame, HostFrame, VideoDecoder
 from .intake import LARGE, DecodeQueue, Intake, LargeImages
 from .job import Job
 from .scheduler import Scheduler
@@ -69,7 +69,10 @@ class Pipeline:
         self._mergers = ThreadPoolExecutor(2, "merge")
 
     def submit(
-        self, image: bytes | np.ndarray | GpuFrame, query: Query, request: Hashable | None = None
+        self,
+        image: bytes | np.ndarray | GpuFrame | HostFrame,
+        query: Query,
+        request: Hashable | None = None,
     ) -> Future[ImageResult]:
         """Returns at once. A bad image fails its own future, and cancelling that drops its work.
 
@@ -80,6 +83,10 @@ class Pipeline:
         try:
             if isinstance(image, GpuFrame):
                 job.attempt(self._gpu.put_frame, image)
+            elif isinstance(image, HostFrame):
+                # If the GPU lacks the memory for it, it goes the way of any other picture.
+                as_picture = partial(self._openers.put, job, partial(self._open_frame, frame=image))
+                job.attempt(self._gpu.put_planes, image, as_picture)
             elif jpeg := self._for_device_decoder(image):
                 job.attempt(self._admit_jpeg, jpeg)
             else:
@@ -103,6 +110,9 @@ class Pipeline:
             self._admit(job, open_array(source))
         else:
             self._admit(job, open_image(source, self._max_pixels))
+
+    def _open_frame(self, job: Job, frame: HostFrame) -> None:
+        self._open(job, frame.to_bgr())
 
     # Admit: wait for room in the queue for images of that cost.
 

@@ -1,4 +1,4 @@
-"""Finds out that a live stream of H.264 or H.265 has left frames out, by its frames' numbers.
+"""Finds out that a stream of H.264 or H.265 has left frames out, by its frames' numbers.
 
 The frames that follow refer to the missing ones, up to the next keyframe. FFmpeg's H.264 decoder
 and NVDEC patch them up without a word, so that what has moved leaves a ghost to be detected.
@@ -19,21 +19,22 @@ PROFILES_WITH_CHROMA_FORMAT = (44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 13
 class Gaps:
     """Give it each packet that is to be decoded. With other codecs it finds none."""
 
-    def __init__(self, decoder: av.VideoCodecContext) -> None:
-        announced = decoder.extradata or b""  # some cameras send parameters only in the SDP
+    def __init__(self, codec: str, announced: bytes = b"") -> None:
+        """Some cameras send their parameters only in the SDP, where they are `announced`."""
         has_start_codes = not announced.startswith(b"\x01")  # FLV and MP4 have lengths instead
         by_codec: dict[str, _H264 | _H265] = {"h264": _H264(), "hevc": _H265()}
-        self._numbers = by_codec.get(decoder.name) if has_start_codes else None
+        self._numbers = by_codec.get(codec) if has_start_codes else None
         self._is_broken = False
-        self._follows(announced)
+        self.follows(announced)
 
     def is_whole(self, packet: av.Packet) -> bool:
         """False from a gap until the next keyframe."""
-        follows = self._follows(memoryview(packet))
+        follows = self.follows(memoryview(packet))
         self._is_broken = not packet.is_keyframe and (self._is_broken or not follows)
         return not self._is_broken
 
-    def _follows(self, data: bytes | memoryview) -> bool:
+    def follows(self, data: bytes | memoryview) -> bool:
+        """Whether no frame is missing just before this packet."""
         if self._numbers is None:
             return True
         try:

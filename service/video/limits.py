@@ -31,7 +31,7 @@ def decode_within(
     """Raises TooLarge for a frame over the limit, which FFmpeg would pass off as a damaged one."""
     if not decoder.is_open:
         check_size(name, decoder.width, decoder.height, max_pixels)
-        decoder.options = decoder_limit(max_pixels)
+        decoder.options = decoder.options | decoder_limit(max_pixels)
     try:
         frames = decoder.decode(packet)
     except av.FFmpegError:

@@ -2,6 +2,8 @@
 
 import math
 from collections import deque
+from copy import copy
+from typing import Self
 
 import numpy as np
 
@@ -35,6 +37,12 @@ class Overlay:
             if found.track_id is not None
         }
         self._recent.append((result.time, centres))
+
+    def snapshot(self) -> Self:
+        """One that draws the trails as they are now, while this one follows further frames."""
+        still = copy(self)
+        still._recent = self._recent.copy()
+        return still
 
     def draw(self, picture: np.ndarray, result: FrameResult) -> None:
         """Draw on a BGR picture, in place. It may be a smaller or larger copy of the frame."""

@@ -1,6 +1,6 @@
 """Decodes an opened video into frames, each with its number and its time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,15 +9,17 @@ from itertools import islice
 from threading import Event
 
 import av
+from av.codec import Capabilities
 from av.container import InputContainer
 
 from ..errors import RequestError, Unsupported
 from . import mjpeg
 from .limits import check_size, decode_within
-from .pictures import pixel_aspect
-from .timing import Clock, Extent
+from .pictures import orientation_of, pixel_aspect
+from .timing import AnyFrame, Clock, Extent
 
 USUAL_RATE = Fraction(25)  # for a stream that states none
+FILLER_PTS = 2**62
 
 
 @dataclass(slots=True)
@@ -32,7 +34,8 @@ class Video:
 
     Once any thread has set `cancelled`, reading raises CancelledError at the next packet.
     `why_incomplete` tells of parts that could not be fetched, which FFmpeg skips without a word.
-    One that `is_live` is read through `cameras/stream.py`, and not through `frames`.
+    One that `is_live` is read through `cameras/stream.py`, and not through `frames`. One that
+    `is_stored` is the user's own and all there, so it may be read far ahead.
     """
 
     def __init__(
@@ -43,8 +46,9 @@ class Video:
         is_live: bool = False,
         cancelled: Event | None = None,
         why_incomplete: Callable[[], str | None] = lambda: None,
+        is_stored: bool = False,
     ) -> None:
-        self.name, self.is_live = name, is_live
+        self.name, self.is_live, self.is_stored = name, is_live, is_stored
         self.cancelled = cancelled or Event()
         self.resources = ExitStack()  # what the container needs for as long as it is open
         self._why_incomplete = why_incomplete
@@ -62,7 +66,7 @@ class Video:
         self.pixel_aspect = Fraction(1)  # width over height, in the latest frame when upright
         seconds = (container.duration or 0) / av.time_base
         self.expected_frames = self.stream.frames or round(seconds * self.rate) or None
-        self._is_cut_short = False
+        self._is_cut_short = self._has_begun = False
         self._damaged = 0  # frames
 
     def _choose_stream(self) -> av.VideoStream:
@@ -83,15 +87,20 @@ class Video:
 
     def has_more_frames_than(self, limit: int) -> bool:
         """Counts them without decoding, which uses the video up."""
-        return next(islice(self._packets(), limit + 1, None), None) is not None
+        return next(islice(self.packets(), limit, None), None) is not None
 
     def frames(self) -> Iterator[Frame]:
         """The good frames. After the last it raises, if a file is damaged or cut short."""
-        number, time = 0, 0.0
-        for time, decoded in Clock(self.rate, self.container).timed(self._decode()):
-            number += 1
+        for number, time, decoded in self.numbered(self.decode(self.packets())):
             self.note_shape(decoded)
             yield Frame(number, time, decoded)
+
+    def numbered(self, frames: Iterable[AnyFrame]) -> Iterator[tuple[int, float, AnyFrame]]:
+        """As `frames`, for a caller that gets the frames of `packets` in its own way."""
+        number, time = 0, 0.0
+        for time, frame in Clock[AnyFrame](self.rate, self.container).timed(frames):
+            number += 1
+            yield number, time, frame
         if cause := self._why_incomplete():
             raise RequestError(f"a part of {self.name} is missing: {cause}")
         if not number:
@@ -105,32 +114,59 @@ class Video:
             )
 
     def note_shape(self, frame: av.VideoFrame) -> None:
-        self.pixel_aspect = pixel_aspect(
-            self._stated_aspect or self._decoder.sample_aspect_ratio, frame
-        )
+        is_turned = orientation_of(frame) > 4
+        self.pixel_aspect = self.aspect_of(self._decoder.sample_aspect_ratio, is_turned)
+
+    def aspect_of(self, by_codec: Fraction | None, is_turned: bool) -> Fraction:
+        return pixel_aspect(self._stated_aspect or by_codec, is_turned)
 
     def close(self) -> None:
         self.container.close()
         self.resources.close()
 
-    def _decode(self) -> Iterator[av.VideoFrame]:
-        """Faults before the first frame do not count: a recording may start between keyframes."""
-        decoder, has_begun = self.stream.codec_context, False
-        for packet in self._packets():
+    def decode(self, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+        """All their good frames. Then the decoder is ready for another keyframe.
+
+        Faults before the video's first frame do not count, as it may start between keyframes.
+        """
+        decoder = self._decoder
+        for packet in self._drained(packets):
             try:
                 frames = decode_within(self.max_pixels, self.name, decoder, packet)
             except av.FFmpegError:
-                self._damaged += has_begun
+                self._damaged += self._has_begun
                 continue
             for frame in frames:
+                if frame.pts == FILLER_PTS:
+                    continue
                 if frame.is_corrupt:
-                    self._damaged += has_begun
+                    self._damaged += self._has_begun
                 else:
-                    has_begun = True
+                    self._has_begun = True
                     yield frame
+        decoder.flush_buffers()
+        decoder.skip_frame = "DEFAULT"
 
-    def _packets(self) -> Iterator[av.Packet]:
-        """All but a last one that is incomplete, and then an empty one to drain the decoder."""
+    def _drained(self, packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
+        """Them, and then what brings out the frames that the decoder holds.
+
+        With threads, a packet's error comes a few packets later. If that is while it drains, PyAV
+        drops the error and all further frames. So fillers, which it skips, push the errors out.
+        """
+        decoder, keyframe = self._decoder, None
+        for packet in packets:
+            keyframe = packet if packet.is_keyframe else keyframe
+            yield packet
+        if keyframe is not None and decoder.codec.capabilities & Capabilities.frame_threads:
+            decoder.skip_frame, filler = "ALL", av.Packet(bytes(keyframe))
+            filler.pts, filler.time_base = FILLER_PTS, self.time_base
+            yield from [filler] * (decoder.thread_count - 1)
+        drain = av.Packet()
+        drain.time_base = self.time_base  # for the frames that it brings out
+        yield drain
+
+    def packets(self) -> Iterator[av.Packet]:
+        """All but a last one that is incomplete."""
         held: av.Packet | None = None
         previous: av.Packet | None = None
         extent = Extent()
@@ -150,9 +186,6 @@ class Video:
             self._is_cut_short = True
         elif held is not None:
             yield held
-        last = av.Packet()
-        last.time_base = self.time_base  # for the frames it brings out
-        yield last
 
     def _is_incomplete(self, last: av.Packet, previous: av.Packet | None) -> bool:
         if self.container.format.name in mjpeg.FORMATS and previous is not None:

@@ -38,7 +38,7 @@ def open_source(
 ) -> Video:
     """Raises OSError if it cannot be reached, and a RequestError if it is no video."""
     if isinstance(source, bytes):
-        return Video(_open_bytes(source, max_pixels), "the video", max_pixels)
+        return Video(_open_bytes(source, max_pixels), "the video", max_pixels, is_stored=True)
     if not isinstance(source, str | os.PathLike | int):
         raise BadOption(
             f"the source is a {type(source).__name__}, not a path, an address, a webcam's number "
@@ -99,7 +99,10 @@ def _open_file(path: str, max_pixels: int) -> Video:
             if error.errno in (errno.ENOENT, errno.EACCES):
                 raise OSError(error.errno, error.strerror, path) from None
             raise _not_a_video(name, head) from None
-        video = Video(container, name, max_pixels, why_incomplete=lambda: why_incomplete)
+        is_stored = os.path.isfile(path) and path != "-"
+        video = Video(
+            container, name, max_pixels, why_incomplete=lambda: why_incomplete, is_stored=is_stored
+        )
         video.resources.push(held.pop_all())
         return video
 

@@ -44,7 +44,7 @@ class Submitter:
     ) -> Future[ImageResult]:
         """Frames may share a future. Its result may be for the picture at another size."""
         if pipeline.device.is_gpu:
-            return self._detect(pipeline, picture, pixel_aspect)
+            return self.detect(pipeline, picture, pixel_aspect)
         size = size_of(picture)
         if self._made_for != (pipeline, size, pixel_aspect):
             self._made_for, self._last = (pipeline, size, pixel_aspect), None
@@ -57,7 +57,7 @@ class Submitter:
         ):
             last.repeats += 1
             return last.future
-        self._last = _Detected(cells, time, self._detect(pipeline, picture, pixel_aspect))
+        self._last = _Detected(cells, time, self.detect(pipeline, picture, pixel_aspect))
         return self._last.future
 
     def forget(self) -> None:
@@ -70,7 +70,8 @@ class Submitter:
         reduction = min(view.width / model.width, view.height / model.height)
         return Changes(size, reduction, self._scene.masks, self._drawn_on)
 
-    def _detect(self, pipeline: Pipeline, picture: Picture, aspect: float) -> Future[ImageResult]:
+    def detect(self, pipeline: Pipeline, picture: Picture, aspect: float) -> Future[ImageResult]:
+        """With no comparison. Any thread may call it."""
         if aspect != 1 and pipeline.model.input.is_letterbox:  # others stretch it in any case
             picture = _with_square_pixels(as_array(picture), aspect)
         # As one request, the frames get no more turns than an HTTP client's image does.

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from itertools import islice
+from typing import Generic, Protocol, TypeVar
 
 import av
 from av.container import InputContainer
@@ -15,10 +16,20 @@ LEAP = 2.5  # a step in time that is so many times the one before it, or that ru
 MOST_STRAYS = 8  # frames in a row
 LONE_SECONDS = 60  # between a broadcast's first or last frame and the rest
 
-TimedFrame = tuple[float, av.VideoFrame]
+
+class Stamped(Protocol):
+    @property
+    def pts(self) -> int | None: ...
+    @property
+    def dts(self) -> int | None: ...
+    @property
+    def time_base(self) -> Fraction | None: ...
 
 
-class Clock:
+AnyFrame = TypeVar("AnyFrame", bound=Stamped)
+
+
+class Clock(Generic[AnyFrame]):
     """Gives each frame its stored time. Where that is missing or runs back, time goes on evenly.
 
     So it does over stray stamps: those that leap away, while the next ones come back. To tell
@@ -31,9 +42,9 @@ class Clock:
         self._usual_step = self._step = 1 / rate
         self._time = -self._step
         self._stamp: Fraction | None = None  # that belongs to that time
-        self._held: deque[tuple[Fraction | None, av.VideoFrame]] = deque()
+        self._held: deque[tuple[Fraction | None, AnyFrame]] = deque()
 
-    def timed(self, frames: Iterable[av.VideoFrame]) -> Iterator[TimedFrame]:
+    def timed(self, frames: Iterable[AnyFrame]) -> Iterator[tuple[float, AnyFrame]]:
         try:
             for frame in frames:
                 ticks = frame.dts if self._by_dts else frame.pts
@@ -45,7 +56,7 @@ class Clock:
             raise
         yield from self._release(has_ended=True)
 
-    def _release(self, has_ended: bool) -> Iterator[TimedFrame]:
+    def _release(self, has_ended: bool) -> Iterator[tuple[float, AnyFrame]]:
         while self._held:
             stamp, last = self._held[0][0], self._stamp
             if stamp is None or last is None:
@@ -63,7 +74,7 @@ class Clock:
             else:
                 return
 
-    def _take(self, step: Fraction, stamp: Fraction | None) -> TimedFrame:
+    def _take(self, step: Fraction, stamp: Fraction | None) -> tuple[float, AnyFrame]:
         if stamp is None and self._stamp is not None:
             stamp = self._stamp + step
         self._time, self._step, self._stamp = self._time + step, step, stamp

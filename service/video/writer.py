@@ -1,5 +1,6 @@
 """Saves pictures as a video that browsers play, with the times that they came with."""
 
+import threading
 from collections import deque
 from fractions import Fraction
 from pathlib import Path
@@ -27,6 +28,11 @@ def check_suffix(path: Path) -> None:
         raise BadOption(f"cannot save a video as {path}; end its name with {', '.join(ENCODERS)}")
 
 
+class _ForEachThread(threading.local):
+    def __init__(self) -> None:
+        self.reformatter = VideoReformatter()
+
+
 class VideoWriter:
     """The file is made at the first picture, and has that one's size throughout."""
 
@@ -35,28 +41,28 @@ class VideoWriter:
         check_suffix(path)
         self._path, self._rate, self._pixel_aspect = path, rate, pixel_aspect
         self._stream: av.VideoStream | None = None
-        self._size = 0, 0
-        self._reformatter = VideoReformatter()
+        self._threads = _ForEachThread()
         self._last_pts, self._duration = -1, round(1 / rate / TICK)
         self._packets: deque[av.Packet] = deque()
 
-    def write(self, picture: np.ndarray, time: float) -> None:
-        """Add a BGR picture, to be shown from `time` seconds on."""
-        if self._stream is None:
-            self._size = picture.shape[1], picture.shape[0]
-            self._stream = self._open(*self._size)
-        width, height = self._size
+    def convert(self, picture: np.ndarray, size: tuple[int, int]) -> av.VideoFrame:
+        """A BGR picture as a frame of the first one's `size`. Any thread may call it."""
+        width, height = size
         if picture.shape[:2] != (height, width):
-            picture = cv2.resize(picture, self._size, interpolation=cv2.INTER_AREA)
+            picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
         if width % 2 or height % 2:  # colour is stored for squares of four pixels
             picture = cv2.copyMakeBorder(picture, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
-        frame = self._reformatter.reformat(
+        return self._threads.reformatter.reformat(
             av.VideoFrame.from_numpy_buffer(picture, format="bgr24"),
             format="yuv420p",
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
             threads=1,
         )
+
+    def add(self, frame: av.VideoFrame, time: float) -> None:
+        """One that `convert` has made, to be shown from `time` seconds on."""
+        self._stream = self._stream or self._open(frame.width, frame.height)
         self._last_pts = max(self._last_pts + 1, round(time / TICK))
         frame.pts, frame.time_base = self._last_pts, TICK
         self._packets += self._stream.encode(frame)
@@ -75,7 +81,7 @@ class VideoWriter:
         stream = self._container.add_stream(codec, self._rate, dict(options), time_base=TICK)
         assert isinstance(stream, av.VideoStream)
         encoder = stream.codec_context
-        encoder.width, encoder.height = width + width % 2, height + height % 2
+        encoder.width, encoder.height = width, height
         encoder.pix_fmt, encoder.thread_type = "yuv420p", "AUTO"
         encoder.colorspace = encoder.color_primaries = encoder.color_trc = BT709
         encoder.color_range = ColorRange.MPEG

@@ -5,6 +5,7 @@ All of our code above the driver is the real one. `tests/gpu` has what only a GP
 
 import ctypes
 import os
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -63,9 +64,14 @@ class NvVideoDecoder:
         self._codec.thread_count = 1
 
     def Decode(self, given):
-        packet = av.Packet(ctypes.string_at(given.bsl_data, given.bsl))
+        """As NVDEC, it says nothing of damage."""
+        packet, frames = av.Packet(ctypes.string_at(given.bsl_data, given.bsl)), []
         packet.pts = given.pts
-        return [self._frame(nv12_of(one), one.pts) for one in self._codec.decode(packet)]
+        with suppress(av.FFmpegError):
+            frames = self._codec.decode(packet if given.bsl else None)
+        if not given.bsl:
+            self._codec.flush_buffers()
+        return [self._frame(nv12_of(one), one.pts) for one in frames]
 
     def _frame(self, planes, time):
         return SimpleNamespace(

@@ -75,7 +75,7 @@ def main() -> None:
         clip, tracked = Path(folder, "belts.mp4"), Path(folder, "tracked.mp4")
         with VideoWriter(clip, Fraction(RATE)) as writer:
             for index, picture in enumerate(frames()):
-                writer.write(picture, index / RATE)
+                writer.add(writer.convert(picture, picture.shape[1::-1]), index / RATE)
         command = [sys.executable, "-m", "yoloserve.service.cli", "track", clip, "--save", tracked]
         subprocess.run([*command, *OPTIONS.split()], check=True)
         with av.open(str(tracked)) as container:

@@ -24,7 +24,7 @@ from ...imaging.tiff import exif_orientation
 from ...results import Detections
 from ..batcher import Batcher
 from ..job import Job
-from .frame import FrameFormat, GpuFrame, VideoDecoder
+from .frame import FrameFormat, GpuFrame, HostFrame, VideoDecoder
 from .link import Link, Shared
 from .records import (
     ANSWER_STRUCT,
@@ -110,10 +110,17 @@ class GpuBatcher(Batcher):
         return self._link.open_video(codec, format, reorders)
 
     def put_frame(self, job: Job, frame: GpuFrame) -> None:
-        job.windows = tiling.windows(frame.format.width, frame.format.height, job.query)
+        job.windows = tiling.windows(*frame.format.upright_size, job.query)
         layouts = [Layout.of_video(frame.format)] * len(job.windows)
         on_refused = partial(job.fail, EngineError("the frame was lost with the GPU's worker"))
         self._send(job, Source(Kind.FRAME, frame.number), layouts, frame, on_refused)
+
+    def put_planes(self, job: Job, frame: HostFrame, on_refused: Callable[[], None]) -> None:
+        job.windows = tiling.windows(*frame.format.upright_size, job.query)
+        layouts = [Layout.of_video(frame.format)] * len(job.windows)
+        shared = self._link.share(frame.planes)
+        source = Source(Kind.PIXELS, shared.place, frame.format.nbytes)
+        self._send(job, source, layouts, shared, on_refused)
 
     def _send(
         self,

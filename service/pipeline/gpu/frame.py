@@ -1,9 +1,9 @@
-"""Video frames in a GPU's memory, in the planes that its decoder gives."""
+"""Video frames for a GPU, in the planes that its decoder gives."""
 
 import itertools
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -34,6 +34,15 @@ class FrameFormat:
     height: int
     matrix: int  # a key of MATRICES
     full_range: bool  # black is 0 and white 255, not 16 and 235
+    orientation: int = 1  # how it is turned upright, as an EXIF code
+
+    @property
+    def is_turned(self) -> bool:
+        return self.orientation > 4
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.height, self.width) if self.is_turned else (self.width, self.height)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -59,11 +68,24 @@ class GpuFrame:
     download: Callable[[], np.ndarray]  # its planes, one below the other; any thread may call it
 
 
+@dataclass(frozen=True, slots=True)
+class HostFrame:
+    """The same planes from the CPU's decoder. They are half the size of a picture."""
+
+    format: FrameFormat
+    planes: np.ndarray
+    to_bgr: Callable[[], np.ndarray]  # upright
+
+
 class VideoDecoder(Protocol):
-    """For one thread, and frames of one format."""
+    """For one thread at a time, and frames of one format."""
 
     def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
         """`data` is one frame's, with start codes. Gives the frames now due, with their times."""
+
+    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> list[GpuFrame]:
+        """An empty one brings out the frames that are held back. A keyframe may follow it."""
+        return [frame for packet in packets for frame, _ in self.decode(*packet)]
 
     def close(self) -> None: ...
 

@@ -1,7 +1,5 @@
 """H.264 and H.265 in a GPU's video hardware, NVDEC, through PyNvVideoCodec."""
 
-import threading
-import time
 from contextlib import ExitStack, closing, suppress
 from functools import cache
 from types import ModuleType
@@ -15,10 +13,6 @@ from .frame import GpuFrame, VideoDecoder, VideoFormat, frame_store
 
 CODECS = {"h264": "H264", "hevc": "HEVC"}  # FFmpeg's names, and NVDEC's
 CLOCK_WRAP = 2**31  # the milliseconds that go with a packet must stay below this
-# The driver frees one decoder at a time, in about 30 ms, and Python waits meanwhile. When many
-# cameras go down together, these pauses let the event loop answer health checks in between.
-CLOSING_PAUSE = 0.05  # seconds
-_closing = threading.Lock()
 
 
 class NvDecError(Error):
@@ -63,7 +57,10 @@ class NvDecoder:
         )
 
     def decode(self, address: int, length: int, milliseconds: int) -> list[tuple[int, int]]:
-        """The frames now due: their addresses, which the next call overwrites, and their times."""
+        """The frames now due: their addresses, which the next call overwrites, and their times.
+
+        A length of 0 ends the stream, which makes all its frames due.
+        """
         packet, self._held = self._packet, []
         packet.bsl_data, packet.bsl, packet.pts = address, length, milliseconds
         try:
@@ -75,10 +72,8 @@ class NvDecoder:
         return [(frame.GetPtrToPlane(0), frame.getPTS()) for frame in frames]
 
     def close(self) -> None:
-        with _closing:
-            self._held = []
-            del self._decoder
-            time.sleep(CLOSING_PAUSE)
+        self._held = []
+        del self._decoder
 
 
 class DecoderGroup:
@@ -127,16 +122,19 @@ class LocalDecoder(VideoDecoder):
     """For a process that has the GPU itself."""
 
     def __init__(self, gpu: cuda.Gpu, video: VideoFormat) -> None:
+        self._gpu = gpu
         with ExitStack() as opened:
             self._group = opened.enter_context(closing(DecoderGroup(gpu)))
             self._decoder = opened.enter_context(closing(self._group.open(video)))
             self._opened = opened.pop_all()
 
     def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
+        self._gpu.activate_once()
         address = np.frombuffer(data, np.uint8).ctypes.data
         frames = self._group.decode(self._decoder, address, len(data), milliseconds)
         self._group.finish()
         return frames
 
     def close(self) -> None:
+        self._gpu.activate()
         self._opened.close()

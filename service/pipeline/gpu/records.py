@@ -102,18 +102,19 @@ class Layout(NamedTuple):
 
     @classmethod
     def of_video(cls, format: FrameFormat) -> "Layout":
-        return cls(format.width, format.height, 1, 1, format.width, video=format)
+        stored = cls(format.width, format.height, 1, 1, format.width, video=format)
+        return stored.upright(format.orientation)
 
     def upright(self, orientation: int) -> "Layout":
         """By the value of an EXIF orientation tag."""
-        width, height, channels, across, down, start, _ = self
+        width, height, channels, across, down, start, video = self
         if orientation in (5, 6, 7, 8):
             width, height, across, down = height, width, down, across
         if orientation in (2, 3, 6, 7):
             start, across = start + (width - 1) * across, -across
         if orientation in (3, 4, 7, 8):
             start, down = start + (height - 1) * down, -down
-        return Layout(width, height, channels, across, down, start)
+        return Layout(width, height, channels, across, down, start, video)
 
 
 def pack_view(
@@ -127,10 +128,11 @@ def pack_view(
     """A record. `head` is its ticket, index and rank."""
     left, top, width, height = window.left, window.top, window.width, window.height
     most, options, thresholds = _packed_query(query, model.suppression, len(model.labels))
+    start = layout.start + top * layout.row_step + left * layout.pixel_step
     chroma: tuple[float, ...] = _NO_CHROMA
     if video := layout.video:
-        chroma = (video.width * video.height, left, top, video.full_range, *MATRICES[video.matrix])
-    start = layout.start + top * layout.row_step + left * layout.pixel_step
+        y, x = divmod(start, video.width)
+        chroma = (video.width * video.height, x, y, video.full_range, *MATRICES[video.matrix])
     pixels = (start, layout.channels, layout.pixel_step, layout.row_step, width, height)
     inner = placement(model, width, height)
     return _RECORD.pack(*head, most, *source, *pixels, *inner, *options, *chroma) + thresholds

@@ -22,7 +22,11 @@ __device__ inline float clip(float level) { return fminf(fmaxf(level, 0.0f), 255
 
 // As in FFmpeg's conversion on the CPU, 2 x 2 pixels share their chroma, with no smoothing.
 __device__ inline Rgb from_video(const Slot& slot, float luma, int x, int y) {
-  auto chroma = slot.chroma + (i64)((slot.top + y) / 2) * slot.row_step + (slot.left + x) / 2 * 2;
+  bool is_turned = slot.row_step == 1 || slot.row_step == -1;
+  int column = slot.left + (is_turned ? y * slot.row_step : x * slot.pixel_step);
+  int down = is_turned ? x : y, step = is_turned ? slot.pixel_step : slot.row_step;
+  int row = slot.top + (step < 0 ? -down : down);
+  auto chroma = slot.chroma + (i64)(row / 2) * (step < 0 ? -step : step) + column / 2 * 2;
   float cb = chroma[0] - 128, cr = chroma[1] - 128;
   if (!slot.full_range) {
     luma = (luma - 16) * (255.0f / 219);

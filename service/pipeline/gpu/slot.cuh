@@ -17,7 +17,7 @@ struct Slot {
 
   // For a video frame, `source` is its luma, and these give its colours.
   const unsigned char* chroma;    // the whole frame's Cb and Cr; null for any other picture
-  int left, top;                  // of the view in the frame
+  int left, top;                  // where `source` lies in the frame as it is stored
   int full_range;
   float red_share, blue_share;    // in the luma
 };

@@ -12,7 +12,7 @@ import threading
 from collections import deque
 from concurrent.futures import Future, InvalidStateError
 from contextlib import closing, suppress
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,11 @@ from .memory import SharedMemory
 
 GREETING = "video"
 PIXELS_EACH = 8 * 1920 * 1088  # of a thread's cameras; it decodes 600 frames of 1080p a second
+# The driver frees one decoder at a time, in about 30 ms, and Python waits meanwhile. When many
+# cameras go down together, these pauses let the event loop answer health checks in between.
+CLOSING_PAUSE = 0.05  # seconds
 
+_closing = threading.Lock()
 _connections: list["_Connection"] = []  # that have decoders
 _lock = threading.Lock()
 
@@ -156,7 +160,9 @@ class VideoServer:
 
     def close(self, key: int) -> None:
         if decoder := self._decoders.pop(key, None):
-            decoder.close()
+            with _closing:
+                decoder.close()
+                sleep(CLOSING_PAUSE)
 
     def serve(self, connection: socket.socket, busy_since: dict[object, float]) -> None:
         """Returns when the host hangs up."""

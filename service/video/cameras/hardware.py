@@ -10,13 +10,12 @@ from collections.abc import Callable
 
 import av
 import numpy as np
-from av.sidedata.sidedata import SideDataContainer
-from av.video.reformatter import ColorRange
 
-from ...pipeline.gpu.frame import MATRICES, FrameFormat, GpuFrame, VideoDecoder
+from ...pipeline.gpu.frame import FrameFormat, GpuFrame, VideoDecoder
 from ...pipeline.gpu.nvdec import CLOCK_WRAP, CODECS, NvDecError
 from ..limits import decode_within
-from ..pictures import HDR_TRANSFERS, pixel_aspect
+from ..pictures import pixel_aspect
+from ..planes import format_of, planes_of
 from .config import CameraConfig
 from .frame import ITS_PICTURE, Frame
 
@@ -96,33 +95,14 @@ class HardwareDecoder:
             frames = []
         if not frames or frames[0].is_corrupt:
             raise NvDecError("its keyframe is no whole picture")
-        format = _format_of(frames[0])
-        self._pixel_aspect = float(pixel_aspect(guide.sample_aspect_ratio, frames[0]))
-        self._expected = _planes_of(frames[0])
+        format = format_of(frames[0])
+        if format.orientation != 1:
+            raise NvDecError("it asks to be turned or mirrored")
+        self._pixel_aspect = float(pixel_aspect(guide.sample_aspect_ratio))
+        self._expected = planes_of(frames[0])
         return self._open(self._codec, format, guide.has_b_frames)
 
     def close(self) -> None:
         decoder, self._decoder = self._decoder, None
         if decoder:
             decoder.close()
-
-
-def _format_of(frame: av.VideoFrame) -> FrameFormat:
-    if frame.format.name not in ("yuv420p", "yuvj420p"):
-        raise NvDecError(f"its pixels are {frame.format.name}, not 4:2:0 in 8 bits")
-    if frame.colorspace not in MATRICES:
-        raise NvDecError("its colours are not BT.601, BT.709 or BT.2020")
-    if frame.color_trc in HDR_TRANSFERS:
-        raise NvDecError("it is HDR")
-    if frame.interlaced_frame:
-        raise NvDecError("it is interlaced")
-    if SideDataContainer(frame).get("DISPLAYMATRIX"):  # type: ignore[call-arg]
-        raise NvDecError("it asks to be turned or mirrored")
-    full_range = frame.color_range == ColorRange.JPEG
-    return FrameFormat(frame.width, frame.height, frame.colorspace, full_range)
-
-
-def _planes_of(frame: av.VideoFrame) -> np.ndarray:
-    """As NV12."""
-    luma, chroma = np.split(frame.to_ndarray(), [frame.height])
-    return np.vstack([luma, chroma.reshape(2, -1).T.reshape(chroma.shape)])

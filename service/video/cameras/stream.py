@@ -67,7 +67,8 @@ class Stream:
         if (waiting := self._backlog.take()) is None:
             return []
         packet, arrived = waiting
-        self._gaps = self._gaps or Gaps(self._connection.decoder)
+        decoder = self._connection.decoder
+        self._gaps = self._gaps or Gaps(decoder.name, decoder.extradata or b"")
         if not self._gaps.is_whole(packet):
             self._broken += 1
             return []

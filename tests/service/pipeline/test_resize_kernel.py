@@ -13,7 +13,7 @@ from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.imaging.resize import to_input
 from yoloserve.service.imaging.tiling import Window
 from yoloserve.service.pipeline.gpu.comparison import run_views
-from yoloserve.service.pipeline.gpu.frame import FrameFormat
+from yoloserve.service.pipeline.gpu.frame import FrameFormat, GpuFrame
 from yoloserve.service.pipeline.gpu.lane import RESIZE, GpuLane
 from yoloserve.service.pipeline.gpu.records import SLOT, Layout
 from yoloserve.service.query import Query
@@ -85,6 +85,15 @@ def test_a_video_frame_gets_the_colours_that_the_cpu_gives_it(model, matrix, ful
     off = errors(model, layout, nv12_of(decoded), bgr[..., ::-1].copy())
     assert off.mean() < 1.5
     assert off.max() < (4 if sampling == "darknet" else 5)  # FFmpeg's quick conversion rounds down
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_turned_video_frame_keeps_each_pixels_colour(blobs, orientation):
+    width, height = (182, 320) if orientation > 4 else (320, 182)
+    planes = np.random.default_rng(0).integers(90, 170, (height * 3 // 2, width), np.uint8)
+    frame = GpuFrame(0, FrameFormat(width, height, 6, False, orientation), lambda: planes)
+    model, layout = replace(load_model(str(blobs)), width=96, height=96), Layout.of_video
+    assert errors(model, layout(frame.format), planes, as_array(frame)[..., ::-1].copy()).max() < 4
 
 
 @pytest.mark.parametrize(("matrix", "full_range"), COLOURS)

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import av
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ PICTURES = [np.roll(colourful(96, 72), index, axis=1) for index in range(320)]
 
 
 def refused(packets, codec, announced=None):
-    gaps = Gaps(SimpleNamespace(name=codec, extradata=announced))
+    gaps = Gaps(codec, announced or b"")
     return [index for index, packet in enumerate(packets) if not gaps.is_whole(packet)]
 
 

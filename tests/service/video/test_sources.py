@@ -67,6 +67,19 @@ def test_a_cut_file_gives_its_good_frames_and_then_says_so(tmp_path, suffix, cod
     assert np.array_equal(good, whole[:12])
 
 
+@pytest.mark.parametrize("index", [17, 18, 19])
+def test_damage_in_the_last_frames_is_reported_and_costs_no_others(tmp_path, index):
+    path = write_clip(tmp_path / "a.mp4", noisy(20))
+    with av.open(str(path)) as container:
+        start = list(container.demux(video=0))[index].pos
+    data = bytearray(path.read_bytes())
+    data[start] = 0x7F  # its first unit's length
+    with closing(open_source(bytes(data))) as video:
+        video.stream.codec_context.thread_count = 8
+        with pytest.raises(RequestError, match="19 frames were good, and 1 could not"):
+            list(video.frames())
+
+
 def test_an_mp4_cut_between_two_frames_says_so(tmp_path):
     path = write_clip(tmp_path / "a.mp4", noisy(10), movflags="faststart")
     with av.open(str(path)) as container:
