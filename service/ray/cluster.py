@@ -21,6 +21,7 @@ from ..settings import Settings
 
 # A resource that the chart gives its pods. A host that finds none free makes Ray add a pod.
 HOSTS_RESOURCE = "camera_hosts"
+STOP_SECONDS = 20
 MOST_CALLS = 10_000  # that an actor has open at a time
 ACTOR = {"namespace": "serve", "lifetime": "detached", "num_cpus": 0, "max_concurrency": MOST_CALLS}
 
@@ -113,10 +114,14 @@ class RayCluster:
     async def is_deployed(self) -> bool:
         return self.application in (await asyncio.to_thread(serve.status)).applications
 
-    def remove_hub(self) -> None:
-        """With all that it has started, from a cluster that goes on running."""
+    def stop_hub(self) -> None:
+        """It ends all that it has started, and stores the cameras' last events."""
         with suppress(RayError):
-            ray.get(self.hub.stop.remote(), timeout=10)
+            ray.get(self.hub.stop.remote(), timeout=STOP_SECONDS)
+
+    def remove_hub(self) -> None:
+        """From a cluster that goes on running."""
+        self.stop_hub()
         ray.kill(self.hub)
 
 

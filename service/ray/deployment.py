@@ -20,6 +20,7 @@ from ..server.hub.messages import HUB, Identity
 from ..server.member import LEAVE_SECONDS, Member
 from ..server.replica import Replica
 from ..settings import Settings
+from ..store.address import store_url
 from ..video.cameras.config import with_cameras_read
 from .cluster import session_folder
 from .hub import with_hub
@@ -65,6 +66,7 @@ class Deployment:
 
     async def _start(self, settings: Settings, notice: str | None, launch: int) -> None:
         start_logging(settings.json_logs)
+        store_url(settings.store, settings.port)  # checks it
         if not settings.api_key and "YOLOSERVE_API_KEY" in os.environ:  # as from an empty Secret
             log.warning("YOLOSERVE_API_KEY is empty, so the server answers without a key")
         tune_process()

@@ -26,6 +26,7 @@ from ..pipeline.local import check_preprocess
 from ..server.rollout.last_good import LastGood
 from ..server.sizing import replicas_per_gpu
 from ..settings import Settings
+from ..store.start import check_store, with_store_named
 from ..video.cameras.config import check_against_models, with_cameras_read
 from . import internals
 from .local import FAST, private_environment
@@ -53,7 +54,7 @@ def run_server(settings: Settings, notice: str | None, on_ready: OnReady) -> Non
         signal.signal(signal.SIGHUP, terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would ignore it
     settings = settings.model_copy(update={"model": list(map(from_any_folder, settings.model))})
-    settings = with_cameras_read(settings)
+    settings = with_store_named(with_cameras_read(settings))
     with suppress(KeyboardInterrupt):
         run = _join if settings.ray_address else _start
         run(settings, notice, on_ready)
@@ -67,6 +68,7 @@ def cause(report: str) -> str:
 
 def _start(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
     _require_free_port(settings)
+    check_store(settings)
     backend = choose_backend(settings.backend)
     log.info("backend %s: %s", backend.name, backend.reason)
     check_preprocess(settings.preprocess, backend)
@@ -217,7 +219,10 @@ def _serve(
             raise EngineError(f"Ray Serve did not start: {cause(str(error))}") from None
         names = ray.get(cluster.hub.served_names.remote(launch))
         on_ready(names, f"{settings.backend}, {replicas} replica{'s' if replicas > 1 else ''}")
-        _wait_for_signal(settings)
+        with suppress(KeyboardInterrupt):
+            _wait_for_signal(settings)
+        if not settings.ray_address:
+            cluster.stop_hub()
     finally:
         if settings.ray_address:
             internals.delete_without_waiting(APPLICATION)

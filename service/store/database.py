@@ -17,6 +17,8 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from ..errors import Unavailable
 from .address import file_of
 
+log = logging.getLogger(__name__)
+
 REVISION, VERSION_TABLE = "1", "yoloserve_version"
 WAIT_SECONDS = 5  # for a connection, or for another writer
 POSTGRESQL = {
@@ -51,7 +53,8 @@ class Database:
 
     def __init__(self, url: URL) -> None:
         self.url, self.file = url, file_of(url)
-        self._opening, self._is_open = threading.Lock(), False
+        self._opening = threading.Lock()
+        self._is_open = self._is_closed = False
         self._lock: FileLock | None = None
         if self.file:
             self._engine = create_engine(url, connect_args={"timeout": WAIT_SECONDS})
@@ -80,8 +83,11 @@ class Database:
     def open(self, patience: float = 0) -> None:
         """Creates or upgrades the tables. `patience` is for a server that still has the file."""
         with self._opening, _as_store_errors():
+            if self._is_closed:
+                raise StoreAway("the server is stopping")
             if self._is_open and self.file and not self.file.exists():
-                self.close()  # or SQLite would go on writing to a file that nobody can find
+                log.error("the store %s has been removed, so a new one is begun", self.file)
+                self._disconnect()  # or SQLite would go on writing to a file that nobody can find
             if not self._is_open:
                 if self.file:
                     self._take(self.file, patience)
@@ -90,6 +96,10 @@ class Database:
                 self._is_open = True
 
     def close(self) -> None:
+        self._is_closed = True
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         self._is_open = False
         self._engine.dispose()
         if self._lock:

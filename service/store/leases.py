@@ -72,18 +72,19 @@ class Leases:
         upsert(connection, schema.leases, changes)
         return Standing(frozenset(held), frozenset(wanted) - held, is_decided)
 
-    def release(self, transaction: Transaction, kept: Collection[str]) -> None:
-        """All others of this server's that no host is still reading."""
+    def release(self, transaction: Transaction, kept: Collection[str]) -> bool:
+        """All others of this server's that no host is still reading. Says if any is left."""
         table, execute = schema.leases, transaction.connection.execute
         own = execute(select(table).where(table.c.holder == self._server))
         successors = {row.name: row.successor for row in own if row.name not in kept}
-        for name, ledger in transaction.ledgers(successors).items():
-            if ledger.summary.host:
-                continue
+        ledgers = transaction.ledgers(successors)
+        ended = [name for name, ledger in ledgers.items() if not ledger.summary.host]
+        for name in ended:
             if successor := successors[name]:
                 execute(update(table).filter_by(name=name).values(holder=successor, successor=None))
             else:
                 execute(delete(table).filter_by(name=name))
+        return bool(kept) or len(ended) < len(ledgers)
 
     def _is_alive(self, server: str, heartbeat: float) -> bool:
         now = time.monotonic()

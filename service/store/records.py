@@ -54,6 +54,7 @@ class Batch(NamedTuple):
     records: list[tuple[int, Record]]  # with their numbers, which grow
     progress: list[Progress]  # of its live cameras, if no record is left over for the next batch
     unsent: int = 0  # records that are left over
+    lost: int = 0  # events for which it has had no room, since it started
 
 
 class Receipt(NamedTuple):
@@ -76,6 +77,16 @@ class Summary:
 
 
 @dataclass(frozen=True)
+class StoreState:
+    """For `/cameras` and the metrics."""
+
+    state: Literal["ok", "away"]
+    error: str | None
+    waiting: int  # events that are not stored yet
+    lost: int
+
+
+@dataclass(frozen=True)
 class EventQuery:
     camera: str | None = None
     kinds: tuple[Kind, ...] = ()  # empty for all
@@ -85,6 +96,15 @@ class EventQuery:
     end: float | None = None  # the first time that is left out
     limit: int = 1000
     is_newest_first: bool = False
+
+    def matches(self, event: dict[str, Any]) -> bool:
+        """By all but its id."""
+        return (
+            self.camera in (None, event["camera"])
+            and (not self.kinds or event["kind"] in self.kinds)
+            and (self.start is None or event["time"] >= self.start)
+            and (self.end is None or event["time"] < self.end)
+        )
 
 
 class EventPage(NamedTuple):

@@ -50,7 +50,7 @@ class Writer:
         """`server` is the same after a restart of the hub, and another for another cluster."""
         self.store, self.keep_days = store, keep_days
         self.standing = Standing()
-        self.last_id = 0
+        self.last_id = self.waiting = 0
         self.closing_exits: deque[NewEvent] = deque()  # written for hosts that died; take them
         self._server, self._on_change = server, on_change
         self._name = f"hub-{secrets.token_hex(4)}"  # as the host of its own records
@@ -60,6 +60,8 @@ class Writer:
         self._progress: dict[str, list[Progress]] = {}  # by host, as are the next two
         self._received: dict[str, int] = {}
         self._stored: dict[str, int] = {}
+        self._done = 0  # items, ever
+        self._has_leases = True  # until it is known
         self._error: str | None = None
         self._busy_since: float | None = None
         self._round_at = self._prune_at = 0.0
@@ -74,10 +76,6 @@ class Writer:
         is_stuck = since is not None and time.monotonic() - since > SLOW_SECONDS
         return self._error or (f"it has not answered for {SLOW_SECONDS} s" if is_stuck else None)
 
-    @property
-    def waiting(self) -> int:
-        return len(self._queue)
-
     def want(self, leases: Iterable[str]) -> None:
         """Records of a camera whose lease is another server's are dropped."""
         if (wanted := frozenset(leases)) != self._wanted:
@@ -91,31 +89,37 @@ class Writer:
             if batch.after <= received and len(self._queue) < MOST_WAITING:
                 if new := [_Item(host, *one) for one in batch.records if one[0] > received]:
                     self._queue += new
+                    self.waiting += len(new)
                     self._received[host] = received = new[-1].number
                     self._has_news.set()
                 self._progress[host] = batch.progress
             return Receipt(received, self._stored.get(host, 0))
 
-    def append(self, record: NewEvent | HostEnded) -> int:
-        """One of the hub's own. Returns its number, for `has_stored`."""
+    def append(self, record: NewEvent | HostEnded) -> None:
+        """One of the hub's own."""
         with self._lock:
             if isinstance(record, HostEnded):
                 self._queue_progress(record.host)
                 self._received.pop(record.host, None)
             self._received[self._name] = number = self._received.get(self._name, 0) + 1
             self._queue.append(_Item(self._name, number, record))
+            self.waiting += 1
         self._has_news.set()
-        return number
 
-    def has_stored(self, number: int) -> bool:
-        return self._stored.get(self._name, 0) >= number
+    def mark(self) -> int:
+        """The end of the queue as it is now, for `has_stored`."""
+        with self._lock:
+            return self._done + len(self._queue)
+
+    def has_stored(self, mark: int) -> bool:
+        return self._done >= mark
 
     def close(self, seconds: float) -> None:
         """Stores what waits, and gives up the leases."""
         self._is_closing = True
         self._has_news.set()
         self._thread.join(seconds)
-        if self._queue:
+        if self.waiting:
             log.error("%d events are lost, as the store is away: %s", self.waiting, self.error)
 
     def _run(self) -> None:
@@ -125,7 +129,7 @@ class Writer:
             time.sleep(ROUND_SECONDS if self._error else GATHER_SECONDS)
             if not has_more:
                 self._has_news.wait(self._round_at - time.monotonic())
-        while self._try_step() and self._queue:
+        while self._try_step() and self._queue:  # which is false if it fails
             pass
         if not self._error:
             self._wanted, self._round_at = frozenset(), 0
@@ -159,8 +163,8 @@ class Writer:
         now = time.monotonic()
         if is_round := now >= self._round_at:
             self._round_at = now + ROUND_SECONDS
-        is_idle = not self._wanted and self.standing == Standing(is_decided=True)
-        if self._queue or (is_round and not is_idle):
+        is_used = self._wanted or self._has_leases or self.standing.elsewhere
+        if self._queue or (is_round and is_used):
             self._write(is_round)
         elif is_round:  # a server with no camera leaves the disk alone
             self.last_id = self.store.last_id()
@@ -187,14 +191,14 @@ class Writer:
             # What was counted while the store was away waits until it is known whose camera it is.
             items = self._next_items(is_round) if standing.is_decided else []
             exits = self._apply(transaction, items, stored)
-            if is_round:
-                self._leases.release(transaction, kept=standing.held)
+            has_leases = not is_round or self._leases.release(transaction, kept=standing.held)
             transaction.save()
             upsert(connection, schema.servers, [row | {"stored": orjson.dumps(stored).decode()}])
-        with self._lock:
-            for _ in items:
-                self._queue.popleft()
         self.closing_exits += exits
+        with self._lock:
+            self.waiting -= sum(bool(self._queue.popleft().number) for _ in items)
+            self._done += len(items)
+        self._has_leases = has_leases
         self._stored, self.standing, self.last_id = stored, standing, transaction.last_id
 
     def _next_items(self, with_progress: bool) -> list[_Item]:

@@ -49,6 +49,8 @@ class Site:
                     if task in self._calls or "Supervisor" in task.get_coro().__qualname__:
                         task.cancel()
                 self._hub_task.cancel()
+                if writer := self.hub.history.writer:
+                    writer.store.database.close()  # so what waits in this hub is lost with it
                 await self.hub.history.close()
             self.hub = Hub(self.folder / "hub", self)
             self._hub_task = asyncio.create_task(self.hub.run())
@@ -93,7 +95,7 @@ class Site:
     def close(self):
         async def close():
             self._hub_task.cancel()
-            await self.hub.stop()
+            await self.hub.stop(rounds=3)
             for name in list(self.members):
                 await self.kill(name)
 

@@ -11,20 +11,24 @@ from functools import partial
 
 import orjson
 
+from ...logs import printable
 from ...video.cameras.camera import Camera
 from ...video.cameras.observer import Preview
+from ...video.cameras.status import Status
 from ...video.frames import FrameResult
 from ..hub.cameras import CameraState
 from ..hub.messages import HUB, CameraFrame
 from ..member import Member
+from .outbox import Outbox
 
 log = logging.getLogger(__name__)
 
-QUIET_SECONDS = 1.0  # it sends its cameras' states this often with nothing new
+QUIET_SECONDS = 0.5  # it sends its cameras' states this often with nothing new
 GATHER_SECONDS = 0.04  # and at most this often, so that one call carries many frames
 # Of frames that wait for the hub. Past the first limit only those with events are added.
 MOST_PLAIN_FRAMES, MOST_FRAMES = 1024, 100_000
 STOP_SECONDS = 2
+STOPPED = "the server has stopped reading it"
 
 
 class CameraHost:
@@ -34,8 +38,8 @@ class CameraHost:
         self._cameras: dict[str, Camera] = {}
         self._has_news = asyncio.Event()
         self._painters = ThreadPoolExecutor(2, "preview")
-        # The cameras' threads change these together, so the hub knows whom it has seen enter.
-        self._lock = threading.Lock()
+        self._outbox = Outbox()
+        self._lock = threading.Lock()  # the cameras' threads change the next two
         self._states: dict[str, CameraState] = {}
         self._unacknowledged: list[CameraFrame] = []
         self._numbers = itertools.count(1)
@@ -54,7 +58,8 @@ class CameraHost:
             with suppress(TimeoutError):
                 async with asyncio.timeout(STOP_SECONDS):
                     await self._send()
-                    while self._unacknowledged:
+                    while self._unacknowledged or not self._outbox.is_empty:
+                        await asyncio.sleep(GATHER_SECONDS)
                         await self._send()
             await member.close()
 
@@ -80,9 +85,15 @@ class CameraHost:
         await self._stop([n for n, one in self._cameras.items() if one.config != wanted.get(n)])
         for name in wanted.keys() - self._cameras.keys():
             state = self._states.setdefault(name, CameraState(orders.cameras[name].start_from))
-            on_result = partial(self._on_result, name)
+            on_result = partial(self._on_result, name, wanted[name].patience)
             find_pipeline = self._member.models.pipeline
-            self._cameras[name] = Camera(wanted[name], find_pipeline, on_result, state.status)
+            self._cameras[name] = Camera(
+                wanted[name],
+                find_pipeline,
+                on_result,
+                state.status,
+                on_down=partial(self._on_down, name),
+            )
 
     async def _stop(self, names: list[str]) -> None:
         for name in names:
@@ -90,29 +101,32 @@ class CameraHost:
         for name in names:
             await asyncio.to_thread(self._cameras[name].join, STOP_SECONDS)
             self._states[name].status = self._cameras.pop(name).status.not_live("connecting", None)
+            self._outbox.interrupt(name, STOPPED, self._states[name].status.next_id, is_final=True)
 
-    def _on_result(self, name: str, result: FrameResult) -> None:
+    def _on_down(self, name: str, status: Status) -> None:
+        self._outbox.interrupt(name, printable(status.error or "it has ended"), status.next_id)
+        self._loop.call_soon_threadsafe(self._has_news.set)
+
+    def _on_result(self, name: str, patience: float, result: FrameResult) -> None:
         """On the camera's thread."""
+        if name not in self._states:  # it took too long to stop
+            return
+        has_records = self._outbox.follow(name, result, patience)
         waiting, has_events = len(self._unacknowledged), bool(result.events)
         is_wanted = name in self._member.orders.listening and waiting < MOST_PLAIN_FRAMES
         json = orjson.dumps(result.to_json()) if is_wanted or has_events else None
         with self._lock:
-            state = self._states[name]
-            state.last_frame = result.frame, result.time
-            for event in result.events:
-                if event.kind == "enter":
-                    state.inside += ((event, result.time),)
-                elif event.kind == "exit":
-                    left = event.name, event.track_id
-                    others = (one for one in state.inside if (one[0].name, one[0].track_id) != left)
-                    state.inside = tuple(others)
+            self._states[name].last_frame = result.frame, result.time
             if json and waiting < MOST_FRAMES:
                 self._unacknowledged.append(
                     CameraFrame(next(self._numbers), name, json, has_events)
                 )
             elif json:
-                log.error("camera %s loses events, as the hub has been away for too long", name)
-        if json and not self._has_news.is_set():
+                log.error(
+                    "listeners of camera %s miss events, as the hub is away",
+                    name,
+                )
+        if (json or has_records) and not self._has_news.is_set():
             self._loop.call_soon_threadsafe(self._has_news.set)
 
     async def _send(self) -> None:
@@ -121,6 +135,13 @@ class CameraHost:
             states = {name: replace(state) for name, state in self._states.items()}
         for name, camera in self._cameras.items():  # after the frames, so that none is newer
             states[name].status = camera.status
-        await self._member.call(HUB, "record", self._member.identity.name, states, frames)
+        batch = self._outbox.next_batch({name: one.status.next_id for name, one in states.items()})
+        host = self._member.identity.name
+        receipt = await self._member.call(HUB, "record", host, states, frames, batch)
+        self._outbox.acknowledge(receipt)
+        if batch.unsent or receipt.received < batch.after:
+            self._has_news.set()
         with self._lock:
             del self._unacknowledged[: len(frames)]
+            for name in states.keys() - self._cameras.keys():  # that was their last report
+                del self._states[name]

@@ -6,7 +6,16 @@ from itertools import accumulate
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
+from ...store.records import StoreState
 from ...video.cameras.status import DELAY_SECONDS, Status
+
+
+def store_families(store: StoreState) -> list[Metric]:
+    return [
+        GaugeMetricFamily("yoloserve_store_up", "0 while it is full or away.", store.state == "ok"),
+        GaugeMetricFamily("yoloserve_store_waiting", "Events not yet stored.", store.waiting),
+        CounterMetricFamily("yoloserve_store_lost", "Events that had no room to wait.", store.lost),
+    ]
 
 
 def camera_families(statuses: Mapping[str, Status]) -> list[Metric]:

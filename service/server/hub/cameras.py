@@ -5,10 +5,12 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Literal
 
 import orjson
 
+from ...store.records import NewEvent, Summary
 from ...video.cameras.config import CameraConfig
 from ...video.cameras.status import Status
 from ...video.frames import Event, FrameResult
@@ -17,22 +19,26 @@ from .messages import Assignment, CameraFrame
 CAMERAS_EACH = 8  # for a host, which at 25 frames a second then has 5 ms for each frame
 KEPT_FRAMES = 8192  # for replicas that are behind
 MOVING = "the camera is passing to another host"
+ELSEWHERE = "another server that shares the store is counting it"
 
 
 @dataclass
 class CameraState:
-    """A host's account of a camera. It is all that another host needs to carry on."""
+    """A host reports the first two."""
 
     status: Status = field(default_factory=Status)
-    inside: tuple[tuple[Event, float], ...] = ()  # entries that have no exit yet, with their times
     last_frame: tuple[int, float] = (0, 0.0)  # its number and its time
     host: str | None = None
+    # Whether its totals are the store's. It gets no host while they are unread: see custody.py.
+    totals: Literal["unread", "read", "missed"] = "unread"
 
 
 class Cameras:
     def __init__(self, states: dict[str, CameraState]) -> None:
         self.configs: Mapping[str, CameraConfig] = {}
         self.states = states
+        self.elsewhere: frozenset[str] = frozenset()  # those whose lease another server holds
+        self._leaving: set[str] = set()  # those that a host has yet to stop reading
         self._received: dict[str, int] = {}  # by host, the number of its latest frame
         self._frames: deque[CameraFrame] = deque(maxlen=KEPT_FRAMES)
         self.latest = time.time_ns()  # a frame's number; none is used again after a restart
@@ -41,24 +47,53 @@ class Cameras:
         self.configs = configs
         for name in configs.keys() - self.states.keys():
             self.states[name] = CameraState()
+        unwanted = (self.states.keys() - configs.keys()) | (self.states.keys() & self.elsewhere)
+        self._leaving = {name for name in unwanted if self.states[name].host}
+        for name in unwanted - self._leaving:
+            state = self.states[name]
+            state.status, state.totals = state.status.not_live("connecting", ELSEWHERE), "unread"
+            if name not in configs:
+                del self.states[name]
+
+    def leave_to_others(self, names: frozenset[str]) -> bool:
+        """Returns whether that is news."""
+        before, self.elsewhere = self.elsewhere, frozenset(names & self.configs.keys())
+        return before != self.elsewhere
+
+    def carry_on(self, name: str, summary: Summary) -> None:
+        """Its next host goes on from the store's totals and track ids."""
+        status, regions = self.states[name].status, self.configs[name].regions
+        status.next_id = max(status.next_id, summary.next_id)
+        status.alerted = status.alerted | summary.alerted
+        status.counts, status.counts_by_class = {}, {}
+        for line in regions.lines:
+            status.counts_by_class[line.name] = by_class = summary.crossings.get(line.name, {})
+            status.counts[line.name] = {
+                way: sum(own[way] for own in by_class.values()) for way in ("in", "out")
+            }
+        for zone in regions.zones:
+            status.counts[zone.name], status.counts_by_class[zone.name] = {"inside": 0}, {}
 
     def assignments(self, host: str) -> dict[str, Assignment]:
         return {
             name: Assignment(config, self.states[name].status)
             for name, config in self.configs.items()
-            if self.states[name].host == host
+            if self.states[name].host == host and name not in self.elsewhere
         }
 
     def hosts_wanted(self, hosts: Collection[str]) -> int:
         """How many more there must be, for the cameras that are no local device."""
-        count = sum(not config.is_device for config in self.configs.values())
+        own = self.configs.keys() - self.elsewhere
+        count = sum(not self.configs[name].is_device for name in own)
         return math.ceil(count / CAMERAS_EACH) - len(hosts) if self.unassigned(False) else 0
 
     def unassigned(self, devices: bool) -> list[str]:
         return [
             name
             for name, config in self.configs.items()
-            if config.is_device == devices and not self.states[name].host
+            if config.is_device == devices
+            and not self.states[name].host
+            and self.states[name].totals != "unread"
         ]
 
     def spread_over(self, hosts: Collection[str]) -> None:
@@ -78,26 +113,29 @@ class Cameras:
                 self._add(frame)
         for name, state in states.items():
             if self._is_held(name, host):
-                self.states[name] = replace(state, host=host)
+                own = self.states[name]
+                own.status, own.last_frame = state.status, state.last_frame
+        for name in self._leaving - states.keys():
+            if self._is_held(name, host):
+                self.states[name].host, self.states[name].totals = None, "unread"
 
     def release(self, host: str, cause: str | None = None) -> None:
-        """The host is gone. One that died could not end its tracks, so that is done here."""
+        """The host is gone."""
         self._received.pop(host, None)
         for name, state in self.states.items():
             if state.host == host:
                 status = state.status.not_live("down" if cause else "connecting", cause or MOVING)
-                if state.inside and status.size:
-                    ended = state.last_frame[1]
-                    exits = [
-                        replace(
-                            entry, kind="exit", direction="out", seconds=round(ended - since, 3)
-                        )
-                        for entry, since in state.inside
-                    ]
-                    counts = status.counts, status.counts_by_class
-                    last = FrameResult(*status.size, [], *state.last_frame, exits, *counts)
-                    self._add(CameraFrame(0, name, orjson.dumps(last.to_json()), has_events=True))
-                self.states[name] = CameraState(status, last_frame=state.last_frame)
+                self.states[name] = CameraState(status, state.last_frame)
+
+    def publish(self, exits: Sequence[NewEvent]) -> None:
+        """A host that died could not end its tracks, so listeners get the store's exits."""
+        for name in {one.camera for one in exits} & self.states.keys():
+            state, status = self.states[name], self.states[name].status
+            if status.size:
+                events = [Event("exit", **one.details) for one in exits if one.camera == name]
+                counts = status.counts, status.counts_by_class
+                last = FrameResult(*status.size, [], *state.last_frame, events, *counts)
+                self._add(CameraFrame(0, name, orjson.dumps(last.to_json()), has_events=True))
 
     def frames_after(self, number: int, cameras: Collection[str]) -> list[CameraFrame]:
         newer = itertools.takewhile(lambda frame: frame.number > number, reversed(self._frames))

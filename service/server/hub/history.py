@@ -1,7 +1,6 @@
 """The store as the hub uses it: nothing here holds up the event loop."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,11 +9,9 @@ from typing import Concatenate, ParamSpec, TypeVar
 from ...settings import Settings
 from ...store.address import store_url
 from ...store.database import StoreAway
-from ...store.records import NewEvent
+from ...store.records import Batch, HostEnded, NewEvent, Receipt, StoreState
 from ...store.store import Store
 from ...store.writer import Writer
-
-log = logging.getLogger(__name__)
 
 READ_SECONDS = 8  # less than a replica waits for the hub
 CLOSE_SECONDS = 5
@@ -30,6 +27,9 @@ class History:
         self._server, self._loop = server, asyncio.get_running_loop()
         self.writer: Writer | None = None  # until a launch has brought the settings
         self._wanted: dict[str, frozenset[str]] = {}  # leases, by who wants them
+        self._unsent: dict[str, int] = {}  # by host, as is the next
+        self._lost: dict[str, int] = {}
+        self._ended: list[HostEnded] = []  # a restarted hub may hear of it before it has a writer
         self._changed = asyncio.Event()
         # Not the loop's own threads, which a store that hangs would use up.
         self._threads = ThreadPoolExecutor(4, "store-reader")
@@ -42,6 +42,7 @@ class History:
             before, self.writer.store = self.writer.store, Store(url)
             self._threads.submit(before.database.close)
         self.writer.keep_days = settings.keep_days
+        self._queue_ended()
 
     async def call(
         self,
@@ -58,6 +59,26 @@ class History:
                 return await asyncio.wrap_future(work)
         except TimeoutError:
             raise StoreAway(f"it has not answered in {READ_SECONDS} s") from None
+
+    @property
+    def state(self) -> StoreState:
+        error, waiting = (self.writer.error, self.writer.waiting) if self.writer else (None, 0)
+        waiting += sum(self._unsent.values())
+        return StoreState("away" if error else "ok", error, waiting, sum(self._lost.values()))
+
+    def receive(self, host: str, batch: Batch) -> Receipt:
+        if self.writer is None:
+            return Receipt(0, 0)
+        receipt = self.writer.receive(host, batch)
+        refused = sum(number > receipt.received for number, _ in batch.records)
+        self._unsent[host], self._lost[host] = batch.unsent + refused, batch.lost
+        return receipt
+
+    def end_host(self, host: str, cause: str) -> None:
+        """Close the entries and begin the outages that it has left."""
+        self._lost[host] = self._lost.get(host, 0) + self._unsent.pop(host, 0)
+        self._ended.append(HostEnded(host, cause))
+        self._queue_ended()
 
     def append(self, event: NewEvent) -> None:
         """One that no host has seen. While the store is away, it waits in this process alone."""
@@ -77,6 +98,15 @@ class History:
                     await self._changed.wait()
         return condition()
 
+    async def next_step(self) -> Writer:
+        """Returns after the writer's next step, or in a second if that hangs."""
+        await self.wait_for(lambda: self.writer is not None)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await self._changed.wait()
+        assert self.writer
+        return self.writer
+
     def want(self, user: str, leases: Iterable[str]) -> None:
         """In place of those that this user wanted before. A name with no colon is a camera's."""
         assert self.writer
@@ -90,11 +120,15 @@ class History:
     async def close(self) -> None:
         if self.writer:
             await asyncio.to_thread(self.writer.close, CLOSE_SECONDS)
-        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _queue_ended(self) -> None:
+        while self.writer and self._ended:
+            self.writer.append(self._ended.pop(0))
 
     def _on_change(self) -> None:
         """On the writer's thread."""
-        self._loop.call_soon_threadsafe(self._notify)
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._notify)
 
     def _notify(self) -> None:
         self._changed.set()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +19,27 @@ from yoloserve.engines.fallbacks import Fallback, combined
 from yoloserve.engines.storage import replacing
 
 from ...settings import Settings
+from ...store.records import Batch, Receipt, StoreState
 from ...video.cameras.config import CameraConfig, configured_cameras
 from ...video.cameras.status import Status
-from ..cameras.metrics import camera_families
-from ..metrics import error_family, exposition, merged
+from ..cameras.metrics import camera_families, store_families
+from ..metrics import error_family, exposition
 from ..rollout.version import Version
 from .cameras import Cameras, CameraState
+from .custody import Custody
 from .files import ModelFiles
 from .history import History
 from .launch import Launch
 from .messages import CameraFrame, GpuId, Identity, ModelPlan, Orders, Report
 from .rollout import Rollout
+from .sums import Sums
 from .supervisor import IDLE_ROUNDS, SILENT_ROUNDS, Cluster, Process, Supervisor
 
 log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 1.0  # members report as often, and no call waits for longer
 SETTLE_ROUNDS = 2  # for all members to find a restarted hub
+STOP_ROUNDS = 10  # for hosts to send their last events
 
 
 class Checkpoint(BaseModel):
@@ -50,7 +54,6 @@ class Checkpoint(BaseModel):
 class _Member:
     report: Report
     heard: int  # the round
-    metrics: list[Metric] = field(default_factory=list)
     scraped: bool = False  # its metrics are from after the latest scrape began
 
 
@@ -66,9 +69,7 @@ class Hub:
         self._changed, self._has_frames = asyncio.Event(), asyncio.Event()
         self._launches: dict[int, Launch] = {}
         self._members: dict[str, _Member] = {}
-        # Counts outlive their member, so that sums never fall. Those of a silent replica keep its
-        # name, as it may come back with them.
-        self._gone: dict[str | None, list[Metric]] = {}
+        self._sums = Sums()
         # The folder's name has that of Ray's session, so a restarted hub is the same server.
         self.history = History(f"{socket.gethostname()}:{folder}")
         self._cameras = Cameras(self._saved.cameras)
@@ -104,8 +105,8 @@ class Hub:
         member = self._members[name] = before or _Member(report, self._round)
         earlier, member.report, member.heard = member.report, report, self._round
         if report.metrics is not None:
-            member.metrics, member.scraped = report.metrics, True
-            self._gone.pop(name, None)
+            self._sums.update(name, report.metrics)
+            member.scraped = True
             self._notify()
         if not before or (earlier.address, earlier.listening) != (report.address, report.listening):
             self._reconcile()
@@ -114,7 +115,7 @@ class Hub:
 
     async def leave(self, name: str, metrics: list[Metric]) -> None:
         if name in self._members:
-            self._members[name].metrics = metrics
+            self._sums.update(name, metrics)
             self._forget(name, has_died=False)
 
     async def sync(self, member: Identity, loaded: frozenset[str], seen: ModelPlan) -> ModelPlan:
@@ -145,12 +146,19 @@ class Hub:
         return await getattr(self._launches[launch].rollout, method)(*arguments)
 
     async def record(
-        self, host: str, states: Mapping[str, CameraState], frames: Sequence[CameraFrame]
-    ) -> None:
+        self,
+        host: str,
+        states: Mapping[str, CameraState],
+        frames: Sequence[CameraFrame],
+        batch: Batch,
+    ) -> Receipt:
         """Its return acknowledges the frames."""
         self._cameras.record(host, states, frames)
         if frames:
             self._notify_listeners()
+        if host not in self._supervisor.processes:  # a call that has outlived it
+            return Receipt(0, 0)
+        return self.history.receive(host, batch)
 
     # What the routes and `serve` ask.
 
@@ -173,9 +181,19 @@ class Hub:
             for name, config in self._cameras.configs.items()
         ]
 
+    async def read(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Call a function of the store, which only this process can reach."""
+        return await self.history.call(function, *arguments)
+
+    async def wait_for_events(self, after: int) -> bool:
+        return await self.history.wait_for(lambda: self.history.last_id != after, 5 * ROUND_SECONDS)
+
+    async def store_state(self) -> StoreState:
+        return self.history.state
+
     async def scrape(self, with_cameras: bool) -> bytes:
         await self._gather_reports()
-        families = merged([*(one.metrics for one in self._members.values()), *self._gone.values()])
+        families = self._sums.families() + store_families(self.history.state)
         if launch := self._current():
             plan = launch.rollout.plan
             families.append(error_family([one.name for one in plan.serving], plan.errors))
@@ -195,11 +213,11 @@ class Hub:
     async def served_names(self, launch: int) -> list[str]:
         return [version.name for version in self._launches[launch].rollout.plan.serving]
 
-    async def stop(self) -> None:
-        """End the hosts and the workers, and delete the files."""
+    async def stop(self, rounds: int = STOP_ROUNDS) -> None:
+        """End the hosts and the workers, store their last events, and delete the files."""
         self._is_stopping = True
         asyncio.get_running_loop().call_soon(self._reconcile)  # which gives them their orders
-        await self._supervisor.end_all(3 * ROUND_SECONDS)
+        await self._supervisor.end_all(rounds * ROUND_SECONDS)
         await self.history.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -207,6 +225,14 @@ class Hub:
 
     async def run(self) -> None:
         """Returns once the application has been deleted."""
+        custody = Custody(self.history, self._cameras, self._supervisor, self._on_cameras)
+        async with asyncio.TaskGroup() as tasks:
+            beside = [tasks.create_task(custody.run())]
+            await self._make_rounds()
+            for task in beside:
+                task.cancel()
+
+    async def _make_rounds(self) -> None:
         ask_after = self._round + IDLE_ROUNDS  # `serve` starts the hub before it deploys
         while True:
             await asyncio.sleep(ROUND_SECONDS)
@@ -235,6 +261,7 @@ class Hub:
         if current := self._current():
             default = current.rollout.plan.serving[0].name
             self._cameras.configure({n: c.with_model(default) for n, c in current.cameras.items()})
+            self.history.want("cameras", current.cameras)
         if self._round >= SETTLE_ROUNDS and not self._is_stopping:
             for launch in list(self._launches.values()):
                 self._keep_workers(launch)
@@ -263,17 +290,20 @@ class Hub:
             log.error("%s will be replaced: %s", what, cause)
             if not process.has_served and (launch := self._launches.get(process.launch)):
                 launch.failures[process.gpu or process.device] = (failure := cause), self._round
-        self._cameras.release(name, failure)
-        self._notify_listeners()
+        if process.role == "host":
+            self._cameras.release(name, failure)
+            self.history.end_host(name, process.failure or "its host's process has ended")
         self._forget(name, has_died=not process.failure)
 
     def _forget(self, name: str, has_died: bool) -> None:
         if member := self._members.pop(name, None):
-            key = name if has_died and member.report.member.role == "replica" else None
-            counts = [family for family in member.metrics if family.type != "gauge"]
-            self._gone[key] = merged([self._gone.get(key, []), counts])
+            self._sums.remove(name, has_died and member.report.member.role == "replica")
             if launch := self._launches.get(member.report.member.launch):
                 launch.rollout.remove(member.report.member, has_died)
+        self._reconcile()
+
+    def _on_cameras(self) -> None:
+        self._notify_listeners()
         self._reconcile()
 
     def _on_rollout(self) -> None:

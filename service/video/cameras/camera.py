@@ -16,7 +16,6 @@ from ...pipeline.gpu.frame import GpuFrame
 from ...pipeline.pipeline import Pipeline
 from ...results import ImageResult
 from ..frames import FrameResult
-from ..network import WAIT_SECONDS
 from ..pictures import Picture, as_array
 from .alerts import Alert
 from .config import CameraConfig
@@ -59,8 +58,9 @@ class Camera:
         on_result: Callable[[FrameResult], None],
         carried_over: Status,
         on_alert: Callable[[Alert], None] = lambda _: None,
+        on_down: Callable[[Status], None] = lambda _: None,
     ) -> None:
-        self._on_alert = on_alert
+        self._on_alert, self._on_down = on_alert, on_down
         self.config, self._find_pipeline, self._on_result = config, find_pipeline, on_result
         self._observer = Observer(config, carried_over)
         self._newest: Frame | None = None  # waits for room in the pipeline, or for its successor
@@ -73,9 +73,7 @@ class Camera:
 
     @property
     def status(self) -> Status:
-        status = self._observer.status
-        fps = self.config.options.fps
-        patience = WAIT_SECONDS + (int(1 / fps) if fps else 0)
+        status, patience = self._observer.status, self.config.patience
         if status.state == "live" and self._observer.idle_seconds > patience:
             return status.not_live("down", f"there has been no frame for {patience} s")
         return status.copy()
@@ -112,6 +110,7 @@ class Camera:
             if cause != self._observer.status.error:
                 log.warning("camera %s is down, and will be retried: %s", self.config.name, cause)
             self._observer.status = self._observer.status.not_live("down", cause)
+            self._on_down(self._observer.status)
             if time.monotonic() - began > LONGEST_PAUSE:
                 pause = FIRST_PAUSE
             self._stopped.wait(pause)
@@ -162,6 +161,7 @@ class Camera:
                 if not self._submitted and self.status.state == "down":  # connected, but frozen
                     self._observer.status = self.status
                     self._end_tracks()
+                    self._on_down(self._observer.status)
                 self._news.wait(1)
         return None
 

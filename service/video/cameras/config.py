@@ -23,7 +23,7 @@ from ...query import (
 from ...settings import Settings, parse_size
 from .. import addresses
 from ..keys import known_values
-from ..network import CAMERA_SCHEMES
+from ..network import CAMERA_SCHEMES, WAIT_SECONDS
 from ..regions import Regions, counted_classes, parse_regions
 from ..tls import Trust, read_trust
 from .file import read_cameras_file
@@ -84,6 +84,11 @@ class CameraConfig:
     @property
     def is_device(self) -> bool:
         return self.address.startswith("/dev/")
+
+    @property
+    def patience(self) -> float:
+        """After so many seconds with no frame, it is down."""
+        return WAIT_SECONDS + (int(1 / self.options.fps) if self.options.fps else 0)
 
     def with_model(self, default: str) -> "CameraConfig":
         """With `default` as its model, unless it names one."""

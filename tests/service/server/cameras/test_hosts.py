@@ -81,7 +81,8 @@ def test_tracks_end_with_their_exits_and_counts_go_on(site, model, source, repli
         else:
             site.replica(model, launch=2, cameras={"gate": moved})
         wait_until(lambda: len(events_in(frames)) == 2)
-    assert events_in(frames) == [("exit", 1), ("enter", 2)]
+    skipped = 1000 if fault == "host" else 0  # ids that it may have given out unheard
+    assert events_in(frames) == [("exit", 1), ("enter", 2 + skipped)]
     index = next(index for index, frame in enumerate(frames) if frame["events"])
     last, ending = frames[index - 1 : index + 1]
     assert (ending["frame"], ending["time"]) == (last["frame"], last["time"])

@@ -182,7 +182,7 @@ def test_tracks_end_when_frames_stop_though_the_connection_stays(watch, monkeypa
         camera = watch(source.url, zones={"yard": [0, 0, 192, 0, 192, 128, 0, 128]})
         wait_until(lambda: camera.status.counts == {"yard": {"inside": 1}})
         viewers = source.viewers.copy()
-        monkeypatch.setattr("yoloserve.service.video.cameras.camera.WAIT_SECONDS", 0.2)
+        monkeypatch.setattr("yoloserve.service.video.cameras.config.WAIT_SECONDS", 0.2)
         monkeypatch.setattr(RateLimit, "admits", lambda *_: False)
         wait_until(lambda: any(e.kind == "exit" for one in camera.results for e in one.events))
         assert (camera.status.state, source.viewers) == ("down", viewers)

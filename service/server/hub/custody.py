@@ -1,0 +1,80 @@
+"""Lets a camera go to a host once this server holds its lease and has read its totals.
+
+While the store is away, cameras are read without either. When it is back, their hosts are replaced,
+so that the totals are the whole ones again.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...store.database import StoreAway
+from ...store.store import Store
+from ...store.writer import Writer
+from .cameras import Cameras
+from .history import History
+from .supervisor import Supervisor
+
+
+class Custody:
+    def __init__(
+        self,
+        history: History,
+        cameras: Cameras,
+        supervisor: Supervisor,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._history, self._cameras, self._supervisor = history, cameras, supervisor
+        self._on_change = on_change
+
+    async def run(self) -> None:
+        shown_in = None  # the round in which the totals of others' cameras were last read
+        while True:
+            writer = await self._history.next_step()
+            has_changed = self._follow_leases(writer)
+            has_changed |= await self._read_totals(writer)
+            if self._cameras.elsewhere and shown_in != self._supervisor.round:
+                shown_in = self._supervisor.round
+                await self._show_others_totals()
+            if has_changed:
+                self._on_change()
+
+    def _follow_leases(self, writer: Writer) -> bool:
+        cameras, standing, has_changed = self._cameras, writer.standing, False
+        if standing.is_decided:
+            has_changed = cameras.leave_to_others(standing.elsewhere)
+        for name in () if writer.error else standing.held & cameras.configs.keys():
+            if (state := cameras.states[name]).totals != "missed":
+                continue
+            if not state.host:
+                state.totals = "unread"
+            elif (host := self._supervisor.processes.get(state.host)) and not host.is_retiring:
+                host.is_retiring = has_changed = True
+        return has_changed
+
+    async def _read_totals(self, writer: Writer) -> bool:
+        cameras = self._cameras
+        unread = {name for name in cameras.configs if cameras.states[name].totals == "unread"}
+        names = (unread if writer.error else unread & writer.standing.held) - cameras.elsewhere
+        summaries = None
+        if names:
+            mark = writer.mark()  # their last host's records are before it
+            while not (writer.has_stored(mark) or writer.error):
+                await self._history.next_step()
+            with suppress(StoreAway):
+                if not writer.error:
+                    summaries = await self._history.call(Store.summaries, names)
+        exits = [writer.closing_exits.popleft() for _ in range(len(writer.closing_exits))]
+        cameras.publish(exits)
+        for name in names & cameras.configs.keys():
+            cameras.states[name].totals = "missed" if summaries is None else "read"
+            if summaries and name in summaries:
+                cameras.carry_on(name, summaries[name])
+        return bool(names or exits)
+
+    async def _show_others_totals(self) -> None:
+        cameras = self._cameras
+        with suppress(StoreAway):
+            summaries = await self._history.call(Store.summaries, cameras.elsewhere)
+            for name in summaries.keys() & cameras.configs.keys():
+                if not cameras.states[name].host:
+                    cameras.carry_on(name, summaries[name])
