@@ -102,6 +102,7 @@ async def camera_preview(replica: Replica, request: Request) -> Response:
     name = request.path_params["name"]
     preview = await replica.cameras.preview(name, options.boxes, options.width)
     headers = {"Cache-Control": "no-store", "X-Frame": str(preview.frame)}
+    headers["X-Time"] = f"{preview.time:.3f}"
     return Response(preview.jpeg, headers=headers, media_type="image/jpeg")
 
 

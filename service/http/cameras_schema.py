@@ -80,7 +80,10 @@ PREVIEW_DOCS = _one_camera(
     {
         "description": "The picture. Until the camera has one, the reply is 503",
         "content": {"image/jpeg": {"schema": FILE}},
-        "headers": {"X-Frame": {"description": "Its number.", "schema": {"type": "integer"}}},
+        "headers": {
+            "X-Frame": {"description": "Its number.", "schema": {"type": "integer"}},
+            "X-Time": {"description": "Its Unix time.", "schema": {"type": "number"}},
+        },
     },
     statuses=[401, 422],
     query=[

@@ -61,10 +61,17 @@ class LineCounter:
         counts: Mapping[str, int],
         by_class: Counts,
     ) -> None:
-        self.region, self._labels, self._classes = line, labels, classes
+        self.region, self._labels = line, labels
         self.counts = {way: counts.get(way, 0) for way in ("in", "out")}
         self.by_class = {label: dict(own) for label, own in by_class.items() if "in" in own}
         self._passages: dict[Track, _Passage] = {}
+        self.change(line, classes)
+
+    def change(self, line: Line, classes: Collection[int]) -> None:
+        """Its totals carry on. Whoever a line is moved past has not crossed it."""
+        if (line.points, line.anchor) != (self.region.points, self.region.anchor):
+            self._passages.clear()
+        self.region, self._classes = line, classes
         (x1, y1), (x2, y2) = line.points
         length = math.hypot(x2 - x1, y2 - y1)
         # A point's distance from the line is a x + b y + c.
@@ -112,12 +119,21 @@ class ZoneCounter:
     """A track that is hidden for a while stays inside. One that ends there leaves."""
 
     def __init__(self, zone: Zone, labels: Sequence[str], classes: Collection[int]) -> None:
-        self.region, self._labels, self._classes = zone, labels, classes
+        self._labels = labels
         self.counts = {"inside": 0}
         self.by_class: Counts = {}
+        self._inside: dict[Track, tuple[Event, float]] = {}  # with its entry, and the time of that
+        self.change(zone, classes)
+
+    def change(self, zone: Zone, classes: Collection[int]) -> list[Event]:
+        """Gives the exits of the classes that it counts no more. Other stays go on, until their
+        tracks are seen outside."""
+        self.region, self._classes = zone, classes
         self._outline = np.array(zone.points, np.float32)
         self._bounds = [*self._outline.min(axis=0).tolist(), *self._outline.max(axis=0).tolist()]
-        self._inside: dict[Track, tuple[Event, float]] = {}  # with its entry, and the time of that
+        counted = {self._labels[number] for number in classes}
+        left = [track for track, (entry, _) in self._inside.items() if entry.label not in counted]
+        return list(map(self._leave, left))
 
     def update(self, seen: Sequence[Sighting], ended: Sequence[Track]) -> list[Event]:
         events = [self._leave(track) for track in ended if track in self._inside]

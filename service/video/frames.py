@@ -14,6 +14,8 @@ Counts = dict[str, dict[str, int]]  # by a name or a label: `in` and `out`, or `
 @dataclass(frozen=True)
 class TrackedDetection(Detection):
     track_id: int | None  # None until the track is confirmed
+    # The zones that its track is in, each with the `time` of the frame in which it entered.
+    zones: dict[str, float] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ def _to_json(found: TrackedDetection) -> dict[str, Any]:
         "class_id": found.class_id,
         "confidence": round(found.confidence * 1e4) / 1e4,
         "track_id": found.track_id,
+        "zones": found.zones,
         "box": {
             "x1": round(box.x1 * 100) / 100,
             "y1": round(box.y1 * 100) / 100,

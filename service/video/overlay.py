@@ -20,8 +20,6 @@ class Overlay:
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        counting = scene.regions.lines + scene.regions.zones
-        self._marks_feet = any(region.anchor == "feet" for region in counting)
         # Each frame's time, and its tracks' centres as fractions of the picture.
         self._recent: deque[tuple[float, dict[int, tuple[float, float]]]] = deque(
             maxlen=TRAIL_POINTS
@@ -51,6 +49,8 @@ class Overlay:
         recent = [
             centres for time, centres in self._recent.copy() if result.time - time <= TRAIL_SECONDS
         ]
+        counting = self._scene.regions.lines + self._scene.regions.zones
+        marks_feet = any(region.anchor == "feet" for region in counting)
         labels = []
         for found in reversed(one_for_each_track(result.detections)):
             track_id, box = found.track_id, found.box
@@ -62,7 +62,7 @@ class Overlay:
             trail = [centres[track_id] for centres in recent if track_id in centres]
             pen.path(pen.place(trail, (1, 1)), ink)
             pen.box(corners, ink)
-            if self._marks_feet:
+            if marks_feet:
                 pen.dot(np.array([corners[:, 0].mean(), corners[1, 1]]), ink)
             labels.append((corners, (f"{found.label} {track_id}", f"#{track_id}"), ink))
         for row, (name, counts) in enumerate(result.counts.items()):

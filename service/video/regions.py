@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import cv2
@@ -62,6 +62,21 @@ class Regions:
     zones: tuple[Zone, ...] = ()
     masks: tuple[Mask, ...] = ()  # nothing is detected in these
     privacy_masks: tuple[Mask, ...] = ()  # nor in these, which are blacked out too
+
+    @property
+    def every(self) -> tuple[Line | Zone | Mask, ...]:
+        return *self.lines, *self.zones, *self.masks, *self.privacy_masks
+
+    def scaled(self, across: float, down: float) -> "Regions":
+        def moved(point: Point) -> Point:
+            return point[0] * across, point[1] * down
+
+        return Regions(
+            tuple(replace(one, start=moved(one.start), end=moved(one.end)) for one in self.lines),
+            tuple(replace(zone, points=tuple(map(moved, one.points))) for one in self.zones),
+            tuple(Mask(one.name, tuple(map(moved, one.points))) for one in self.masks),
+            tuple(Mask(one.name, tuple(map(moved, one.points))) for one in self.privacy_masks),
+        )
 
 
 def parse_regions(

@@ -17,7 +17,7 @@ from ..results import Box, ImageResult
 from .counting import LineCounter, ZoneCounter, sightings
 from .frames import Counts, Event, FrameResult, TrackedDetection
 from .masks import Masks
-from .regions import Line, Mask, Regions, Zone, counted_classes
+from .regions import Mask, Regions, counted_classes
 from .thresholds import split, with_weak_boxes
 from .track import Row
 from .tracker import Tracker
@@ -45,23 +45,53 @@ class Scene:
         first_id: int = 1,
         camera: str | None = None,
     ) -> None:
-        self.query = with_weak_boxes(query)  # to detect with
-        self.regions, self.size = regions, size
-        self._labels, self._reported = labels, query
+        self.size, self._labels = size, labels
         self.warnings: list[str] = []  # known from the first frame on
         self._log_prefix = f"camera {camera}: " if camera else ""
         self._frame = 0
         self._tracker = Tracker(first_id)
-        self.masks = Masks(regions.masks + regions.privacy_masks)
-        self._privacy_masks = Masks(regions.privacy_masks)
+        self._entered: dict[int | None, dict[str, float]] = {}  # by track and zone: since when
         self._counters: list[LineCounter | ZoneCounter] = []
         for line in regions.lines:
             earlier = (counts or {}).get(line.name, {}), (counts_by_class or {}).get(line.name, {})
-            classes = counted_classes(line, labels, query)
-            self._counters.append(LineCounter(line, labels, classes, *earlier))
-        for zone in regions.zones:
-            self._counters.append(ZoneCounter(zone, labels, counted_classes(zone, labels, query)))
+            self._counters.append(LineCounter(line, labels, (), *earlier))
+        self.change(query, regions, size)
+
+    def change(self, query: Query, regions: Regions, size: tuple[int, int] | None) -> list[Event]:
+        """Tracks go on, and so does each line and zone that keeps its name.
+
+        Gives the exits from the zones that are gone.
+        """
+        if not self._frame:
+            self.size = size
+        elif size and self.size:  # the tracks are in the pixels that they began in
+            regions = regions.scaled(self.size[0] / size[0], self.size[1] / size[1])
+        self.query, self._reported = with_weak_boxes(query), query  # the first is to detect with
+        self.regions = regions
+        self.masks = Masks(regions.masks + regions.privacy_masks)
+        self._privacy_masks = Masks(regions.privacy_masks)
+        exits = self._change_counters()
         self._anchors = {counter.region.anchor for counter in self._counters}
+        self._has_warned = False
+        self._note_stays(exits, 0)
+        return exits
+
+    def _change_counters(self) -> list[Event]:
+        labels, query, before = self._labels, self._reported, self._counters
+        lines = {one.region.name: one for one in before if isinstance(one, LineCounter)}
+        zones = {one.region.name: one for one in before if isinstance(one, ZoneCounter)}
+        counters: list[LineCounter | ZoneCounter] = []
+        exits = []
+        for line in self.regions.lines:
+            crossings = lines.get(line.name) or LineCounter(line, labels, (), {}, {})
+            crossings.change(line, counted_classes(line, labels, query))
+            counters.append(crossings)
+        for zone in self.regions.zones:
+            stays = zones.pop(zone.name, None) or ZoneCounter(zone, labels, ())
+            exits += stays.change(zone, counted_classes(zone, labels, query))
+            counters.append(stays)
+        self._counters = counters
+        return exits + [event for gone in zones.values() for event in gone.change(gone.region, ())]
 
     @property
     def counts(self) -> Counts:
@@ -84,14 +114,16 @@ class Scene:
         time: float,
         frame: int | None = None,
         stored_size: tuple[int, int] | None = None,
+        unix_time: float | None = None,
     ) -> FrameResult:
         """Take what `self.query` found in the next frame.
 
         Give its number if some were dropped, and its size if it was stretched for the network.
+        Its result has `unix_time` in place of `time`, if that is given.
         """
         stored_width, stored_height = stored_size or (found.width, found.height)
         width, height = self.size = self.size or (stored_width, stored_height)
-        if not self._frame:
+        if not self._has_warned:
             self._warn_of_regions_outside(width, height)
         self._frame = frame or self._frame + 1
         boxes = split(found, self._reported, len(self._labels))
@@ -110,9 +142,11 @@ class Scene:
             for counter in self._counters
             for event in counter.update(seen[counter.region.anchor], step.ended)
         ]
+        time, labels, zones_of = unix_time or time, self._labels, self._entered.get
+        self._note_stays(events, time)
         detections = [
-            TrackedDetection(self._labels[class_id], class_id, score, Box(*corners), track_id)
-            for (class_id, score, corners), track_id in zip(strong, step.ids, strict=True)
+            TrackedDetection(labels[kind], kind, score, Box(*corners), id, dict(zones_of(id, ())))
+            for (kind, score, corners), id in zip(strong, step.ids, strict=True)
         ]
         return FrameResult(
             width=stored_width,
@@ -129,6 +163,7 @@ class Scene:
     def end(self) -> list[Event]:
         """Ends every track, and gives the exits of those that were in a zone."""
         ended = self._tracker.end().ended
+        self._entered.clear()
         return [event for counter in self._counters for event in counter.update([], ended)]
 
     def stays(self, zone: str) -> list[tuple[Event, float]]:
@@ -146,11 +181,18 @@ class Scene:
             self._privacy_masks.black_out(picture, self.size or picture.shape[1::-1])
         return picture
 
+    def _note_stays(self, events: list[Event], time: float) -> None:
+        for event in events:
+            if event.kind == "enter":
+                self._entered.setdefault(event.track_id, {})[event.name] = round(time, 6)
+            elif event.kind == "exit":
+                del self._entered[event.track_id][event.name]
+                if not self._entered[event.track_id]:
+                    del self._entered[event.track_id]
+
     def _warn_of_regions_outside(self, width: int, height: int) -> None:
-        regions = self.regions
-        every: list[Line | Zone | Mask]
-        every = [*regions.lines, *regions.zones, *regions.masks, *regions.privacy_masks]
-        for region in every:
+        self.warnings, self._has_warned = [], True
+        for region in self.regions.every:
             points = np.array(region.points)
             if (points.min(axis=0) >= (width, height)).any() or (points.max(axis=0) <= 0).any():
                 self.warnings.append(

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from yoloserve.plugins.errors import Error
 
-from ...errors import BadOption, TooLarge, Unsupported
+from ...errors import BadOption, NotFound, TooLarge, Unsupported
 from ...pipeline.gpu.frame import GpuFrame
 from ...pipeline.pipeline import Pipeline
 from ...results import ImageResult
@@ -23,7 +23,7 @@ from .frame import Frame
 from .observer import Observer, Preview
 from .rate import RateLimit
 from .status import Status
-from .stream import GpuStream, Stream, resizes_on_gpu
+from .stream import GpuStream, Stream, poll_seconds, resizes_on_gpu
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +62,7 @@ class Camera:
     ) -> None:
         self._on_alert, self._on_down = on_alert, on_down
         self.config, self._find_pipeline, self._on_result = config, find_pipeline, on_result
+        self._wanted = config
         self._observer = Observer(config, carried_over)
         self._newest: Frame | None = None  # waits for room in the pipeline, or for its successor
         self._submitted: deque[_Submitted] = deque()
@@ -80,6 +81,12 @@ class Camera:
 
     def preview(self, boxes: bool, width: int | None) -> Preview | None:
         return self._observer.preview(boxes, width)
+
+    def reconfigure(self, config: CameraConfig) -> None:
+        """It becomes `config` between two frames. Only another source needs a new connection."""
+        if config != self._wanted:
+            self._wanted = config
+            self._news.set()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -103,21 +110,48 @@ class Camera:
     def _keep_connected(self) -> None:
         pause = FIRST_PAUSE
         while not self._stopped.is_set():
+            self._take_config(self._wanted)
             began = time.monotonic()
-            cause = self._try_connection()
-            if self._stopped.is_set():
-                return
+            if (cause := self._try_connection()) is None or self._stopped.is_set():
+                continue
             if cause != self._observer.status.error:
                 log.warning("camera %s is down, and will be retried: %s", self.config.name, cause)
             self._observer.status = self._observer.status.not_live("down", cause)
             self._on_down(self._observer.status)
             if time.monotonic() - began > LONGEST_PAUSE:
                 pause = FIRST_PAUSE
-            self._stopped.wait(pause)
+            self._pause(pause)
             pause = min(2 * pause, LONGEST_PAUSE)
 
+    def _pause(self, seconds: float) -> None:
+        """New settings end it early."""
+        end = time.monotonic() + seconds
+        self._news.clear()
+        while self._wanted is self.config and not self._stopped.is_set():
+            if not self._news.wait(end - time.monotonic()):
+                return
+            self._news.clear()
+
+    def _take_config(self, wanted: CameraConfig) -> None:
+        if wanted is self.config:
+            return
+        while self._submitted:  # by the settings that they were detected with
+            self._finish(self._submitted.popleft())
+        if wanted.source != self.config.source:
+            self._observer.status = self._observer.status.not_live("connecting", None)
+        if last := self._observer.reconfigure(wanted):
+            self._on_result(last)
+        self.config = wanted
+
+    def _has_model(self, config: CameraConfig) -> bool:
+        try:
+            self._find_pipeline(config.options.model)
+        except NotFound:  # this process has yet to load it
+            return False
+        return True
+
     def _try_connection(self) -> str | None:
-        """Returns why it has ended."""
+        """Returns why it has failed, or None if it was meant to end."""
         stream = GpuStream(self.config, self._pipeline, self._news.set).start()
         try:
             return self._follow(stream)
@@ -138,6 +172,13 @@ class Camera:
         began: float | None = None
         while not self._stopped.is_set():
             self._news.clear()
+            if (wanted := self._wanted) is not self.config:
+                if wanted.source != self.config.source:
+                    break
+                if self._has_model(wanted):
+                    self._take_config(wanted)
+                    limit = RateLimit(wanted.options.fps)
+                    stream.poll_every(poll_seconds(wanted))
             while self._submitted and self._submitted[0].future.done():
                 self._finish(self._submitted.popleft())
             is_starting = began is not None and time.monotonic() - began < CATCH_UP_SECONDS

@@ -90,6 +90,11 @@ class CameraConfig:
         """After so many seconds with no frame, it is down."""
         return WAIT_SECONDS + (int(1 / self.options.fps) if self.options.fps else 0)
 
+    @property
+    def source(self) -> tuple[object, ...]:
+        """All that a connection depends on."""
+        return self.address, self.options.transport, self.trust, self.max_pixels
+
     def with_model(self, default: str) -> "CameraConfig":
         """With `default` as its model, unless it names one."""
         options = self.options.model_copy(update={"model": self.options.model or default})

@@ -32,7 +32,7 @@ class Connection(threading.Thread):
         self._connect, self._backlog, self._on_news = connect, backlog, on_news
         self._failure: Exception | None = None
         self._heard = time.monotonic()
-        self._poll_seconds, self._received = poll_seconds, 0
+        self.poll_seconds, self._received = poll_seconds, 0
         self._closed = threading.Event()
 
     @property
@@ -64,10 +64,13 @@ class Connection(threading.Thread):
 
     def _waits_to_poll(self, asked: float) -> bool:
         """Whether the last answer was a snapshot. If so, it returns when the next is due."""
-        if not (self._poll_seconds and self._received == 1 and self.decoder.name in STILL_CODECS):
+        if not (self.poll_seconds and self._received == 1 and self.decoder.name in STILL_CODECS):
             return False
-        self._heard = due = max(asked + self._poll_seconds, time.monotonic())
-        return not self._closed.wait(due - time.monotonic())
+        while (left := asked + self.poll_seconds - time.monotonic()) > 0:  # which may be changed
+            self._heard = time.monotonic()
+            if self._closed.wait(min(left, 1)):
+                break
+        return not self._closed.is_set()
 
     def _silence(self) -> Exception | None:
         return TimeoutError(SILENT) if time.monotonic() - self._heard > WAIT_SECONDS else None

@@ -13,7 +13,7 @@ import cv2
 from yoloserve.plugins.errors import Error
 
 from ...results import ImageResult
-from ..frames import FrameResult
+from ..frames import Event, FrameResult
 from ..overlay import Overlay
 from ..pictures import Picture, as_array, size_of
 from ..scene import Scene
@@ -35,6 +35,7 @@ ALERT_WIDTH = 1280  # the most, of an alert's picture
 class Preview:
     jpeg: bytes
     frame: int
+    time: float  # Unix
 
 
 class Observer:
@@ -53,6 +54,39 @@ class Observer:
         self._drawn: tuple[tuple[int, bool, int | None], Preview] | None = None
         self._drawing = threading.Lock()
         self._alarms = Alarms()
+        self._forget_other_counts()
+
+    def reconfigure(self, config: CameraConfig) -> FrameResult | None:
+        """Only what has changed is disturbed. It may give exits, as `end_tracks` does."""
+        old, status = self._config, self.status
+        # With no `size`, points that have stayed the same still mean the same place.
+        has_stayed = not old.size and set(old.regions.every) & set(config.regions.every)
+        is_same_source = config.source == old.source
+        size_now = status.size if is_same_source else None
+        status.regions_size = config.size or (status.regions_size if has_stayed else size_now)
+        self._config = config
+        if config.options.fps != old.options.fps:
+            self._rate = RateCheck(config.options.fps)
+        with self._drawing:  # no preview is to lack a new privacy mask
+            self._drawn = None
+            # With a fault, the labels are those of the model that it had before.
+            if not is_same_source or self.labels is None or config.fault_with(self.labels):
+                last = self.end_tracks()
+                self.labels = self._latest = None
+                self._forget_other_counts()
+                return last
+            query = config.query(self.labels)
+            exits = self._scene.change(query, config.regions, status.regions_size)
+        assert self.submitter
+        self.submitter.forget()
+        return self._last_frame_with(exits)
+
+    def _forget_other_counts(self) -> None:
+        status, regions = self.status, self._config.regions
+        names = {region.name for region in regions.lines + regions.zones}
+        status.counts = {name: own for name, own in status.counts.items() if name in names}
+        by_class = status.counts_by_class.items()
+        status.counts_by_class = {name: own for name, own in by_class if name in names}
 
     def use_labels(self, labels: Sequence[str]) -> None:
         """A model with other classes needs new tracks. The counts and the ids carry on."""
@@ -75,10 +109,13 @@ class Observer:
         """If any were in a zone, the last frame once more, with their exits and no detections."""
         if self.submitter:
             self.submitter.forget()
-        if not (self._latest and (exits := self._scene.end())):
-            return None
+        return self._last_frame_with(self._scene.end()) if self._latest else None
+
+    def _last_frame_with(self, exits: list[Event]) -> FrameResult | None:
         self.status.counts = counts = self._scene.counts
         self.status.counts_by_class = by_class = self._scene.counts_by_class
+        if not (exits and self._latest):
+            return None
         last = replace(self._latest[1], detections=[], truncated=False, events=exits)
         return replace(last, counts=counts, counts_by_class=by_class)
 
@@ -90,10 +127,10 @@ class Observer:
     def take(self, frame: Frame, number: int, picture: Picture, found: ImageResult) -> FrameResult:
         """The result's `time` is that of the frame's arrival, in Unix time."""
         seconds = self._clock.time_of(frame)
-        result = self._scene.update(found, seconds, number, size_of(picture))
+        unix_time = time.time() - (time.monotonic() - frame.arrived)
+        result = self._scene.update(found, seconds, number, size_of(picture), unix_time)
         now, self._arrived = time.monotonic(), frame.arrived
         delay = now - frame.arrived
-        result = replace(result, time=time.time() - delay)
         self._overlay.follow(result)
         self._latest = picture, result, self._overlay
 
@@ -108,7 +145,8 @@ class Observer:
         status.frames += 1
         status.counts, status.next_id = result.counts, self._scene.next_id
         status.counts_by_class = result.counts_by_class
-        status.size, status.regions_size = (result.width, result.height), self._scene.size
+        status.size = result.width, result.height
+        status.regions_size = status.regions_size or status.size
         status.delays[bisect.bisect_left(DELAY_SECONDS, delay)] += 1
         status.total_delay += delay
         status.state, status.error = "live", None
@@ -150,5 +188,5 @@ class Observer:
                 if boxes:
                     overlay.draw(copy, result)
                 _, jpeg = cv2.imencode(".jpg", copy, [cv2.IMWRITE_JPEG_QUALITY, PREVIEW_QUALITY])
-                self._drawn = key, Preview(jpeg.tobytes(), result.frame)
+                self._drawn = key, Preview(jpeg.tobytes(), result.frame, result.time)
             return self._drawn[1]

@@ -40,7 +40,6 @@ class Stream:
     ) -> None:
         self._backlog = Backlog()
         self._connection = Connection(connect, self._backlog, on_news, poll_seconds)
-        self._patience = NO_PICTURE_SECONDS + int(poll_seconds or 0)
         self._make_picture = PictureMaker()
         self._decoded = time.monotonic()
         self._broken = 0
@@ -50,6 +49,9 @@ class Stream:
         self._connection.start()
         return self
 
+    def poll_every(self, seconds: float) -> None:
+        self._connection.poll_seconds = seconds
+
     @property
     def is_behind(self) -> bool:
         """Whether `read` has more to do at once."""
@@ -58,8 +60,9 @@ class Stream:
     @property
     def failure(self) -> Exception | None:
         failure = self._connection.failure
-        if not failure and time.monotonic() - self._decoded > self._patience:
-            return TimeoutError(f"it has sent no whole picture for {self._patience} s")
+        patience = NO_PICTURE_SECONDS + int(self._connection.poll_seconds or 0)
+        if not failure and time.monotonic() - self._decoded > patience:
+            return TimeoutError(f"it has sent no whole picture for {patience} s")
         return failure
 
     def read(self) -> list[Frame]:
@@ -121,7 +124,7 @@ class GpuStream(Stream):
         find_pipeline: Callable[[], Pipeline],
         on_news: Callable[[], None],
     ) -> None:
-        super().__init__(lambda: open_camera(config), on_news, 1 / (config.options.fps or POLL_FPS))
+        super().__init__(lambda: open_camera(config), on_news, poll_seconds(config))
         self._config, self._find_pipeline = config, find_pipeline
         self._hardware: HardwareDecoder | None = None
         self._tries_left, self._next_try = HARDWARE_TRIES, 0.0
@@ -169,6 +172,10 @@ class GpuStream(Stream):
         hardware, self._hardware = self._hardware, None
         if hardware:
             hardware.close()
+
+
+def poll_seconds(config: CameraConfig) -> float:
+    return 1 / (config.options.fps or POLL_FPS)
 
 
 def resizes_on_gpu(pipeline: Pipeline) -> bool:
