@@ -30,6 +30,7 @@ x-server: &server
 
 x-environment: &environment
   YOLOSERVE_API_KEY: ${YOLOSERVE_API_KEY:-}
+  YOLOSERVE_ADMIN_KEY: ${YOLOSERVE_ADMIN_KEY:-}
   # With no key, the server answers only to these names, to IP addresses and to names with no dot.
   # That keeps out a web page that points its own name at this host.
   YOLOSERVE_ALLOWED_HOST: ${YOLOSERVE_ALLOWED_HOST:-localhost}

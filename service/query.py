@@ -1,5 +1,6 @@
 """What one request asks of the detector."""
 
+import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -61,16 +62,21 @@ def class_confidences(
 
     A threshold takes the place of `confidence` for its class, whether it is higher or lower.
     """
-    if not isinstance(wanted, str | Mapping | None):
-        raise BadOption(f"class_confidence is a {type(wanted).__name__}, not a mapping or a string")
-    given = _split_pairs(wanted) if isinstance(wanted, str) else wanted or {}
-    if not given:
+    if not (given := parse_thresholds(wanted)):
         return ()
     thresholds: dict[int, float] = {}
     index = _ClassIndex("class_confidence", labels)
     for item, value in given.items():
-        thresholds.update(dict.fromkeys(index.find(item), _threshold(item, value)))
+        thresholds.update(dict.fromkeys(index.find(item), value))
     return tuple(sorted(thresholds.items()))
+
+
+def parse_thresholds(wanted: str | Mapping[Any, float] | None) -> dict[str | int, float]:
+    """`class_confidence` by its classes as they were typed."""
+    if not isinstance(wanted, str | Mapping | None):
+        raise BadOption(f"class_confidence is a {type(wanted).__name__}, not a mapping or a string")
+    given = _split_pairs(wanted) if isinstance(wanted, str) else wanted or {}
+    return {item: _threshold(item, value) for item, value in given.items()}
 
 
 def _split_pairs(text: str) -> dict[str | int, str]:
@@ -112,7 +118,9 @@ class _ClassIndex:
         text = str(item).strip().casefold()
         if found := (isinstance(item, str) and self._named.get(text)) or self._numbered.get(text):
             return found
+        nearest = difflib.get_close_matches(text[:100], self._named, n=1, cutoff=0.75)
         raise BadOption(
             f"{self._option}: {str(item)[:60]!r} is neither one of this model's labels nor a "
             f"number from 0 to {len(self._numbered) - 1}"
+            + "".join(f"; did you mean {label}?" for label in nearest)
         )

@@ -74,6 +74,9 @@ class Settings(BaseSettings):
     api_key: Annotated[list[str] | None, NoDecode, AfterValidator(parse_keys)] = Field(
         None, repr=False
     )
+    admin_key: Annotated[list[str] | None, NoDecode, AfterValidator(parse_keys)] = Field(
+        None, repr=False
+    )
     allowed_host: Annotated[list[str] | None, NoDecode, AfterValidator(parse_hosts)] = None
     cors_origin: Annotated[list[str], NoDecode, AfterValidator(parse_origins)] = []
     replicas: PositiveInt | None = None
@@ -83,6 +86,7 @@ class Settings(BaseSettings):
     # video/cameras/config.py reads these. In a Serve config, `cameras` may be the file's entries.
     camera: Annotated[list[str] | str, NoDecode] = Field([], repr=False)
     cameras: Annotated[Path | dict[Any, Any] | None, NoDecode] = Field(None, repr=False)
+    cameras_file: Path | None = None  # no option: the path, once `cameras` has the file's entries
     camera_tls_verify: bool | str = Field(True, repr=False)
     store: str | None = Field(None, repr=False, coerce_numbers_to_str=True)
     keep_days: float = Field(90, gt=0, le=36500)
@@ -107,7 +111,7 @@ class Settings(BaseSettings):
             return [item.strip() for item in value.split(",") if item.strip()]
         return value
 
-    @field_validator("api_key", "allowed_host", mode="before")
+    @field_validator("api_key", "admin_key", "allowed_host", mode="before")
     @classmethod
     def _listed(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value

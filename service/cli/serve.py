@@ -30,7 +30,8 @@ def serve(
     size: common.SizeOption = None,
     family: common.FamilyOption = None,
     watch: Annotated[
-        bool | None, Option("--watch", help="Take up changed and added model files while serving.")
+        bool | None,
+        Option("--watch", help="Take up changes of the models' files and of the cameras file."),
     ] = None,
     backend: common.BackendOption = None,
     precision: common.PrecisionOption = None,
@@ -46,6 +47,10 @@ def serve(
     api_key: Annotated[
         list[str] | None,
         Option(help="Require this key of clients. Repeat it to accept any of several."),
+    ] = None,
+    admin_key: Annotated[
+        list[str] | None,
+        Option(help="Let this key add, change and remove cameras. It is an API key too."),
     ] = None,
     allowed_host: Annotated[
         list[str] | None,
@@ -137,7 +142,12 @@ def serve(
 
     start_logging(settings.json_logs)
     hide_arguments(
-        [*([store] if store and "://" in store else ()), *(camera or ()), *(api_key or ())]
+        [
+            *([store] if store and "://" in store else ()),
+            *(camera or ()),
+            *(api_key or ()),
+            *(admin_key or ()),
+        ]
     )
     settings, notice = common.with_first_model(settings.with_own_host_allowed())
 

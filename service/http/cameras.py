@@ -1,27 +1,41 @@
-"""The cameras' routes: their states and counts, their frames as events, and their pictures."""
+"""The cameras' routes: their states, counts and settings, their frames and pictures."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
+import orjson
 from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from ..errors import BadOption
+from ..errors import BadOption, RequestError
 from ..server.cameras.listeners import Listeners
+from ..server.hub.messages import Changed
 from ..server.replica import Replica
 from ..video.cameras.config import CameraConfig
+from ..video.cameras.file import MAX_BYTES
 from ..video.cameras.status import Status
+from ..video.cameras.written import written, written_size
 from ..video.regions import Line, Mask, Zone
-from .cameras_schema import EVENTS_DOCS, LIST_DOCS, PREVIEW_DOCS, PreviewOptions
+from .cameras_schema import (
+    DELETE_DOCS,
+    EVENTS_DOCS,
+    LIST_DOCS,
+    PREVIEW_DOCS,
+    PUT_DOCS,
+    PreviewOptions,
+)
+from .json_body import read_json
+from .keys import admin_access
 from .native import error_reply
 from .options import DetectionOptions
 from .protocol import Protocol, Route
 from .replies import json_reply
 
 COUNTS_DEPEND_ON = {*DetectionOptions.model_fields, "fps"} - {"model"}
+UNSAVED = "the store has yet to take this change, which is lost if the server stops before it does"
 EVENTS_HEADERS = {
     "Cache-Control": "no-store",
     "X-Accel-Buffering": "no",  # or nginx, as an ingress, would hold the events back
@@ -31,13 +45,40 @@ EVENTS_HEADERS = {
 
 async def cameras(replica: Replica, request: Request) -> Response:
     """Each camera's state and counts."""
-    return json_reply({"cameras": [_describe(*one) for one in await replica.cameras.all()]})
+    admin = admin_access(replica.settings, request)
+    listed = [_describe(*one, admin == "granted") for one in await replica.cameras.all()]
+    return json_reply({"cameras": listed, "admin": admin, "file_error": replica.cameras.file_error})
 
 
-def _describe(config: CameraConfig, status: Status) -> dict[str, Any]:
+async def put_camera(replica: Replica, request: Request) -> Response:
+    """Add a camera, or replace its settings. Without `url`, it keeps its address."""
+    body = await read_json(request, MAX_BYTES)
+    if not isinstance(body, dict | str):
+        raise RequestError('the body should be a camera\'s settings, such as {"url": "rtsp://..."}')
+    changed = await replica.cameras.put(request.path_params["name"], body)
+    camera = changed.camera and _describe(*changed.camera, is_admin=True)
+    return json_reply(camera, 201 if changed.is_new else 200, _warnings(changed))
+
+
+async def delete_camera(replica: Replica, request: Request) -> Response:
+    """Remove a camera. Its history stays."""
+    changed = await replica.cameras.delete(request.path_params["name"])
+    return Response(status_code=204, headers=_warnings(changed))
+
+
+def _warnings(changed: Changed) -> dict[str, str]:
+    return {} if changed.is_saved else {"X-Warnings": orjson.dumps([UNSAVED]).decode()}
+
+
+def _describe(config: CameraConfig, status: Status, is_admin: bool) -> dict[str, Any]:
+    """Only an admin gets the address: with it, a viewer might see past the privacy masks."""
     regions, size = config.regions, status.size or config.size
     drawn_on = status.regions_size or size
     scale = (size[0] / drawn_on[0], size[1] / drawn_on[1]) if size and drawn_on else (1, 1)
+
+    settings = written(config)
+    if drawn_on and regions.every:
+        settings.setdefault("size", written_size(drawn_on))
 
     def numbers(region: Line | Zone | Mask) -> list[float]:
         return [round(point[axis] * scale[axis], 2) for point in region.points for axis in (0, 1)]
@@ -64,6 +105,8 @@ def _describe(config: CameraConfig, status: Status) -> dict[str, Any]:
             region.name: {"anchor": region.anchor, "classes": list(map(str, region.classes))}
             for region in regions.lines + regions.zones
         },
+        "settings": settings,
+        "address": config.address if is_admin else None,  # the hub has redacted it
     }
 
 
@@ -110,6 +153,8 @@ PROTOCOL = Protocol(
     prefix="/cameras",
     routes=(
         Route("GET", "/cameras", cameras, docs=LIST_DOCS),
+        Route("PUT", "/cameras/{name}", put_camera, docs=PUT_DOCS, is_for_admins=True),
+        Route("DELETE", "/cameras/{name}", delete_camera, docs=DELETE_DOCS, is_for_admins=True),
         Route("GET", "/cameras/{name}/events", camera_events, docs=EVENTS_DOCS),
         Route("GET", "/cameras/{name}/preview", camera_preview, docs=PREVIEW_DOCS),
     ),

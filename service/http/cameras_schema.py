@@ -7,9 +7,11 @@ from starlette.responses import Response
 
 from ..video.cameras.status import State
 from ..video.regions import Anchor
+from .keys import AdminAccess
 from .schema import FILE, KEYED, errors
 
 POINTS = "By name: x1, y1, x2, y2 and so on, in pixels of a picture of this width and height."
+NAME = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
 
 
 class Counting(BaseModel):
@@ -38,10 +40,14 @@ class Camera(BaseModel):
     masks: dict[str, list[float]] = Field(description=POINTS)
     privacy_masks: dict[str, list[float]] = Field(description=POINTS)
     counting: dict[str, Counting] = Field(description="The settings of each line and zone.")
+    settings: dict[str, Any] = Field(description="As PUT takes them, without `url`.")
+    address: str | None = Field(description="For the admin key only, with *** for each secret.")
 
 
 class CameraList(BaseModel):
     cameras: list[Camera]
+    admin: AdminAccess = Field(description="Whether this request's key may change cameras.")
+    file_error: str | None = Field(description="With --watch, why the cameras file is refused.")
 
 
 class PreviewOptions(BaseModel):
@@ -50,15 +56,15 @@ class PreviewOptions(BaseModel):
 
 
 def _one_camera(
-    reply: dict[str, Any], statuses: list[int], query: list[dict[str, Any]]
+    reply: dict[str, Any], statuses: list[int], query: list[dict[str, Any]], success: int = 200
 ) -> dict[str, Any]:
     failures = errors(404, *statuses)
     failures[404]["description"] = "No such camera"
-    name = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
     return {
         "response_class": Response,
-        "responses": {200: reply, **failures},
-        "openapi_extra": KEYED | {"parameters": [name, *query]},
+        "status_code": success,
+        "responses": {success: reply, **failures},
+        "openapi_extra": KEYED | {"parameters": [NAME, *query]},
     }
 
 
@@ -68,6 +74,28 @@ def _preview_option(name: str, schema: dict[str, Any]) -> dict[str, Any]:
 
 
 LIST_DOCS = {"response_model": CameraList, "responses": errors(401), "openapi_extra": KEYED}
+_SETTINGS = {
+    "schema": {
+        "title": "CameraBody",
+        "description": "Those of a camera in the cameras file. Any left out get their defaults.",
+        "type": "object",
+        "additionalProperties": True,
+    },
+    "example": {"url": "rtsp://192.168.1.20/stream1", "lines": {"entrance": [960, 0, 960, 1080]}},
+}
+PUT_DOCS = {
+    "response_model": Camera,
+    "responses": {
+        201: {"model": Camera, "description": "The camera is new"},
+        **errors(400, 401, 403, 408, 413, 422),
+    },
+    "openapi_extra": KEYED
+    | {
+        "parameters": [NAME],
+        "requestBody": {"required": True, "content": {"application/json": _SETTINGS}},
+    },
+}
+DELETE_DOCS = _one_camera({"description": "It is removed"}, [401, 403], query=[], success=204)
 EVENTS_DOCS = _one_camera(
     {
         "description": "Each event's data is one `Frame` as JSON, whose `time` is Unix time",

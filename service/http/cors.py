@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-METHODS = ("GET", "HEAD", "POST")
-EXPOSED = ("Retry-After", "Server-Timing", "WWW-Authenticate", "X-Request-ID", "X-Warnings")
+METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
+EXPOSED = (
+    *("Retry-After", "Server-Timing", "WWW-Authenticate"),
+    *("X-Frame", "X-Request-ID", "X-Time", "X-Warnings"),
+)
 PREFLIGHT_SECONDS = 7200  # the longest that Chromium keeps a preflight's answer
 
 

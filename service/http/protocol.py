@@ -10,7 +10,7 @@ from starlette.responses import Response
 from ..errors import Unauthorized
 from ..pipeline.pipeline import Pipeline
 from ..server.replica import Replica
-from .keys import AWAITED_FIELD, WRONG_KEY, has_key, is_key
+from .keys import AWAITED_FIELD, WRONG_KEY, admin_access, admin_refusal, has_key, is_key
 from .replies import Problem
 from .uploads import delay_refusal
 
@@ -32,11 +32,15 @@ class Route:
     detects: bool = False  # the proxy refuses such requests when the replicas are full
     docs: Mapping[str, Any] = field(default_factory=dict)  # for FastAPI's `add_api_route`
     is_public: bool = False  # it answers without the key
+    is_for_admins: bool = False  # it needs the admin key, and is off if the server has none
     key_field: str | None = None  # the key may also come by this name, in the query or the form
 
     async def call(self, replica: Replica, request: Request) -> Response:
         """The handler's reply, if the client may have it. Nothing else calls a handler."""
         settings = replica.settings
+        if self.is_for_admins and admin_access(settings, request) != "granted":
+            await delay_refusal(replica, request)
+            raise admin_refusal(settings, request)
         if self.is_public or has_key(settings, request):
             return await self.handler(replica, request)
         if self.key_field:

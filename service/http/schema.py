@@ -77,6 +77,7 @@ class Problem(BaseModel):
 MEANINGS = {
     400: "A damaged image or body",
     401: "The key is missing or wrong",
+    403: "It needs the admin key, or the server has none",
     404: "No such model",
     408: "The upload took too long",
     413: "Over a limit",
@@ -115,7 +116,8 @@ def complete(document: dict[str, Any]) -> None:
         for operation in operations.values():
             for body in operation.get("requestBody", {}).get("content", {}).values():
                 _name_body(body, components["schemas"])
-            _complete_reply(operation["responses"]["200"]["content"], components["schemas"])
+            if reply := operation["responses"].get("200"):
+                _complete_reply(reply["content"], components["schemas"])
 
 
 def with_each_option_once(document: dict[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from ..server.rollout.last_good import LastGood
 from ..server.sizing import replicas_per_gpu
 from ..settings import Settings
 from ..store.start import check_store, with_store_named
-from ..video.cameras.config import check_against_models, with_cameras_read
+from ..video.cameras.config import check_against_models, configured_cameras, with_cameras_read
 from . import internals
 from .local import FAST, private_environment
 from .proxy import APPLICATION, require_places_for_rules
@@ -110,11 +110,12 @@ def _start(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
 
 def _check_models(settings: Settings) -> list[Model]:
     """Says what is wrong with the options before Ray starts. No weights are loaded for that."""
+    cameras = configured_cameras(settings).values()
     try:
         models = load_models(
             settings.model, settings.names, settings.input_size, settings.cfg, settings.family
         )
-        check_against_models(settings, {model.name: model.labels for model in models})
+        check_against_models(cameras, {model.name: model.labels for model in models})
         for model in models:
             check_precision(model, settings.options)
         return models
@@ -122,7 +123,7 @@ def _check_models(settings: Settings) -> list[Model]:
         if not (settings.watch and (earlier := LastGood(settings).versions())):
             raise
     # The reader will say what is wrong, and serve what it did before.
-    check_against_models(settings, {name: one.labels for name, one in earlier.items()})
+    check_against_models(cameras, {name: one.labels for name, one in earlier.items()})
     return []
 
 

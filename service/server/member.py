@@ -13,7 +13,8 @@ from yoloserve.engines.errors import EngineError
 
 from ..errors import Unavailable
 from ..settings import Settings
-from .hub.messages import HUB, Call, Identity, Orders, Report
+from .cameras.watcher import follow_cameras_file
+from .hub.messages import HUB, Call, Identity, Orders, Report, RosterState
 from .metrics import Metrics
 from .models import Models
 from .rollout.transfer import HubCalls
@@ -34,9 +35,10 @@ class Member:
         """`scratch` gives a private folder on this node."""
         self.identity, self.settings, self.call = identity, settings, call
         self.metrics = Metrics()
-        self.orders = Orders()
+        self.orders, self.roster = Orders(), RosterState()
         self.on_orders: Callable[[], None] = lambda: None
-        self.address = ""  # these two are for the next report
+        self.address = ""  # these three are for the next report
+        self.is_changing = False
         self.listening: frozenset[str] = frozenset()
         loop = asyncio.get_running_loop()
         worker = None
@@ -46,11 +48,15 @@ class Member:
             settings, self.metrics, HubCalls(identity, call, loop, scratch), worker
         )
         self._has_news = asyncio.Event()
+        self._watching: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         """Returns once it has the models that the others serve."""
         self._reporting = asyncio.create_task(self._keep_reporting())
         await asyncio.to_thread(self.models.start)
+        if self.settings.watch and (file := self.settings.cameras_file):
+            own = self.identity, self.settings, self.models, self.call
+            self._watching = asyncio.create_task(follow_cameras_file(file, *own))
 
     def report_now(self) -> None:
         self._has_news.set()
@@ -77,6 +83,8 @@ class Member:
     async def close(self) -> None:
         self.models.stop()
         self._reporting.cancel()
+        if self._watching:
+            self._watching.cancel()
         with suppress(TimeoutError, Unavailable):
             leaving = self.call(HUB, "leave", self.identity.name, self.metrics.snapshot())
             await asyncio.wait_for(leaving, LEAVE_SECONDS)
@@ -86,9 +94,9 @@ class Member:
         for count in itertools.count():
             is_due = scraped != self.orders.scrape or count % METRICS_EVERY == 0
             scraped, metrics = self.orders.scrape, self.metrics.snapshot() if is_due else None
-            own = (self.models.fallbacks(), self.address, self.listening)
+            own = (self.models.fallbacks(), self.address, self.listening, self.roster.number)
             self._has_news.clear()
-            report = Report(self.identity, self.orders.revision, metrics, *own)
+            report = Report(self.identity, self.orders.revision, metrics, *own, self.is_changing)
             reply = asyncio.ensure_future(hub("report", report))
             news = asyncio.ensure_future(self._has_news.wait())
             await asyncio.wait([reply, news], return_when=asyncio.FIRST_COMPLETED)
@@ -96,9 +104,11 @@ class Member:
             if not reply.done():
                 continue
             if (orders := reply.result()) is None:
-                await hub("configure", self.identity.launch, self.settings)
+                await hub("configure", self.identity.launch, self.settings, (), self.roster)
             elif orders.is_settled:
                 self.orders = orders
+                if orders.roster:
+                    self.roster, self.is_changing = orders.roster, self.identity.role == "host"
                 self.on_orders()
             else:
                 self.orders = replace(self.orders, revision=orders.revision)

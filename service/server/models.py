@@ -23,6 +23,7 @@ from ..pipeline.intake import LargeImages
 from ..pipeline.local import LocalPipeline
 from ..pipeline.pipeline import Pipeline
 from ..settings import Settings
+from .hub.messages import ModelPlan
 from .metrics import Metrics
 from .rollout.follower import Follower
 from .rollout.transfer import HubCalls, downloaded
@@ -115,6 +116,10 @@ class Models:
         if name not in pipelines:
             raise NotFound(f"there is no model {name[:100]!r}; there are {', '.join(pipelines)}")
         return pipelines[name]
+
+    @property
+    def plan(self) -> ModelPlan:
+        return self._follower.plan
 
     @property
     def errors(self) -> Mapping[str, str]:

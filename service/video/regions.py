@@ -73,7 +73,7 @@ class Regions:
 
         return Regions(
             tuple(replace(one, start=moved(one.start), end=moved(one.end)) for one in self.lines),
-            tuple(replace(zone, points=tuple(map(moved, one.points))) for one in self.zones),
+            tuple(replace(one, points=tuple(map(moved, one.points))) for one in self.zones),
             tuple(Mask(one.name, tuple(map(moved, one.points))) for one in self.masks),
             tuple(Mask(one.name, tuple(map(moved, one.points))) for one in self.privacy_masks),
         )
@@ -94,7 +94,7 @@ def parse_regions(
     named_masks, named_private = _named("mask", masks), _named("privacy mask", privacy_masks)
     _check_names(named_lines + named_zones, "lines", "zones")
     _check_names(named_masks + named_private, "masks", "privacy masks")
-    default = _anchor(anchor)
+    default = parse_anchor(anchor)
     return Regions(
         tuple(_line(name, given, default) for name, given in named_lines),
         tuple(_zone(name, given, default) for name, given in named_zones),
@@ -181,7 +181,7 @@ def _mask(kind: str, name: str, given: Any) -> Mask:
 
 def _parts(kind: str, name: str, given: Any, *known: str) -> tuple[list[Point], dict[str, Any]]:
     """Its points, and those of the `known` settings that it has."""
-    readers = {"anchor": _anchor, "classes": parse_classes}
+    readers = {"anchor": parse_anchor, "classes": parse_classes}
     try:
         pairs = given.items() if isinstance(given, Mapping) else [("points", given)]
         values = known_values(pairs, ["points", *known])
@@ -193,7 +193,7 @@ def _parts(kind: str, name: str, given: Any, *known: str) -> tuple[list[Point], 
     return _points(kind, name, numbers), settings
 
 
-def _anchor(given: Any) -> Anchor:
+def parse_anchor(given: Any) -> Anchor:
     if anchor := ANCHORS.get(str(given).strip().lower()):
         return anchor
     raise BadOption(f"anchor is {str(given)[:60]!r}; it must be feet or centre")

@@ -31,6 +31,7 @@ SYSTEM_STORES = (
     "/etc/ssl/ca-bundle.pem",
 )
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----([\w+/=\s]+)-----END CERTIFICATE-----", re.ASCII)
+_TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _EXPIRED, _WRONG_HOST = (9, 10), (62, 64)  # OpenSSL's codes; its words would repeat the host
 
 
@@ -109,19 +110,24 @@ class Trust:
 SYSTEM = Trust()
 
 
+def names_a_file(value: TlsVerify) -> bool:
+    text = str(value).strip()
+    return text.lower() not in ("", *_TRUE, *_FALSE) and "-----BEGIN" not in text
+
+
 def read_trust(value: TlsVerify, setting: str, folder: Path = Path()) -> Trust:
     """From true, false, a file of certificates in `folder`, or such a file's text."""
     text = str(value).strip()
-    if text.lower() in ("true", "yes", "on", "1"):
+    if text.lower() in _TRUE:
         return SYSTEM
-    if text.lower() in ("false", "no", "off", "0"):
+    if text.lower() in _FALSE:
         return Trust(checks=False)
     try:
-        if "-----BEGIN" in text:
-            data = text.encode()
-        else:
+        if names_a_file(text):
             with (folder / os.path.expanduser(text)).open("rb") as file:
                 data = file.read(MAX_BYTES)
+        else:
+            data = text.encode()
     except OSError as error:
         raise BadOption(
             f"{setting} is true, false or a certificate's file, and {folder / text} cannot be "

@@ -24,6 +24,11 @@ apiKey:
   secretName: ""
   secretKey: api-key
 
+# A Secret that holds the key that may add, change and remove cameras. Without one, nobody may.
+adminKey:
+  secretName: ""
+  secretKey: admin-key
+
 # A Secret that holds the cameras' addresses, with a NAME=URL on each line. Their options, lines and
 # zones go in `settings.cameras`. See docs/cameras.md.
 cameraAddresses:

@@ -39,6 +39,7 @@ class CameraHost:
         self._has_news = asyncio.Event()
         self._painters = ThreadPoolExecutor(2, "preview")
         self._outbox = Outbox()
+        self._patience: dict[str, float] = {}  # by camera
         self._lock = threading.Lock()  # the cameras' threads change the next two
         self._states: dict[str, CameraState] = {}
         self._unacknowledged: list[CameraFrame] = []
@@ -71,21 +72,31 @@ class CameraHost:
     async def _keep_sending(self) -> None:
         while True:
             self._has_news.clear()
-            await self._follow_orders()
+            roster = self._member.roster
+            has_followed = await self._follow_orders()
             await self._send()
+            if not has_followed:
+                self._has_news.set()
+            elif self._member.is_changing and roster is self._member.roster:
+                self._member.is_changing = False
+                self._member.report_now()
             await asyncio.sleep(GATHER_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(QUIET_SECONDS):  # `wait_for` can swallow a cancellation
                     await self._has_news.wait()
 
-    async def _follow_orders(self) -> None:
+    async def _follow_orders(self) -> bool:
+        """Returns whether all cameras go by them. Each takes new settings between two frames."""
         if (orders := self._member.orders).stop:
-            return
+            return False
         wanted = {name: one.config for name, one in orders.cameras.items()}
-        await self._stop([n for n, one in self._cameras.items() if one.config != wanted.get(n)])
+        await self._stop([name for name in self._cameras if name not in wanted])
+        self._patience |= {name: config.patience for name, config in wanted.items()}
+        for name, camera in self._cameras.items():
+            camera.reconfigure(wanted[name])
         for name in wanted.keys() - self._cameras.keys():
             state = self._states.setdefault(name, CameraState(orders.cameras[name].start_from))
-            on_result = partial(self._on_result, name, wanted[name].patience)
+            on_result = partial(self._on_result, name)
             find_pipeline = self._member.models.pipeline
             self._cameras[name] = Camera(
                 wanted[name],
@@ -94,6 +105,7 @@ class CameraHost:
                 state.status,
                 on_down=partial(self._on_down, name),
             )
+        return all(camera.config == wanted[name] for name, camera in self._cameras.items())
 
     async def _stop(self, names: list[str]) -> None:
         for name in names:
@@ -107,11 +119,11 @@ class CameraHost:
         self._outbox.interrupt(name, printable(status.error or "it has ended"), status.next_id)
         self._loop.call_soon_threadsafe(self._has_news.set)
 
-    def _on_result(self, name: str, patience: float, result: FrameResult) -> None:
+    def _on_result(self, name: str, result: FrameResult) -> None:
         """On the camera's thread."""
         if name not in self._states:  # it took too long to stop
             return
-        has_records = self._outbox.follow(name, result, patience)
+        has_records = self._outbox.follow(name, result, self._patience[name])
         waiting, has_events = len(self._unacknowledged), bool(result.events)
         is_wanted = name in self._member.orders.listening and waiting < MOST_PLAIN_FRAMES
         json = orjson.dumps(result.to_json()) if is_wanted or has_events else None

@@ -19,6 +19,7 @@ class _Listener:
     frames: deque[bytes] = field(default_factory=lambda: deque(maxlen=MOST_WITH_EVENTS))
     plain: deque[bytes] = field(default_factory=deque)  # those of `frames` that have no events
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
+    has_ended: bool = False
 
 
 class Listeners:
@@ -43,7 +44,7 @@ class Listeners:
         self.count += 1
         self._on_change()
         try:
-            while not self._closed:
+            while not (self._closed or listener.has_ended):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(QUIET_SECONDS):
                         await listener.has_news.wait()
@@ -67,6 +68,11 @@ class Listeners:
             if len(listener.plain) > MOST_FRAMES:
                 with suppress(ValueError):  # the second limit has dropped it already
                     listener.frames.remove(listener.plain.popleft())
+            listener.has_news.set()
+
+    def end(self, camera: str) -> None:
+        for listener in self._by_camera.get(camera, ()):
+            listener.has_ended = True
             listener.has_news.set()
 
     def close(self) -> None:

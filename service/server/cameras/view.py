@@ -8,7 +8,7 @@ from ...errors import NotFound, Unavailable
 from ...video.cameras.config import CameraConfig
 from ...video.cameras.observer import Preview
 from ...video.cameras.status import Status
-from ..hub.messages import HUB
+from ..hub.messages import HUB, Changed
 from ..member import ASK_SECONDS, Member
 from ..worker.wire import WorkerAway
 from .listeners import Listeners
@@ -34,6 +34,17 @@ class CameraView:
     async def all(self) -> list[tuple[CameraConfig, Status]]:
         return await self._member.ask("cameras")
 
+    @property
+    def file_error(self) -> str | None:
+        listing = self._member.roster.listings.get(self._member.identity.launch)
+        return listing.error if listing else None
+
+    async def put(self, name: str, body: object) -> Changed:
+        return await self._member.ask("put_camera", name, body)
+
+    async def delete(self, name: str) -> Changed:
+        return await self._member.ask("delete_camera", name)
+
     async def preview(self, name: str, boxes: bool, width: int | None) -> Preview:
         self.require(name)
         if host := self._member.orders.hosts[name]:
@@ -48,7 +59,10 @@ class CameraView:
         feeding = asyncio.create_task(self._feed())
         try:
             while not is_draining():
-                await asyncio.sleep(DRAIN_SECONDS)
+                gone = self.listeners.cameras.difference(self.names)
+                await asyncio.sleep(DRAIN_SECONDS)  # in which a removed camera's exits arrive
+                for name in gone.difference(self.names):
+                    self.listeners.end(name)
         finally:
             feeding.cancel()
             self.listeners.close()

@@ -18,8 +18,10 @@ from pydantic import BaseModel
 from yoloserve.engines.fallbacks import Fallback, combined
 from yoloserve.engines.storage import replacing
 
+from ...errors import Unavailable
 from ...settings import Settings
 from ...store.records import Batch, Receipt, StoreState
+from ...video.addresses import redacted
 from ...video.cameras.config import CameraConfig, configured_cameras
 from ...video.cameras.status import Status
 from ..cameras.metrics import camera_families, store_families
@@ -30,8 +32,9 @@ from .custody import Custody
 from .files import ModelFiles
 from .history import History
 from .launch import Launch
-from .messages import CameraFrame, GpuId, Identity, ModelPlan, Orders, Report
+from .messages import CameraFrame, Changed, GpuId, Identity, ModelPlan, Orders, Report, RosterState
 from .rollout import Rollout
+from .roster import Roster
 from .sums import Sums
 from .supervisor import IDLE_ROUNDS, SILENT_ROUNDS, Cluster, Process, Supervisor
 
@@ -40,6 +43,7 @@ log = logging.getLogger(__name__)
 ROUND_SECONDS = 1.0  # members report as often, and no call waits for longer
 SETTLE_ROUNDS = 2  # for all members to find a restarted hub
 STOP_ROUNDS = 10  # for hosts to send their last events
+CHANGE_ROUNDS = 4  # that a PUT or DELETE waits for its change to be stored and in use
 
 
 class Checkpoint(BaseModel):
@@ -72,6 +76,7 @@ class Hub:
         self._sums = Sums()
         # The folder's name has that of Ray's session, so a restarted hub is the same server.
         self.history = History(f"{socket.gethostname()}:{folder}")
+        self._roster = Roster(self.history, self._reconcile)
         self._cameras = Cameras(self._saved.cameras)
         self._supervisor = Supervisor(cluster, self._cameras, self._saved.processes, self._on_end)
         self._supervisor.round = 0 if self._saved.serving else SETTLE_ROUNDS
@@ -79,8 +84,15 @@ class Hub:
 
     # What members call.
 
-    async def configure(self, launch: int, settings: Settings, gpus: Sequence[GpuId] = ()) -> None:
+    async def configure(
+        self,
+        launch: int,
+        settings: Settings,
+        gpus: Sequence[GpuId] = (),
+        roster: RosterState | None = None,
+    ) -> None:
         """The workers of `gpus` start at once, and not when a replica first needs them."""
+        self._roster.restore(roster or RosterState())
         if launch not in self._launches:
             files = ModelFiles(self._folder / str(launch))
             rollout = Rollout(files, self._saved.serving.get(launch, ()), self._on_rollout)
@@ -92,15 +104,19 @@ class Hub:
         self._launches[launch].gpus.update(dict.fromkeys(gpus, self._round))
         self._reconcile()
 
-    async def set_cameras(self, launch: int, cameras: Mapping[str, CameraConfig]) -> None:
-        """Only those that are new, changed or gone are disturbed."""
-        self._launches[launch].cameras = cameras
-        self._reconcile()
+    async def set_cameras(
+        self, launch: int, cameras: Mapping[str, CameraConfig] | None, error: str | None = None
+    ) -> None:
+        """What the cameras file now lists, or else why it is refused."""
+        self._roster.set_listed(await self._settled(launch), cameras, error)
+
+    async def cameras_of(self, launch: int) -> list[CameraConfig]:
+        return list(self._roster.cameras(await self._settled(launch)).values())
 
     async def report(self, report: Report) -> Orders | None:
         """Waits a moment for news. None asks the member to `configure` its launch."""
         name, before = report.member.name, self._members.get(report.member.name)
-        if report.member.launch not in self._launches:
+        if report.member.launch not in self._launches or report.roster > self._roster.state.number:
             return None
         member = self._members[name] = before or _Member(report, self._round)
         earlier, member.report, member.heard = member.report, report, self._round
@@ -110,8 +126,10 @@ class Hub:
             self._notify()
         if not before or (earlier.address, earlier.listening) != (report.address, report.listening):
             self._reconcile()
+        elif (earlier.roster, earlier.is_changing) != (report.roster, report.is_changing):
+            self._notify()
         await self._wait_for(lambda: report.revision != self._revision)
-        return self._orders(report.member)
+        return self._orders(report)
 
     async def leave(self, name: str, metrics: list[Metric]) -> None:
         if name in self._members:
@@ -177,7 +195,7 @@ class Hub:
     async def cameras(self) -> list[tuple[CameraConfig, Status]]:
         await self._settle()
         return [
-            (replace(config, address=""), self._cameras.states[name].status)
+            (replace(config, address=redacted(config.address)), self._cameras.states[name].status)
             for name, config in self._cameras.configs.items()
         ]
 
@@ -190,6 +208,15 @@ class Hub:
 
     async def store_state(self) -> StoreState:
         return self.history.state
+
+    async def put_camera(self, name: str, body: object) -> Changed:
+        launch, state = await self._settled(), self._cameras.states.get(name)
+        is_new = self._roster.put(launch, name, body, state.status.size if state else None)
+        return await self._changed_camera(name, is_new)
+
+    async def delete_camera(self, name: str) -> Changed:
+        self._roster.delete(await self._settled(), name)
+        return await self._changed_camera(name, is_new=False)
 
     async def scrape(self, with_cameras: bool) -> bytes:
         await self._gather_reports()
@@ -227,7 +254,7 @@ class Hub:
         """Returns once the application has been deleted."""
         custody = Custody(self.history, self._cameras, self._supervisor, self._on_cameras)
         async with asyncio.TaskGroup() as tasks:
-            beside = [tasks.create_task(custody.run())]
+            beside = [tasks.create_task(custody.run()), tasks.create_task(self._keep_roster())]
             await self._make_rounds()
             for task in beside:
                 task.cancel()
@@ -258,14 +285,16 @@ class Hub:
     def _reconcile(self, is_news: bool = True) -> None:
         """Start what is missing, retire what is not needed, and tell the members."""
         before = deepcopy(self._supervisor.processes)
-        if current := self._current():
-            default = current.rollout.plan.serving[0].name
-            self._cameras.configure({n: c.with_model(default) for n, c in current.cameras.items()})
-            self.history.want("cameras", current.cameras)
+        if (current := self._current()) and self._roster.state.is_known:
+            if self._round >= SETTLE_ROUNDS:
+                self._roster.review(current)
+            default, cameras = current.rollout.plan.serving[0].name, self._roster.cameras(current)
+            self._cameras.configure({n: c.with_model(default) for n, c in cameras.items()})
+            self.history.want("cameras", cameras)
         if self._round >= SETTLE_ROUNDS and not self._is_stopping:
             for launch in list(self._launches.values()):
                 self._keep_workers(launch)
-            if current:
+            if current and self._roster.state.is_known:
                 self._supervisor.keep_hosts(current)
             self._save()
         self._revision += is_news or before != self._supervisor.processes
@@ -315,7 +344,8 @@ class Hub:
         launches = (self._launches[number] for number in sorted(self._launches, reverse=True))
         return next((launch for launch in launches if launch.rollout.is_proven), None)
 
-    def _orders(self, member: Identity) -> Orders:
+    def _orders(self, report: Report) -> Orders:
+        member, roster = report.member, self._roster.state
         process = self._supervisor.processes.get(member.name)
         reports = [one.report for one in self._members.values()]
         addresses = {
@@ -329,6 +359,7 @@ class Hub:
             hosts={name: self._cameras.states[name].host for name in self._cameras.configs},
             cameras=self._cameras.assignments(member.name),
             listening=frozenset().union(*(one.listening for one in reports)),
+            roster=roster if roster.number > report.roster else None,
             is_settled=self._round >= SETTLE_ROUNDS,
         )
 
@@ -357,7 +388,48 @@ class Hub:
         await self._wait_for(lambda: all(one.scraped for one in self._members.values()))
 
     async def _settle(self) -> None:
-        await self._wait_for(lambda: self._round >= SETTLE_ROUNDS, rounds=2 * SETTLE_ROUNDS)
+        def is_settled() -> bool:
+            is_known = self._roster.state.is_known or not self._launches
+            return is_known and self._round >= SETTLE_ROUNDS
+
+        await self._wait_for(is_settled, rounds=2 * SETTLE_ROUNDS)
+
+    async def _settled(self, number: int | None = None) -> Launch:
+        """That launch, or the current one, once the hub knows its cameras."""
+
+        def launch() -> Launch | None:
+            found = self._current() if number is None else self._launches.get(number)
+            return found if self._roster.state.is_known and self._round >= SETTLE_ROUNDS else None
+
+        await self._wait_for(lambda: launch() is not None, rounds=SILENT_ROUNDS)
+        if found := launch():
+            return found
+        raise Unavailable("the server is starting; try again")
+
+    async def _changed_camera(self, name: str, is_new: bool) -> Changed:
+        """It waits, so that the next request and the camera's next frame see the change."""
+        number, state = self._roster.state.number, self._cameras.states.get(name)
+        host = None if is_new or not state else state.host
+
+        def is_done() -> bool:
+            reports = (one.report for one in self._members.values())
+            return name not in self._roster.state.unsaved and all(
+                one.roster >= number and not one.is_changing
+                for one in reports
+                if one.member.role == "replica" or one.member.name == host
+            )
+
+        await self._wait_for(is_done, CHANGE_ROUNDS)
+        camera = next((one for one in await self.cameras() if one[0].name == name), None)
+        return Changed(is_new, name not in self._roster.state.unsaved, camera)
+
+    async def _keep_roster(self) -> None:
+        """Members may bring it to a restarted hub, so the store is read only after they have."""
+        while not await self._wait_for(
+            lambda: bool(self._launches) and self._round >= SETTLE_ROUNDS
+        ):
+            pass
+        await self._roster.run()
 
     async def _wait_for(self, condition: Callable[[], bool], rounds: int = 1) -> bool:
         with suppress(TimeoutError):

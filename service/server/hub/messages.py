@@ -9,6 +9,7 @@ from prometheus_client import Metric
 from yoloserve.engines.fallbacks import Fallback
 
 from ...video.cameras.config import CameraConfig
+from ...video.cameras.edits import Edit
 from ...video.cameras.status import Status
 from ..rollout.version import Version
 
@@ -34,6 +35,36 @@ class Identity:
 
 
 @dataclass(frozen=True)
+class Listing:
+    """The cameras of the file and of `--camera`."""
+
+    cameras: Mapping[str, CameraConfig]
+    error: str | None = None  # why these are not the file's latest
+
+
+@dataclass(frozen=True)
+class RosterState:
+    """Members keep a copy for a restarted hub: its checkpoint is no place for passwords, and the
+    store may be away."""
+
+    number: int = 0  # it grows with each change
+    listings: Mapping[int, Listing] = field(default_factory=dict)  # by launch, from --watch
+    edits: Mapping[str, Edit] = field(default_factory=dict)
+    unsaved: Mapping[str, Edit | None] = field(default_factory=dict)  # for the store; None removes
+    has_been_read: bool = False  # from the store
+    is_known: bool = False  # or that has failed, and the cameras wait for it no longer
+
+
+@dataclass(frozen=True)
+class Changed:
+    """What has come of a PUT or a DELETE."""
+
+    is_new: bool
+    is_saved: bool
+    camera: tuple[CameraConfig, Status] | None
+
+
+@dataclass(frozen=True)
 class Report:
     """A member's heartbeat."""
 
@@ -43,6 +74,8 @@ class Report:
     fallbacks: Mapping[str, list[Fallback]]  # by the model's name
     address: str = ""  # a worker's
     listening: frozenset[str] = frozenset()  # the cameras whose frames a replica's clients want
+    roster: int = 0  # the number of the one that it has
+    is_changing: bool = False  # a host's cameras do not all go by that one yet
 
 
 @dataclass(frozen=True)
@@ -60,6 +93,7 @@ class Orders:
     hosts: Mapping[str, str | None] = field(default_factory=dict)  # by camera
     cameras: Mapping[str, Assignment] = field(default_factory=dict)  # for a host to read
     listening: frozenset[str] = frozenset()  # the cameras whose every frame is wanted
+    roster: RosterState | None = None  # if the member's is older
     is_settled: bool = True  # a hub that has just restarted does not yet know what to order
 
 
@@ -73,6 +107,11 @@ class ModelPlan:
     refusal: str | None = None  # why a member could not load the last candidate
     errors: Mapping[str, str] = field(default_factory=dict)  # by model: why its files are not used
     failure: str | None = None  # why the worker of the member's GPU cannot start
+
+    @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """By model."""
+        return {version.name: version.labels for version in self.serving}
 
 
 class CameraFrame(NamedTuple):

@@ -10,7 +10,6 @@ from yoloserve.engines.loaders.labels import are_numbers
 from yoloserve.engines.loaders.sources import find_models, require_unique_names
 
 from ...settings import Settings
-from ...video.cameras.config import configured_cameras
 from ..causes import cause_of, encodable
 from .last_good import LastGood
 from .transfer import FoundModel, HubCalls, download_file, read_model, upload_file
@@ -144,7 +143,7 @@ class Reader:
 
     def _check_cameras(self, old: Version, new: Version, is_default: bool) -> None:
         """Raise if the new labels would stop a camera that works with the old ones."""
-        for camera in configured_cameras(self._settings).values():
+        for camera in self._hub.cameras():
             if camera.options.model == new.name or (is_default and not camera.options.model):
                 fault = camera.fault_with(new.labels)
                 if fault and not camera.fault_with(old.labels):

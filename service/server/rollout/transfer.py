@@ -16,6 +16,7 @@ from yoloserve.engines.model import Model
 from yoloserve.engines.storage import sha256_of
 
 from ...settings import Settings
+from ...video.cameras.config import CameraConfig
 from ..causes import encodable
 from ..hub.files import PIECE
 from ..hub.messages import HUB, Call, Identity, ModelPlan
@@ -34,6 +35,9 @@ class HubCalls:
 
     def sync(self, loaded: frozenset[str], seen: ModelPlan) -> ModelPlan:
         return self._wait("sync", self.member, loaded, seen)
+
+    def cameras(self) -> list[CameraConfig]:
+        return self._wait("cameras_of", self.member.launch)
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         return partial(self._wait, "rollout", self.member.launch, method)

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 5.0  # seconds between attempts to connect
 EXIT_SECONDS = 2
+NEW_SOURCE = "its address, transport or tls_verify has been changed"
 # The frames that came while FFmpeg studied the stream are handed over all at once. So for this long
 # each frame waits its turn, and is not dropped for a newer one.
 CATCH_UP_SECONDS = 0.5
@@ -137,8 +138,9 @@ class Camera:
             return
         while self._submitted:  # by the settings that they were detected with
             self._finish(self._submitted.popleft())
-        if wanted.source != self.config.source:
-            self._observer.status = self._observer.status.not_live("connecting", None)
+        if wanted.source != self.config.source:  # its tracks have ended with the connection
+            self._observer.status = self._observer.status.not_live("connecting", NEW_SOURCE)
+            self._on_down(self._observer.status)
         if last := self._observer.reconfigure(wanted):
             self._on_result(last)
         self.config = wanted

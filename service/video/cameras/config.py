@@ -3,7 +3,7 @@
 No message here repeats an address, or what could be a piece of one: it may hold a password.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -19,10 +19,11 @@ from ...query import (
     Query,
     class_confidences,
     class_numbers,
+    parse_thresholds,
 )
 from ...settings import Settings, parse_size
 from .. import addresses
-from ..keys import known_values
+from ..keys import known_values, nearest_key
 from ..network import CAMERA_SCHEMES, WAIT_SECONDS
 from ..regions import Regions, counted_classes, parse_regions
 from ..tls import Trust, read_trust
@@ -32,6 +33,7 @@ from .rules import Rule, parse_rules
 from .variables import filled_in
 
 LEAST_FPS = 0.01
+NEEDS_A_NAME = "needs a name of 1 to 64 letters, digits, '_', '-' and '.', such as front-door"
 
 
 class CameraOptions(BaseModel):
@@ -80,6 +82,7 @@ class CameraConfig:
     trust: Trust
     max_pixels: int
     rules: tuple[Rule, ...]
+    has_default_model: bool = False  # it names none, and `with_model` has filled it in
 
     @property
     def is_device(self) -> bool:
@@ -98,7 +101,7 @@ class CameraConfig:
     def with_model(self, default: str) -> "CameraConfig":
         """With `default` as its model, unless it names one."""
         options = self.options.model_copy(update={"model": self.options.model or default})
-        return replace(self, options=options)
+        return replace(self, options=options, has_default_model=not self.options.model)
 
     def query(self, labels: Sequence[str]) -> Query:
         options = self.options
@@ -126,14 +129,17 @@ def with_cameras_read(settings: Settings) -> Settings:
     """Checked, and with what the files hold in place of their paths, which other nodes may lack."""
     cameras, entries = configured_cameras(settings), dict(_entries(settings))
     for name, entry in entries.items():
-        camera, values = cameras[str(name)], _values_of(entry)
+        camera, values = cameras[str(name)], values_of(entry)
         if "tls_verify" in values:
             values["tls_verify"] = camera.trust.setting
         if "url" in values:  # with its variables filled in
             values["url"] = camera.address
         entries[name] = values
     trust = _default_trust(settings).setting
-    return settings.model_copy(update={"cameras": entries, "camera_tls_verify": trust})
+    read: dict[str, Any] = {"cameras": entries, "camera_tls_verify": trust}
+    if isinstance(settings.cameras, Path):
+        read["cameras_file"] = settings.cameras.absolute()
+    return settings.model_copy(update=read)
 
 
 def configured_cameras(settings: Settings) -> dict[str, CameraConfig]:
@@ -142,10 +148,7 @@ def configured_cameras(settings: Settings) -> dict[str, CameraConfig]:
     cameras = {}
     for number, name in enumerate(dict.fromkeys([*in_file, *given]), 1):
         if not NAME.fullmatch(str(name)):
-            raise BadOption(
-                f"camera number {number} needs a name of 1 to 64 letters, digits, '_', '-' and "
-                "'.', such as front-door"
-            )
+            raise BadOption(f"camera number {number} {NEEDS_A_NAME}")
         try:
             cameras[str(name)] = _camera(str(name), in_file.get(name), given.get(name), settings)
         except BadOption as error:
@@ -153,13 +156,27 @@ def configured_cameras(settings: Settings) -> dict[str, CameraConfig]:
     return cameras
 
 
-def check_against_models(settings: Settings, labels: Mapping[str, Sequence[str]]) -> None:
+def read_camera(name: str, values: Mapping[str, Any], settings: Settings) -> CameraConfig:
+    """One that is not from the file, so that its address has no variables."""
+    if not NAME.fullmatch(name):
+        raise BadOption(f"a camera {NEEDS_A_NAME}")
+    return _camera(name, values, None, settings.model_copy(update={"cameras": None}))
+
+
+def check_against_models(
+    cameras: Iterable[CameraConfig], labels: Mapping[str, Sequence[str]]
+) -> None:
     """Raise if a camera names a model or a class that is not there. `labels` are by model."""
-    for camera in configured_cameras(settings).values():
+    for camera in cameras:
         model = camera.options.model or next(iter(labels))
-        missing = f"there is no model {model!r}; there are {', '.join(labels)}"
-        if fault := camera.fault_with(labels[model]) if model in labels else missing:
+        if fault := camera.fault_with(labels[model]) if model in labels else _absent(model, labels):
             raise BadOption(f"camera {camera.name}: {fault}")
+
+
+def _absent(model: str, models: Iterable[str]) -> str:
+    nearest = nearest_key(model[:100], model, list(models))
+    fix = f"did you mean {nearest}?" if nearest else f"there are {', '.join(models)}"
+    return f"there is no model {model[:100]!r}; {fix}"
 
 
 def _default_trust(settings: Settings) -> Trust:
@@ -174,7 +191,7 @@ def _entries(settings: Settings) -> dict[Any, Any]:
 def _camera(
     name: str, entry: object, given_address: str | None, settings: Settings
 ) -> CameraConfig:
-    values = _values_of(entry)
+    values = values_of(entry)
     if "url" in values and isinstance(settings.cameras, Path):
         values["url"] = filled_in(str(values["url"]))
     if "url" in values and given_address:
@@ -188,6 +205,7 @@ def _camera(
     if size and not all(size):
         raise BadOption("write size as WIDTHxHEIGHT, such as 1920x1080")
     options.query_for_all_classes()  # checks the numbers; the classes need a model
+    parse_thresholds(options.class_confidence)
     regions = parse_regions(
         options.lines, options.zones, options.masks, options.privacy_masks, options.anchor
     )
@@ -200,7 +218,7 @@ def _camera(
     return CameraConfig(name, _checked(address), options, regions, size, trust, max_pixels, rules)
 
 
-def _values_of(entry: object) -> dict[str, Any]:
+def values_of(entry: object) -> dict[str, Any]:
     if not isinstance(entry, Mapping | str | int | None):
         raise BadOption("it should be an address, or settings such as `url: rtsp://...`")
     pairs = entry.items() if isinstance(entry, Mapping) else [("url", entry)]

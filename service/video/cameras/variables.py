@@ -9,6 +9,10 @@ from ...errors import BadOption
 _VARIABLE = re.compile(r"\$\{\s*([A-Za-z_]\w*)\s*(:?[-?][^}]*)?\}")
 
 
+def has_variable(address: str) -> bool:
+    return bool(_VARIABLE.search(address))
+
+
 def filled_in(address: str) -> str:
     """A variable holds its text as it is. In a login or a query, that is percent-encoded here."""
 

@@ -50,8 +50,9 @@ def test_every_body_and_reply_has_a_schema(document):
         if not route.docs.get("include_in_schema", True):
             continue
         operation = document["paths"][route.path][route.method.lower()]
-        bodies = [operation["requestBody"]] if route.method == "POST" else []
-        for body in [*bodies, *operation["responses"].values()]:
+        bodies = [operation["requestBody"]] if route.method in ("POST", "PUT") else []
+        replies = [reply for status, reply in operation["responses"].items() if status != "204"]
+        for body in [*bodies, *replies]:
             assert all(kind.get("schema") for kind in body["content"].values()), route.path
 
 

@@ -55,6 +55,7 @@ def test_a_frame_as_json():
                 "class_id": 0,
                 "confidence": 0.9,
                 "track_id": 1,
+                "zones": {"yard": 0.2},
                 "box": {"x1": 270, "y1": 160, "x2": 310, "y2": 240},
             }
         ],

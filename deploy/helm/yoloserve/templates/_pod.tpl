@@ -104,7 +104,7 @@ env:
   - name: {{ $name }}
     value: {{ include "yoloserve.string" $value }}
   {{- end }}
-  {{- range $name, $source := dict "YOLOSERVE_API_KEY" .Values.apiKey "YOLOSERVE_CAMERA" .Values.cameraAddresses }}
+  {{- range $name, $source := dict "YOLOSERVE_API_KEY" .Values.apiKey "YOLOSERVE_ADMIN_KEY" .Values.adminKey "YOLOSERVE_CAMERA" .Values.cameraAddresses }}
   {{- if $source.secretName }}
   - name: {{ $name }}
     valueFrom:

@@ -5,6 +5,9 @@
 {{- if hasKey .Values.settings "api_key" }}
   {{- fail "settings.api_key would be readable in the RayService: use apiKey.secretName" }}
 {{- end }}
+{{- if hasKey .Values.settings "admin_key" }}
+  {{- fail "settings.admin_key would be readable in the RayService: use adminKey.secretName" }}
+{{- end }}
 {{- if regexMatch `://[^"]*@` (pick .Values.settings "camera" "cameras" | toJson) }}
   {{- fail "a camera's password would be readable in the RayService: use cameraAddresses.secretName" }}
 {{- end }}

@@ -68,7 +68,7 @@ def events_in(frames):
     return [(event["kind"], event["track_id"]) for frame in frames for event in frame["events"]]
 
 
-@pytest.mark.parametrize("fault", ["camera", "host", "settings", "launch"])
+@pytest.mark.parametrize("fault", ["camera", "host", "launch"])
 def test_tracks_end_with_their_exits_and_counts_go_on(site, model, source, replica, fault):
     moved = {"url": source.url, **REGIONS, "confidence": 0.3}
     with listening(site, replica) as frames:
@@ -76,8 +76,6 @@ def test_tracks_end_with_their_exits_and_counts_go_on(site, model, source, repli
             source.hang_up()
         elif fault == "host":
             site.end(*site.named("host"))
-        elif fault == "settings":
-            site.ask("set_cameras", 1, configs(gate=moved))
         else:
             site.replica(model, launch=2, cameras={"gate": moved})
         wait_until(lambda: len(events_in(frames)) == 2)

@@ -119,6 +119,8 @@ def test_the_list_has_each_cameras_state_size_and_regions(shop):
         "masks": {},
         "privacy_masks": {},
         "counting": {"door": {"anchor": "centre", "classes": []}},
+        "settings": {"size": "384x256", "lines": {"door": [192, 0, 192, 256]}},
+        "address": None,
     }
     assert (broken["state"], broken["width"], broken["frames"]) == ("down", None, 0)
     assert "Connection refused" in broken["error"]

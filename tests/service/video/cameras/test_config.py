@@ -206,5 +206,6 @@ def test_a_mistake_in_the_file_is_named_without_the_password(read, text, message
 )
 def test_a_mistake_in_the_options_is_named_without_the_password(options, message):
     with pytest.raises(BadOption, match=re.escape(message)) as caught:
-        check_against_models(Settings.given(**options), {"coco": LABELS})
+        cameras = configured_cameras(Settings.given(**options))
+        check_against_models(cameras.values(), {"coco": LABELS})
     assert "hunter2" not in str(caught.value)

@@ -1,0 +1,163 @@
+"""Cameras that are changed while they run, by requests and by their file."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
+from tests.support.models import blob_picture
+from tests.support.server import wait_until
+from yoloserve.service.server.hub import roster
+
+from .admin import serving
+from .test_hosts import LEFT, ONE_OUT, REGIONS, RIGHT, events_in, listening
+
+pytestmark = pytest.mark.slow
+
+DOOR = REGIONS["lines"]["door"]
+NOBODY = "rtsp://me:hunter2@127.0.0.1:1/a"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    model = write_wide_model(tmp_path_factory.mktemp("models"), "a-wide")
+    write_wide_model(model.parent, "french", ("rouge", "vert", "bleu"))
+    return model.parent
+
+
+@pytest.fixture
+def source():
+    with mjpeg_camera(LEFT) as running:
+        yield running
+
+
+def cross(admin, source):
+    admin.wait_for("gate", counts={"door": {"in": 0, "out": 0}, "hall": {"inside": 1}})
+    source.picture = RIGHT
+    admin.wait_for("gate", counts=ONE_OUT)
+
+
+def save(file, **cameras):
+    file.write_text(json.dumps({"cameras": cameras}))
+    return file
+
+
+def lines_of(admin):
+    return {name: list(camera["lines"]) for name, camera in admin.cameras().items()}
+
+
+def test_a_camera_is_added_changed_in_place_and_removed(tmp_path, model, source):
+    with serving(tmp_path, model) as admin:
+        assert admin.put("gate", {"url": source.url, **REGIONS}, 201)["address"] == source.url
+        cross(admin, source)
+        viewers, settings = source.viewers.copy(), admin.cameras()["gate"]["settings"]
+        assert settings == {**REGIONS, "size": "192x128"}
+        with listening(admin.site, admin.replica) as frames:
+            (before,) = frames[-1]["detections"]
+            assert admin.put("gate", settings)["settings"] == settings
+
+            # The line passes over the square, which has not crossed it. Then it does.
+            settings["lines"] = {"door": [128, 0, 128, 128], "new": [10, 0, 10, 128]}
+            moved = admin.put("gate", settings | {"confidence": 0.3, "fps": 20})
+            assert moved["counts"] == ONE_OUT | {"new": {"in": 0, "out": 0}}
+            seen = len(frames)
+            wait_until(lambda: len(frames) > seen + 3)
+            (after,) = frames[-1]["detections"]
+            assert (after["track_id"], after["zones"]) == (1, before["zones"])
+            source.picture = blob_picture((0, 4, 1))
+            wait_until(lambda: frames[-1]["counts"]["door"] == {"in": 0, "out": 2})
+
+            everything = {"privacy_masks": {"all": REGIONS["zones"]["hall"]}}
+            assert admin.put("gate", everything)["counts"] == {}
+            jpeg = admin.client.get("/cameras/gate/preview?boxes=false").content
+            assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).max() == 0
+            wait_until(lambda: events_in(frames) == [("cross", 1), ("exit", 1)])
+
+            admin.put("gate", {"model": "french", "classes": ["rouge"], **REGIONS})
+            wait_until(lambda: [one["label"] for one in frames[-1]["detections"]] == ["rouge"])
+        assert source.viewers == viewers
+
+        with mjpeg_camera(LEFT) as other, listening(admin.site, admin.replica) as frames:
+            admin.put("gate", {"url": other.url, **REGIONS})
+            wait_until(lambda: other.viewers and not source.viewers)
+            admin.wait_for("gate", counts={"door": {"in": 0, "out": 0}, "hall": {"inside": 1}})
+            assert admin.client.delete("/cameras/gate").status_code == 204
+            assert admin.cameras() == {}
+            assert admin.client.get("/cameras/gate/preview").status_code == 404
+            wait_until(lambda: not (other.viewers or admin.replica.cameras.listeners.count))
+            assert events_in(frames)[-1][0] == "exit"
+        assert admin.client.delete("/cameras/gate").status_code == 404
+
+
+def test_the_last_change_of_each_camera_lasts(tmp_path, model, monkeypatch):
+    def restart(password, **cameras):
+        monkeypatch.setenv("SECRET", password)
+        return serving(tmp_path, model, cameras=save(tmp_path / "cameras.yaml", **cameras))
+
+    listed = {"url": "rtsp://me:${SECRET}@127.0.0.1:1/a", "lines": {"listed": DOOR}}
+    with restart("hunter2", a=listed, b=listed, c=listed) as admin:
+        for name in "ab":
+            admin.put(name, {"lines": {"put": DOOR}})
+        admin.put("d", "rtsp://127.0.0.1:1/d", 201)
+        admin.client.delete("/cameras/c").raise_for_status()
+    with closing(sqlite3.connect(tmp_path / "store.db")) as database:
+        dump = "".join(database.iterdump())
+    assert '"put"' in dump and "hunter2" not in dump
+
+    with restart("another", a=listed, b=listed | {"fps": 5}, c=listed) as admin:
+        assert lines_of(admin) == {"a": ["put"], "b": ["listed"], "d": []}
+        assert admin.site.ask("cameras_of", 1)[0].address == "rtsp://me:another@127.0.0.1:1/a"
+    with restart("another", a=listed, b=listed, c=listed | {"fps": 5}) as admin:
+        assert lines_of(admin) == {"a": ["put"], "b": ["listed"], "c": ["listed"], "d": []}
+
+
+def test_watch_follows_the_file_and_refuses_a_bad_one_whole(tmp_path, model, source, caplog):
+    def error():
+        return admin.client.get("/cameras").json()["file_error"]
+
+    gate = {"url": source.url, **REGIONS}
+    file = save(tmp_path / "cameras.yaml", gate=gate, yard=NOBODY)
+    with serving(tmp_path, model, cameras=file, watch=True) as admin:
+        cross(admin, source)
+        viewers = source.viewers.copy()
+        admin.put("yard", {"lines": {"put": DOOR}})
+        gate["lines"] = {"door": DOOR, "more": [10, 0, 10, 128]}
+        save(file, gate=gate, yard={"url": NOBODY, "classes": "gren"})
+        assert "camera yard: classes: 'gren'" in wait_until(error, 60)
+        assert "did you mean green?" in caplog.text
+        assert lines_of(admin) == {"gate": ["door"], "yard": ["put"]}
+
+        save(file, gate=gate, yard=NOBODY, shed=NOBODY)
+        admin.wait_for("gate", counts=ONE_OUT | {"more": {"in": 0, "out": 0}})
+        expected = {"gate": ["door", "more"], "yard": ["put"], "shed": []}
+        assert (lines_of(admin), error()) == (expected, None)
+
+        file.unlink()  # so the hub cannot learn the cameras from it
+        admin.site.restart_hub()
+        assert lines_of(admin) == expected
+        assert "cannot read the cameras file" in wait_until(error, 60)
+        assert (lines_of(admin), source.viewers) == (expected, viewers)
+    assert "hunter2" not in caplog.text
+
+
+def test_a_change_waits_for_a_store_that_is_locked(tmp_path, model):
+    with serving(tmp_path, model) as admin:
+        admin.put("a", NOBODY, 201)
+        with closing(sqlite3.connect(tmp_path / "store.db", timeout=30)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            reply = admin.client.put("/cameras/a", json={"lines": {"put": DOOR}})
+            assert (reply.status_code, "yet to take" in reply.headers["x-warnings"]) == (200, True)
+            assert lines_of(admin) == {"a": ["put"]}
+            database.rollback()
+            wait_until(lambda: '"put"' in "".join(database.iterdump()), 60)
+
+
+def test_the_number_of_cameras_has_a_limit(tmp_path, model, monkeypatch):
+    monkeypatch.setattr(roster, "MAX_CAMERAS", 1)
+    with serving(tmp_path, model, cameras={"a": NOBODY}) as admin:
+        assert "the limit is 1" in admin.put("b", NOBODY, 413)["detail"]
+        admin.put("a", {"fps": 1})
