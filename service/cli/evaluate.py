@@ -1,10 +1,12 @@
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import chain, tee
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -15,19 +17,18 @@ from yoloserve.engines.model import Model
 
 from ..errors import BadOption
 from ..evaluation import plots
-from ..evaluation.comparison import Comparison, Report, distinct_names
-from ..evaluation.datasets import Dataset, read_dataset
+from ..evaluation.comparison import Comparison, Report, ScoredPicture, distinct_names, score_picture
+from ..evaluation.datasets import Dataset, find_pictures, read_dataset
+from ..evaluation.datasets.placing import ClassMap, Labelled
 from ..pipeline.pipeline import Pipeline
+from ..pool.pool import Pool
 from ..query import IOU, OVERLAP, Query
 from ..settings import Settings
-from . import common, kinds, reports
+from . import common, kinds, pools, reports
 from .files import detect_files, progress_bar
 from .saver import Saver, Target
 
 log = logging.getLogger(__name__)
-
-Given = TypeVar("Given")
-Made = TypeVar("Made")
 
 IMAGES_HELP = "A folder, a Darknet list or .data file, or an Ultralytics .yaml file."
 ANNOTATIONS_HELP = "The labels' file or folder, if they are not in a usual place near the images."
@@ -103,10 +104,14 @@ def evaluate(
     model_files = find_models(settings.model or [common.DEFAULT_MODEL], settings.cfg)
     candidates = _Candidates(model_files, settings)
     classes = min(len(one.labels) for one in candidates.models.values())
-    dataset = read_dataset(images, annotations, label_names, classes, count_crowds)
+    pictures = find_pictures(images)
+    is_large = len(pictures.files) >= pools.MANY_PICTURES
 
-    with Saver(overwrite) as saver:
-        saver.protect([*dataset.files, *dataset.sources])
+    with Saver(overwrite) as saver, pools.open_pool(settings, is_large, __name__) as pool:
+        dataset = read_dataset(
+            pictures, annotations, label_names, classes, count_crowds, pool.map_here
+        )
+        saver.protect(chain(dataset.files, dataset.sources))
         for loaded in candidates.models.values():
             saver.protect_model(loaded, settings)
         plot_target = _target("--plot", plot) if plot else None
@@ -116,8 +121,8 @@ def evaluate(
         if save_worst:
             reports.check_worst(dataset, save_worst, saver)
 
-        pipelines = candidates.pipelines()
-        report = _score(dataset, pipelines, query, max_pixels, worst)
+        models = candidates.load_into(pool)
+        report = _score(dataset, pool, models, query, max_pixels, worst)
 
         if json:
             common.print_json(reports.to_json(report, as_list=len(model_files) > 1))
@@ -132,24 +137,44 @@ def evaluate(
             saver.write(confusion_target, matrix)
         if save_worst:
             reports.save_worst(report, save_worst, max_pixels, saver)
-    if report.unreadable or len(pipelines) < len(model_files):
+    if report.unreadable or len(models) < len(model_files):
         raise typer.Exit(1)
 
 
 def _score(
-    dataset: Dataset, pipelines: Mapping[str, Pipeline], query: Query, max_pixels: int, worst: int
+    dataset: Dataset,
+    pool: Pool,
+    models: Mapping[str, Model],
+    query: Query,
+    max_pixels: int,
+    worst: int,
 ) -> Report:
-    labels = {name: pipeline.model.labels for name, pipeline in pipelines.items()}
+    labels = {name: model.labels for name, model in models.items()}
     with closing(Comparison(dataset, labels, query.confidence)) as comparison:
-        queries = {one: _with_every_class(query, one.model) for one in pipelines.values()}
-        files = detect_files(queries, dataset.files, max_pixels)
-        with closing(files), progress_bar(len(dataset.files)) as advance:
-            for file in files:
-                if file.error:
-                    log.error("%s: %s", file.path, file.error)
-                comparison.add(file.results)
-                advance(1)
-        return comparison.report(worst)
+        groups = pool.map(
+            partial(_score_pictures, query, max_pixels, comparison.class_maps), dataset
+        )
+        with closing(groups), progress_bar(len(dataset.files)) as advance:
+            for group in groups:
+                for picture in group:
+                    comparison.add(picture)
+                advance(len(group))
+        return comparison.report(worst, pool.map_here)
+
+
+def _score_pictures(
+    query: Query,
+    max_pixels: int,
+    class_maps: Sequence[ClassMap],
+    pipelines: Sequence[Pipeline],
+    pictures: Iterable[Labelled],
+) -> Generator[ScoredPicture, None, None]:
+    queries = {one: _with_every_class(query, one.model) for one in pipelines}
+    pictures, ahead = tee(pictures)
+    with closing(detect_files(queries, (Path(one.file) for one in ahead), max_pixels)) as files:
+        for picture, file in zip(pictures, files, strict=True):
+            error = str(file.error) if file.error else None
+            yield score_picture(picture, file.results, error, class_maps)
 
 
 def _target(option: str, path: Path) -> Target:
@@ -185,20 +210,28 @@ class _Candidates:
             )
         self._settings = settings
         self._files = dict(zip(distinct_names(files), files, strict=True))
-        self.models = self._usable(self._files, self._open)
+        self.models = self._usable(
+            self._files, lambda name: common.model_of(self._settings_of(name))
+        )
 
-    def pipelines(self) -> Mapping[str, Pipeline]:
-        return self._usable(self.models, lambda model: common.pipeline_of(self._settings, model))
+    def load_into(self, pool: Pool) -> Mapping[str, Model]:
+        """Returns those that it has."""
 
-    def _open(self, file: Path) -> Model:
-        return common.model_of(self._settings.model_copy(update={"model": [str(file)]}))
+        def load(name: str) -> Model:
+            pool.load(self._settings_of(name), self.models[name])
+            return self.models[name]
 
-    def _usable(self, given: Mapping[str, Given], load: Callable[[Given], Made]) -> dict[str, Made]:
+        return self._usable(self.models, load)
+
+    def _settings_of(self, name: str) -> Settings:
+        return self._settings.model_copy(update={"model": [str(self._files[name])]})
+
+    def _usable(self, names: Iterable[str], load: Callable[[str], Model]) -> dict[str, Model]:
         folders = {Path(os.path.expanduser(source)).absolute() for source in self._settings.model}
         usable = {}
-        for name, one in given.items():
+        for name in names:
             try:
-                usable[name] = load(one)
+                usable[name] = load(name)
             except ModelError as error:
                 if len(self._files) == 1 or self._files[name].parent not in folders:
                     raise

@@ -40,7 +40,7 @@ class Saver:
 
     def __init__(self, overwrite: bool = False) -> None:
         self.overwrite = overwrite
-        self._unindexed: Iterator[Path | int] = iter(())
+        self._unindexed: Iterator[Path | str | int] = iter(())
         # In a temporary file, so that memory does not grow with the number of pictures.
         self._database = sqlite3.connect("")
         self._database.executescript(
@@ -50,7 +50,7 @@ class Saver:
             """
         )
 
-    def protect(self, inputs: Iterable[Path | int]) -> None:
+    def protect(self, inputs: Iterable[Path | str | int]) -> None:
         """Files or descriptors that the command reads. They are listed once a target exists."""
         self._unindexed = chain(self._unindexed, inputs)
 
@@ -161,7 +161,7 @@ class Saver:
         self._database.close()
 
 
-def _identity(file: Path | int) -> str | None:
+def _identity(file: Path | str | int) -> str | None:
     """The same for every name of a file, and for a descriptor that has it open."""
     with suppress(OSError, ValueError):  # a listed picture may be missing, or have no valid name
         status = os.stat(file)

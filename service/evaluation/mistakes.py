@@ -1,14 +1,19 @@
 """What a model gets wrong at one confidence: the confusion matrix, and the worst pictures."""
 
 import heapq
+import pickle
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import tee
+from operator import itemgetter
 
 import numpy as np
 
 from ..imaging.drawing import Mark, draw_marks, to_jpeg
 from ..results import Box, Detections
+from .datasets import Map
 from .datasets.annotation import is_counted
 from .matching import IOUS, overlap
 from .scoring import Scored
@@ -39,22 +44,26 @@ class Review:
 
 
 def review(
-    pictures: Iterable[Scored],
+    pictures: Iterable[bytes],
     labels: Sequence[str],
     confidence: float,
     worst: int,
     unreadable: Container[int],
+    spread: Map = map,
 ) -> Review:
+    """`pictures` are those of a `Scorer`."""
     pairs = Counter[tuple[int, int]]()
 
-    def with_mistakes() -> Iterable[Mistakes]:
-        for picture in pictures:
-            mistakes = _mistakes(picture, confidence)
-            pairs.update(_pairs(mistakes))
-            if len(mistakes) and picture.index not in unreadable:
-                yield mistakes
+    def with_mistakes() -> Iterable[tuple[int, int, bytes]]:
+        behind, ahead = tee(pictures)
+        for index, (count, own) in enumerate(spread(partial(_summary, confidence), ahead)):
+            pairs.update(own)
+            picture = next(behind)
+            if count and index not in unreadable:
+                yield count, index, picture
 
-    ranked = heapq.nlargest(worst, with_mistakes(), key=len)
+    most = heapq.nlargest(worst, with_mistakes(), key=itemgetter(0))
+    ranked = [_mistakes(index, picture, confidence) for _, index, picture in most]
     classes = sorted({class_id for pair in pairs for class_id in pair} - {BACKGROUND})
     places = {class_id: place for place, class_id in enumerate([*classes, BACKGROUND])}
     confusion = np.zeros((len(places), len(places)), np.int64)
@@ -78,14 +87,20 @@ def draw_mistakes(picture: np.ndarray, mistakes: Mistakes, labels: Sequence[str]
     return to_jpeg(draw_marks(picture, marks))
 
 
-def _mistakes(picture: Scored, confidence: float) -> Mistakes:
+def _summary(confidence: float, pickled: bytes) -> tuple[int, list[tuple[int, int]]]:
+    mistakes = _mistakes(0, pickled, confidence)
+    return len(mistakes), _pairs(mistakes)
+
+
+def _mistakes(index: int, pickled: bytes, confidence: float) -> Mistakes:
+    picture: Scored = pickle.loads(pickled)
     found, matches = picture.found, picture.matches
     kept = (found.scores > np.float32(confidence)) & (matches.ignored & 1 == 0)
     is_right = matches.objects >= 0
     is_missed = is_counted(picture.objects)
     is_missed[matches.objects[kept & is_right]] = False
     right, false = found[kept & is_right], found[kept & ~is_right]
-    return Mistakes(picture.index, right, false, picture.objects[is_missed])
+    return Mistakes(index, right, false, picture.objects[is_missed])
 
 
 def _pairs(mistakes: Mistakes) -> list[tuple[int, int]]:

@@ -8,9 +8,13 @@ import math
 import pickle
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+
+from yoloserve.engines.cores import available_cores
 
 from ..results import Detections
 from .datasets.annotation import is_counted
@@ -19,6 +23,8 @@ from .matching import IOUS, Matches, match
 MAX_DETECTIONS = 100  # that COCO's AP takes of one class in one picture
 RECALLS = np.linspace(0, 1, 101)
 CONFIDENCES = np.linspace(0, 1, 201)
+BUFFER_BYTES = 1 << 20  # each write gives up the interpreter's lock
+THREADS = 4  # each holds a class's outcomes a few times over
 
 _OUTCOME = np.dtype(
     [("class_id", "i4"), ("score", "f4"), ("hits", "u2"), ("ignored", "u2"), ("in_ap", "?")]
@@ -56,10 +62,33 @@ class Score:
 class Scored:
     """One picture."""
 
-    index: int
     objects: np.ndarray
     found: Detections
     matches: Matches
+
+
+class Entry(NamedTuple):
+    """What a `Scorer` keeps of one picture, in types that are quick to pickle."""
+
+    counted: list[int]  # the classes of its objects
+    most_of_a_class: int
+    outcomes: bytes
+    scored: bytes  # a pickle of its `Scored`
+
+
+def entry_for(objects: np.ndarray, found: Detections) -> Entry:
+    """A picture's labelled objects and detections, in pixels."""
+    found = found[found.best_first()]
+    matches = match(found, objects)
+    counted = objects["class_id"][is_counted(objects)]
+    outcomes = np.empty(len(found), _OUTCOME)
+    outcomes["class_id"], outcomes["score"] = found.class_ids, found.scores
+    outcomes["hits"], outcomes["ignored"] = matches.hits, matches.ignored
+    outcomes["in_ap"] = True
+    for class_id in np.flatnonzero(np.bincount(found.class_ids) > MAX_DETECTIONS):
+        outcomes["in_ap"][np.flatnonzero(found.class_ids == class_id)[MAX_DETECTIONS:]] = False
+    most, scored = int(np.bincount(counted).max(initial=0)), Scored(objects, found, matches)
+    return Entry(counted.tolist(), most, outcomes.tobytes(), pickle.dumps(scored))
 
 
 class Scorer:
@@ -67,27 +96,18 @@ class Scorer:
         self.labels = labels
         self.most_of_a_class = 0  # objects in any one picture
         self._least_confidence = least_confidence
-        self._objects = np.zeros(len(labels), np.int64)
+        self._objects = [0] * len(labels)
         self._pictures = 0
-        self._outcomes = tempfile.TemporaryFile()  # noqa: SIM115
-        self._details = tempfile.TemporaryFile()  # noqa: SIM115
+        self._outcomes = tempfile.TemporaryFile(buffering=BUFFER_BYTES)  # noqa: SIM115
+        self._details = tempfile.TemporaryFile(buffering=BUFFER_BYTES)  # noqa: SIM115
 
-    def add(self, objects: np.ndarray, found: Detections) -> None:
-        """The next picture's labelled objects and detections, in pixels."""
-        found = found[found.best_first()]
-        matches = match(found, objects)
-        counts = np.bincount(objects["class_id"][is_counted(objects)], minlength=len(self.labels))
-        self._objects += counts
-        self.most_of_a_class = max(self.most_of_a_class, int(counts.max()))
-
-        outcomes = np.empty(len(found), _OUTCOME)
-        outcomes["class_id"], outcomes["score"] = found.class_ids, found.scores
-        outcomes["hits"], outcomes["ignored"] = matches.hits, matches.ignored
-        outcomes["in_ap"] = True
-        for class_id in np.flatnonzero(np.bincount(found.class_ids) > MAX_DETECTIONS):
-            outcomes["in_ap"][np.flatnonzero(found.class_ids == class_id)[MAX_DETECTIONS:]] = False
-        self._outcomes.write(outcomes.tobytes())
-        pickle.dump(Scored(self._pictures, objects, found, matches), self._details)
+    def add(self, entry: Entry) -> None:
+        """The next picture's."""
+        for class_id in entry.counted:
+            self._objects[class_id] += 1
+        self.most_of_a_class = max(self.most_of_a_class, entry.most_of_a_class)
+        self._outcomes.write(entry.outcomes)
+        self._details.write(len(entry.scored).to_bytes(8) + entry.scored)
         self._pictures += 1
 
     def scores(self) -> list[Score]:
@@ -97,17 +117,24 @@ class Scorer:
         """
         self._outcomes.seek(0)
         outcomes = np.frombuffer(self._outcomes.read(), _OUTCOME)
-        classes = []
-        for class_id in np.flatnonzero(self._objects).tolist():
-            own, objects = outcomes[outcomes["class_id"] == class_id], int(self._objects[class_id])
-            precisions = _precisions(own[own["in_ap"]], objects)
-            classes.append(self._score(self.labels[class_id], own, objects, precisions))
-        precisions = np.mean([one.precisions for one in classes], axis=0)
-        return [self._score("all", outcomes, int(self._objects.sum()), precisions), *classes]
 
-    def pictures(self) -> Iterator[Scored]:
+        def of_class(class_id: int) -> Score:
+            own, objects = outcomes.compress(class_ids == class_id), self._objects[class_id]
+            precisions = _precisions(own.compress(own["in_ap"]), objects)
+            return self._score(self.labels[class_id], own, objects, precisions)
+
+        class_ids = outcomes["class_id"].copy()  # which is quicker to search
+        with ThreadPoolExecutor(min(THREADS, available_cores())) as threads:
+            overall = threads.submit(self._score, "all", outcomes, sum(self._objects), np.empty(0))
+            classes = list(threads.map(of_class, np.flatnonzero(self._objects).tolist()))
+        precisions = np.mean([one.precisions for one in classes], axis=0)
+        return [replace(overall.result(), precisions=precisions), *classes]
+
+    def pictures(self) -> Iterator[bytes]:
+        """The pickle of each one's `Scored`."""
         self._details.seek(0)
-        return (pickle.load(self._details) for _ in range(self._pictures))
+        read = self._details.read
+        return (read(int.from_bytes(read(8))) for _ in range(self._pictures))
 
     def close(self) -> None:
         self._outcomes.close()
@@ -142,10 +169,11 @@ class Scorer:
 
 def _precisions(outcomes: np.ndarray, objects: int) -> np.ndarray:
     """For each IoU and recall, the best precision at that recall or more."""
-    ranked = outcomes[np.argsort(-outcomes["score"], kind="stable")]
+    order = np.argsort(-outcomes["score"], kind="stable")
+    all_hits, ignored = outcomes["hits"][order], outcomes["ignored"][order]
     table = np.zeros((len(IOUS), len(RECALLS)))
     for bit, row in enumerate(table):
-        is_hit = ranked["hits"][ranked["ignored"] >> bit & 1 == 0] >> bit & 1
+        is_hit = all_hits[ignored >> bit & 1 == 0] >> bit & 1
         ranks = np.flatnonzero(is_hit) + 1
         hits = np.arange(1, len(ranks) + 1)
         envelope = np.maximum.accumulate((hits / ranks)[::-1])[::-1]

@@ -14,7 +14,7 @@ SUFFIXES = {
 
 
 def images_in(folder: Path) -> list[Path]:
-    return sorted(walk_images(folder))
+    return [folder.joinpath(*parts) for parts in sorted(walk_names(folder))]
 
 
 def walk_images(folder: Path) -> Iterator[Path]:

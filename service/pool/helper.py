@@ -5,10 +5,10 @@ import pickle
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.errors import EngineError
@@ -40,9 +40,29 @@ class Results(NamedTuple):
     error: Exception | None = None
 
 
-def run_tasks(address: str, models: int, helpers: int, max_pixels: int, parent: Parent) -> None:
-    """As one of that many `helpers` of the GPU at `address`."""
+class Link(NamedTuple):
+    """Tells a helper where its GPU is."""
+
+    address: str
+    models: int
+    helpers: int  # that share the GPU
+    max_pixels: int
+
+
+def run_tasks(parent: Parent) -> None:
     silence_decoders()
+    pipelines: list[Pipeline] = []
+    while True:
+        if isinstance(order := parent.receive(), Link):
+            pipelines = _linked(*order)
+            continue
+        work, items = order
+        with closing(work(pipelines, items)) as results:
+            for message in _in_messages(results):
+                parent.send(message)
+
+
+def _linked(address: str, models: int, helpers: int, max_pixels: int) -> list[Pipeline]:
     loop, large_images = asyncio.new_event_loop(), LargeImages()
     threading.Thread(target=loop.run_forever, name="links", daemon=True).start()
     worker, pipelines = WorkerAddress(lambda: address, loop, LINGER_SECONDS), []
@@ -55,11 +75,14 @@ def run_tasks(address: str, models: int, helpers: int, max_pixels: int, parent: 
         ahead = max(LEAST_AHEAD, 3 * link.info.images_ahead // helpers)
         batcher.info = replace(link.info, images_ahead=ahead)
         pipelines.append(Pipeline(link.model, batcher, fallbacks, max_pixels, large_images))
-    while True:
-        work, items = parent.receive()
-        with closing(work(pipelines, items)) as results:
-            for message in _in_messages(results):
-                parent.send(message)
+    return pipelines
+
+
+def map_all(
+    function: Callable[[Any], Any], pipelines: object, items: Iterable[Any]
+) -> Generator[list[Any], None, None]:
+    """A pool's work. Its results are one list, which is quicker to unpickle than many."""
+    yield list(map(function, items))
 
 
 def _in_messages(results: Iterator[object]) -> Iterator[Results]:

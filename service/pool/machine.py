@@ -4,10 +4,11 @@ import logging
 import pickle
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -20,12 +21,13 @@ from ..server.sizing import CORES_FOR_REPLICAS, FOR_LIGHT_MODELS
 from ..server.worker.listener import Listener
 from ..settings import Settings
 from .child import Child, ChildEnded, Logged
-from .helper import Results, listen, run_tasks, serve_gpu
+from .helper import Link, Results, listen, map_all, run_tasks, serve_gpu
 from .pool import CHUNK, Item, ModelSource, Pool, Result, Work, chunks
 
 log = logging.getLogger(__name__)
 
 TASKS_EACH = 2  # so that a helper never waits for its next
+SMALL_STEPS = 512  # items in a task of `map_here`
 HELD_BYTES = 64 << 20  # of results that wait for earlier ones
 
 
@@ -58,13 +60,18 @@ class MachinePool(Pool):
         self._helpers_each = max(1, min(each, FOR_LIGHT_MODELS))
         # NumPy would start a thread for each core in each helper.
         new_helper = partial(Child, imports, {"OPENBLAS_NUM_THREADS": "1"})
-        self._unlinked = [new_helper() for _ in range(self._helpers_each * len(gpus))]
+        # Each with the tasks that it has yet to finish.
+        self._helpers = {
+            new_helper(): deque[_Task]() for _ in range(self._helpers_each * len(gpus))
+        }
+        for helper in self._helpers:
+            helper.send(run_tasks)
+        self._linked: list[Child] = []  # the helpers whose GPU is ready
         self._starting_gpus = {
             Child(serve_gpu.__module__, {"CUDA_VISIBLE_DEVICES": name}): name
             for name in visible_ids(gpus[1:])
         }
-        self._children = [*self._unlinked, *self._starting_gpus]
-        self._helpers: dict[Child, deque[_Task]] = {}  # with the tasks that each has yet to finish
+        self._children = [*self._helpers, *self._starting_gpus]
         self._held_bytes = 0
         self._logged: set[Logged] = set()
 
@@ -83,9 +90,22 @@ class MachinePool(Pool):
             return
         if not self._listener:
             self._start()
-        messages, started = ((work, some) for some in chunks(items, chunk)), deque[_Task]()
+        yield from self._in_order(((work, some) for some in chunks(items, chunk)), self._linked)
+
+    def map_here(
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterable[Result]:
+        if not self._children:
+            return map(function, items)
+        messages = ((partial(map_all, function), some) for some in chunks(items, SMALL_STEPS))
+        return chain.from_iterable(chain.from_iterable(self._in_order(messages, self._helpers)))
+
+    def _in_order(
+        self, messages: Iterator[object], helpers: Collection[Child]
+    ) -> Iterator[list[Any]]:
+        started = deque[_Task]()
         while True:
-            started += self._hand_out(messages)
+            started += self._hand_out(messages, helpers)
             if not started:
                 return
             while started and started[0].arrived:
@@ -109,14 +129,14 @@ class MachinePool(Pool):
 
     def _link_helpers(self, address: str) -> None:
         models, max_pixels = len(self._models), self._models[0][0].max_pixels
-        for _ in range(self._helpers_each):
-            helper = self._unlinked.pop()
-            helper.send(partial(run_tasks, address, models, self._helpers_each, max_pixels))
-            self._helpers[helper] = deque()
+        for helper in list(self._helpers)[len(self._linked) :][: self._helpers_each]:
+            helper.send(Link(address, models, self._helpers_each, max_pixels))
+            self._linked.append(helper)
 
-    def _hand_out(self, messages: Iterator[object]) -> Iterator[_Task]:
+    def _hand_out(self, messages: Iterator[object], helpers: Collection[Child]) -> Iterator[_Task]:
         while self._held_bytes < HELD_BYTES:
-            helper, tasks = min(self._helpers.items(), key=lambda pair: len(pair[1]))
+            helper = min(helpers, key=lambda one: len(self._helpers[one]))
+            tasks = self._helpers[helper]
             if len(tasks) == TASKS_EACH or not (message := next(messages, None)):
                 return
             helper.send(message)

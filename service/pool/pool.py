@@ -34,6 +34,12 @@ class Pool(Protocol):
         raised at its place among the results. After that, or an early end, close the pool.
         """
 
+    def map_here(
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterable[Result]:
+        """As the built-in `map`, for what needs no model. It stays on this machine."""
+        return map(function, items)
+
     def close(self) -> None: ...
 
 

@@ -7,9 +7,12 @@ exports       one file for all pictures: coco, cvat, label_studio, createml, rob
 class_lists   what the numbers in YOLO files stand for
 classes       which of a model's classes a label's class is
 dataset       all of it together
+placing       a picture's objects in its pixels, once its size is known
 """
 
 from .classes import COCO_SPELLINGS
 from .dataset import Dataset, read_dataset
+from .label_files import Map
+from .pictures import find_pictures
 
-__all__ = ["COCO_SPELLINGS", "Dataset", "read_dataset"]
+__all__ = ["COCO_SPELLINGS", "Dataset", "Map", "find_pictures", "read_dataset"]

@@ -62,6 +62,11 @@ def pack(objects: Iterable[Object]) -> np.ndarray:
     return np.array(list(objects), OBJECT)
 
 
+def unpack(data: bytes) -> np.ndarray:
+    """From `tobytes`, which passes between processes ten times as fast as an array does."""
+    return np.frombuffer(bytearray(data), OBJECT)
+
+
 def is_counted(objects: np.ndarray) -> np.ndarray:
     return ~(objects["crowd"] | objects["difficult"])
 

@@ -1,25 +1,24 @@
 """Pictures with their labels, whatever format those were in."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from ...errors import BadOption
-from .annotation import Annotation, ClassList, is_counted, pack
+from .annotation import Annotation, ClassList, is_counted, unpack
 from .class_lists import ClassLists
 from .classes import match_classes
 from .exports import find_exports, read_export
-from .label_files import LabelFiles
-from .pictures import Pictures, find_pictures
+from .label_files import LabelFiles, Map
+from .pictures import Pictures
+from .placing import ClassMap, Labelled
 from .remarks import Remarks
 
 log = logging.getLogger(__name__)
-
-ClassMap = dict[ClassList, dict[int, int]]  # from the labels' class numbers to a model's
-OUTSIDE = 0.1  # a box that reaches this share of the picture beyond its edge is doubtful
 
 
 @dataclass
@@ -29,77 +28,52 @@ class Dataset:
     annotations: dict[Path, Annotation]
     unlabelled: int  # pictures that have no label file, or that the one file does not name
     crowds: int  # objects that are marked `iscrowd`, and so are set aside
-    sources: list[Path]  # the files that were read, other than pictures
+    sources: list[Path | str]  # the files that were read, other than pictures
     remarks: Remarks
 
     def name_of(self, file: Path) -> Path:
         return file.relative_to(self.root) if file.is_relative_to(self.root) else Path(file.name)
 
     def class_map(self, labels: Sequence[str], model: str) -> ClassMap:
+        return [match_classes(one, keys, labels, model) for one, keys in self._used_classes.items()]
+
+    def __iter__(self) -> Iterator[Labelled]:
+        numbers = {classes: number for number, classes in enumerate(self._used_classes)}
+        for file in self.files:
+            if one := self.annotations.get(file):
+                objects, classes = one.objects.tobytes(), numbers[one.classes]
+                yield Labelled(str(file), objects, classes, one.size, one.in_fractions)
+            else:
+                yield Labelled(str(file))
+
+    @cached_property
+    def _used_classes(self) -> dict[ClassList, set[int]]:
         used: dict[ClassList, set[int]] = {}
         for annotation in self.annotations.values():
             keys = annotation.objects["class_id"].tolist()
             used.setdefault(annotation.classes, set()).update(keys)
-        return {one: match_classes(one, keys, labels, model) for one, keys in used.items()}
-
-    def objects(
-        self, file: Path, size: tuple[int, int] | None, class_maps: Sequence[ClassMap]
-    ) -> list[np.ndarray]:
-        """A picture's objects in its pixels, for each model. An unreadable one has no `size`."""
-        if not (annotation := self.annotations.get(file)):
-            return [pack([])] * len(class_maps)
-        placed = annotation.objects.copy()
-        if size:
-            placed["box"] = self._in_pixels(file, annotation, *size)
-        for_models = []
-        for class_map in class_maps:
-            objects, numbers = placed.copy(), class_map[annotation.classes]
-            objects["class_id"] = [numbers[key] for key in placed["class_id"].tolist()]
-            for_models.append(objects)
-        return for_models
-
-    def _in_pixels(self, file: Path, labels: Annotation, width: int, height: int) -> np.ndarray:
-        boxes, sides = labels.objects["box"], np.array([width, height] * 2)
-        if labels.in_fractions:
-            return boxes.clip(0, 1) * sides  # as detections are clipped
-        if labels.size and labels.size != (width, height):
-            stated_width, stated_height = labels.size
-            sizes = f"{file} is {width}x{height}, not {stated_width:g}x{stated_height:g}"
-            if abs(stated_height * width / stated_width - height) <= 1:
-                self.remarks.warn(
-                    "pictures differ in size from their labels, so the boxes were scaled", sizes
-                )
-                return boxes * sides / (labels.size * 2)
-            cause = "in shape"
-            if labels.size == (height, width):
-                cause = "by a quarter turn, as when a tool ignores EXIF rotation"
-            self.remarks.warn(
-                f"pictures differ from their labels {cause}, so AP may be too low", sizes
-            )
-        elif (abs(boxes / sides - 0.5) > 0.5 + OUTSIDE).any():
-            self.remarks.warn("boxes reach far outside their pictures, so AP may be too low", file)
-        return boxes
+        return used
 
 
 def read_dataset(
-    images: Path,
+    pictures: Pictures,
     annotations: Path | None,
     label_names: Path | None,
     model_classes: int,
     count_crowds: bool = False,
+    spread: Map = map,
 ) -> Dataset:
     """`annotations` is one file for all pictures, or the folder of their label files.
 
     With `count_crowds`, an object that is marked `iscrowd` is scored like any other.
     """
-    remarks = Remarks()
-    pictures = find_pictures(images, remarks)
+    images, remarks = pictures.source, pictures.remarks
     class_lists = ClassLists(label_names or pictures.class_list)
     export = annotations if annotations and not annotations.is_dir() else None
-    sources = [images, *pictures.lists, *filter(None, [label_names])]
+    sources: list[Path | str] = [images, *pictures.lists, *filter(None, [label_names])]
     if not export:
         label_files = LabelFiles(pictures, annotations, class_lists, model_classes, remarks)
-        labelled = label_files.read()
+        labelled = label_files.read(spread)
         sources += label_files.found
         remarks.flush()
         export = None if labelled else _export_near(pictures, annotations)
@@ -107,17 +81,18 @@ def read_dataset(
         labelled = read_export(export, pictures, class_lists, remarks)
         sources.append(export)
     sources += {annotation.classes.source for annotation in labelled.values()}
-    for file, annotation in labelled.items():
-        if count_crowds:
+    if count_crowds:
+        for annotation in labelled.values():
             annotation.objects["crowd"] = False
-        _check_boxes(file, annotation, remarks)
+    objects = unpack(b"".join(one.objects.tobytes() for one in labelled.values()))
+    _check_boxes(labelled, objects, remarks)
     remarks.flush()
-    if crowds := sum(int(one.objects["crowd"].sum()) for one in labelled.values()):
+    if crowds := int(objects["crowd"].sum()):
         log.warning(
             "%d of %d objects are marked `iscrowd` and are set aside, as COCO's rules have it. "
             "CVAT marks every mask so: to score them as single objects, add --count-crowds",
             crowds,
-            sum(len(one.objects) for one in labelled.values()),
+            len(objects),
         )
 
     files = list(labelled) if export else pictures.files
@@ -146,16 +121,29 @@ def _export_near(pictures: Pictures, folder: Path | None) -> Path | None:
     return found[0] if found else None
 
 
-def _check_boxes(file: Path, annotation: Annotation, remarks: Remarks) -> None:
-    objects, boxes = annotation.objects, annotation.objects["box"]
-    if (boxes[:, 2:] <= boxes[:, :2]).any():
-        remarks.warn("pictures have a box of no width or height, which nothing can match", file)
-    if len({one.tobytes() for one in objects}) < len(objects):
-        remarks.warn("pictures have the same object twice, which counts twice", file)
-    if len(objects) and not annotation.in_fractions and boxes.max() <= 1.5:
-        remarks.warn(
-            "boxes seem to be in fractions where pixels belong, so AP may be too low", file
-        )
+def _check_boxes(labelled: dict[Path, Annotation], objects: np.ndarray, remarks: Remarks) -> None:
+    """`objects` are those of all the pictures."""
+    files, boxes = list(labelled), objects["box"]
+    counts = np.array([len(one.objects) for one in labelled.values()], int)
+    owners, is_in_pixels = np.repeat(range(len(files)), counts), counts > 0
+    is_in_pixels &= np.array([not one.in_fractions for one in labelled.values()], bool)
+    rows = np.rec.fromarrays([owners, objects.view(f"V{objects.itemsize}")])
+    _, distinct = np.unique(rows.view(f"V{rows.itemsize}"), return_index=True)
+
+    def count_of(chosen: np.ndarray) -> np.ndarray:
+        return np.bincount(owners[chosen].astype(int), minlength=len(files))
+
+    doubts = {
+        "pictures have a box of no width or height, which nothing can match": (
+            count_of((boxes[:, 2:] <= boxes[:, :2]).any(axis=1)) > 0
+        ),
+        "pictures have the same object twice, which counts twice": count_of(distinct) < counts,
+        "boxes seem to be in fractions where pixels belong, so AP may be too low": (
+            is_in_pixels & (count_of((boxes > 1.5).any(axis=1)) == 0)
+        ),
+    }
+    for file, doubt in np.argwhere(np.column_stack(list(doubts.values()))):
+        remarks.warn(list(doubts)[doubt], files[file])
 
 
 def _require_something(

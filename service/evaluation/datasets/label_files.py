@@ -1,21 +1,25 @@
-"""Labels in a file for each picture: finding that file wherever tools put it, and reading it."""
+"""Labels in a file for each picture: finding that file wherever tools put it, and reading it.
+
+The label files' paths are strings, as making a `Path` of each takes longer than all the rest.
+"""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from .annotation import Annotation, ClassList
+from .annotation import Annotation, ClassList, unpack
 from .class_lists import ClassLists, declares_keypoints
 from .createml import is_createml, read_createml
 from .exports import read_json
 from .pictures import Pictures, as_uploaded
 from .remarks import BadLabel, Remarks
 from .voc import read_voc
-from .yolo import YoloReader
+from .yolo import YoloReader, read_plain
 
 FORMATS = (".txt", ".xml", ".json")  # a picture takes the first that it has
 PICTURE_FOLDERS = ("images", "jpegimages")
@@ -24,6 +28,9 @@ LABEL_FOLDERS = ("labels", "Labels", "annotations", "Annotations")
 HOLDS_OBJECTS = re.compile(rb'\A\W*(\d[-+.eE\d]*[\s,;]+-?){4}|<annotation[ >]|"coordinates"')
 RENAMED = "/"  # starts the key of a file that has its picture's name only `as_uploaded`
 LEVELS_UP = 2  # as from `labels/val` to the dataset's folder, where its class list is
+
+# As the built-in `map`, though the function may run in other processes.
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 class LabelFiles:
@@ -40,21 +47,27 @@ class LabelFiles:
         self._folder = folder and Path(os.path.abspath(folder))
         self._class_lists = class_lists
         self._remarks = remarks
+        self._model_classes = model_classes
         self._yolo = YoloReader(model_classes, remarks)
         self._named_classes = ClassList(self._folder or pictures.root, "none")
-        self._stems = Counter(file.stem.casefold() for file in pictures.files)
-        self._uploads = Counter(as_uploaded(file.stem) for file in pictures.files)
+        stems = [file.stem for file in pictures.files]
+        self._stems = Counter(map(str.casefold, stems))
+        self._as_uploaded = {stem: as_uploaded(stem) for stem in stems}
+        self._uploads = Counter(map(self._as_uploaded.__getitem__, stems))
         self._listings: dict[Path, dict[str, list[str]]] = {}
         self._owners: dict[str, str] = {}  # of each label file that was found: its picture's name
         self._places = cache(self._find_places)
+        self._classes = cache(self._find_classes)
         self._has_keypoints = cache(declares_keypoints)
 
-    def read(self) -> dict[Path, Annotation]:
+    def read(self, spread: Map) -> dict[Path, Annotation]:
         """The pictures that have a label file."""
+        found = [(one, files) for one in self._pictures.files if (files := self._files_of(one))]
+        tries = (self._as_yolo(picture, files[0]) for picture, files in found)
+        plain = spread(partial(read_plain, self._model_classes), tries)
         labelled = {}
-        for picture in self._pictures.files:
-            files = self._files_of(picture)
-            if files and (annotation := self._read_first(picture, files)):
+        for (picture, files), objects in zip(found, plain, strict=True):
+            if annotation := self._read_first(picture, files, objects):
                 labelled[picture] = annotation
         self._yolo.check_score_column()
         self._yolo.check_polygons()
@@ -64,39 +77,55 @@ class LabelFiles:
         return labelled
 
     @property
-    def found(self) -> list[Path]:
+    def found(self) -> list[str]:
         """The label files that `read` came upon."""
-        return [Path(file) for file in self._owners]
+        return list(self._owners)
 
-    def _read_first(self, picture: Path, files: list[Path]) -> Annotation | None:
+    def _read_first(
+        self, picture: Path, files: list[str], plain: bytes | None
+    ) -> Annotation | None:
+        """`plain` is what `read_plain` has made of the first."""
         file, *others = files
         for one in files:
-            if (owner := self._owners.setdefault(str(one), picture.name)) != picture.name:
+            if (owner := self._owners.setdefault(one, picture.name)) != picture.name:
                 self._remarks.warn("pictures share a label file", f"{owner} and {picture}")
-        if not file.name.casefold().startswith(picture.stem.casefold() + "."):
+        if not os.path.basename(file).casefold().startswith(picture.stem.casefold() + "."):
             self._remarks.warn(
                 "label files were found by the names that Label Studio gives to uploads",
                 f"{file} for {picture}",
             )
         with self._remarks.reading(file):
             for other in others:
-                if other.suffix.lower() != file.suffix.lower():
+                if _format_of(other) != _format_of(file):
                     self._remarks.warn("a picture's labels in a second format are not read", other)
-                elif other.read_bytes().split() != file.read_bytes().split():
+                elif Path(other).read_bytes().split() != Path(file).read_bytes().split():
                     raise BadLabel(
                         f"{other} has other labels for the same picture. Remove one, or give "
                         "--annotations the right folder"
                     )
-            if annotation := self._read(picture, file):
+            if plain is not None:
+                classes, _ = self._classes(_folder_of(picture), _folder_of(file))
+                return Annotation(picture.stem, classes, unpack(plain), in_fractions=True)
+            if annotation := self._read(picture, Path(file)):
                 return annotation
             self._remarks.warn("files in no known label format are not read", file)
         return None
 
+    def _as_yolo(self, picture: Path, file: str) -> tuple[str, ClassList, bool] | None:
+        if _format_of(file) == 0:
+            with suppress(BadLabel, OSError):  # `_read` will meet it too, and report it
+                return file, *self._classes(_folder_of(picture), _folder_of(file))
+        return None
+
+    def _find_classes(self, pictures: str, labels: str) -> tuple[ClassList, bool]:
+        """Those of the YOLO files in one folder, and whether they have keypoints."""
+        levels_up = len(self._below_root(Path(pictures)).parts) + LEVELS_UP
+        classes = self._class_lists.for_labels_in(Path(labels), levels_up)
+        return classes, self._has_keypoints(classes)
+
     def _read(self, picture: Path, file: Path) -> Annotation | None:
         if file.suffix.lower() == ".txt":
-            levels_up = len(self._below_root(picture.parent).parts) + LEVELS_UP
-            classes = self._class_lists.for_labels_in(file.parent, levels_up)
-            return self._yolo.read(file, classes, self._has_keypoints(classes))
+            return self._yolo.read(file, *self._classes(_folder_of(picture), _folder_of(file)))
         if file.suffix.lower() == ".xml":
             return read_voc(file, self._named_classes, self._remarks)
         if not is_createml(body := read_json(file)):
@@ -105,23 +134,24 @@ class LabelFiles:
         own = [entry for entry in entries if entry.picture == picture.name]
         return own[0] if own else entries[0] if len(entries) == 1 else None
 
-    def _files_of(self, picture: Path) -> list[Path]:
+    def _files_of(self, picture: Path) -> list[str]:
         """Those called `a.txt`, `A.TXT` or `a.jpg.txt`, in the order of `FORMATS`."""
-        places = self._places(picture.parent)
-        if self._folder and self._stems[picture.stem.casefold()] > 1:
+        places, stem = self._places(_folder_of(picture)), picture.stem
+        if self._folder and self._stems[stem.casefold()] > 1:
             places = places[:1]  # only its sub-folder tells it from its namesakes
-        keys = [picture.name.casefold(), picture.stem.casefold()]
-        if self._uploads[uploaded := as_uploaded(picture.stem)] == 1:
+        keys = [picture.name.casefold(), stem.casefold()]
+        if self._uploads[uploaded := self._as_uploaded[stem]] == 1:
             keys.append(RENAMED + uploaded)
         found = []
         for place in places:
-            names: list[str] = next(filter(None, map(self._listing(place).get, keys)), [])
-            exact = [name for name in names if os.path.splitext(name)[0] == picture.stem]
-            found += [place / name for name in exact or names]
-        return sorted(found, key=lambda file: FORMATS.index(file.suffix.lower()))
+            if names := next(filter(None, map(self._listing(place).get, keys)), None):
+                exact = [name for name in names if name.rpartition(".")[0] == stem]
+                found += [os.path.join(place, name) for name in exact or names]
+        return sorted(found, key=_format_of)
 
-    def _find_places(self, folder: Path) -> list[Path]:
-        """Where the labels of a folder's pictures may be."""
+    def _find_places(self, pictures: str) -> list[Path]:
+        """Where the labels of that folder's pictures may be."""
+        folder = Path(pictures)
         if self._folder:
             below = self._below_root(folder)
             named = self._folder / self._pictures.root.name  # `labels/val` for `images/val`
@@ -152,12 +182,21 @@ class LabelFiles:
 
     def _orphans(self) -> Iterator[Path]:
         """Label files near the pictures, or where theirs were found, that no picture took."""
-        tops = {self._folder} if self._folder else set(self._places(self._pictures.root))
+        tops = {self._folder} if self._folder else set(self._places(str(self._pictures.root)))
         folders = {Path(folder) for top in tops for folder, _, _ in os.walk(top)}
         for folder in sorted(folders | self._listings.keys()):
             for name in sorted(name for names in self._listing(folder).values() for name in names):
-                if str(folder / name) not in self._owners and _holds_objects(folder / name):
+                if os.path.join(folder, name) not in self._owners and _holds_objects(folder / name):
                     yield folder / name
+
+
+def _folder_of(file: Path | str) -> str:
+    """Quicker than `os.path.dirname`, by keeping the last separator."""
+    return (text := str(file))[: text.rfind(os.sep) + 1]
+
+
+def _format_of(file: str) -> int:
+    return FORMATS.index(file[file.rfind(".") :].casefold())
 
 
 def _holds_objects(file: Path) -> bool:

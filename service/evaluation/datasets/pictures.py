@@ -29,6 +29,8 @@ UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts it before
 
 @dataclass
 class Pictures:
+    source: Path  # as `--images` has it
+    remarks: Remarks  # those about the labels will join these
     files: list[Path]  # absolute; those of a list may be missing
     root: Path  # they are all below it
     is_listed: bool = False  # others in the same folders were left out on purpose
@@ -36,26 +38,27 @@ class Pictures:
     lists: Sequence[Path] = ()  # the files and folders that the pictures were taken from
 
 
-def find_pictures(source: Path, remarks: Remarks) -> Pictures:
+def find_pictures(source: Path) -> Pictures:
     """A folder, a Darknet list or `.data` file, or an Ultralytics YAML file."""
     if source.is_dir():
         folder = Path(os.path.abspath(source))
-        return Pictures(images_in(folder), folder)
+        return Pictures(source, Remarks(), images_in(folder), folder)
     try:
         if source.suffix.lower() == ".data":
             data = read_data(source)
             listed = data.require(_split_to_score(data.values, ["valid"], source))
-            return _listed([listed], data.find("names"), remarks)
+            return _listed(source, [listed], data.find("names"))
         if source.suffix.lower() in YAML:
-            return _listed(_validation_set(source), source, remarks)
+            return _listed(source, _validation_set(source), source)
         if source.suffix.lower() in SUFFIXES | {".json", ".xml", ".csv"}:
             raise BadLabel("it is not a folder or a list of pictures. Labels go to --annotations")
-        return _listed([source], _names_for_list(source), remarks)
+        return _listed(source, [source], _names_for_list(source))
     except BadLabel as error:
         raise BadOption(f"--images {source}: {error}") from None
 
 
-def _listed(sources: list[Path], class_list: Path | None, remarks: Remarks) -> Pictures:
+def _listed(given: Path, sources: list[Path], class_list: Path | None) -> Pictures:
+    remarks = Remarks()
     files: dict[Path, None] = {}
     for source in sources:
         for file in images_in(source) if source.is_dir() else _read_list(source):
@@ -66,7 +69,8 @@ def _listed(sources: list[Path], class_list: Path | None, remarks: Remarks) -> P
         raise BadLabel("it lists no pictures")
     folders = {file.parent for file in files if file.is_file()} or {next(iter(files)).parent}
     is_listed = not all(source.is_dir() for source in sources)
-    return Pictures(list(files), Path(os.path.commonpath(folders)), is_listed, class_list, sources)
+    root = Path(os.path.commonpath(folders))
+    return Pictures(given, remarks, list(files), root, is_listed, class_list, sources)
 
 
 def _read_list(path: Path) -> list[Path]:

@@ -56,6 +56,20 @@ class Remarks:
             raise RequestError(f"nothing was scored. Correct {faults} above")
 
 
+class Remarkable(Exception):
+    pass
+
+
+class NoRemarks(Remarks):
+    """For a reader that is only to take what is beyond doubt."""
+
+    def error(self, message: str) -> None:
+        raise Remarkable
+
+    def warn(self, what: str, example: object) -> None:
+        raise Remarkable
+
+
 def first_fault(error: ValidationError) -> str:
     fault = error.errors()[0]
     return ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))

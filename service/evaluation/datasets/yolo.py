@@ -9,6 +9,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from .annotation import (
@@ -21,7 +22,7 @@ from .annotation import (
     number,
     pack,
 )
-from .remarks import BadLabel, Remarks, read_rows
+from .remarks import BadLabel, NoRemarks, Remarkable, Remarks, read_rows
 
 MARGIN = 0.5  # a centre or a polygon's point may lie this far outside the picture
 LARGEST_SIDE = 4  # Darknet does not clip the boxes that it saves
@@ -112,6 +113,19 @@ class YoloReader:
                 f"the class is {value:g}, but the model has only 0 to {self._model_classes - 1}"
             )
         return int(value)
+
+
+def read_plain(model_classes: int, file: tuple[str, ClassList, bool] | None) -> bytes | None:
+    """The objects of a file about which there is nothing to say. Any process can read those.
+
+    `file` has the arguments of `YoloReader.read`.
+    """
+    if file:
+        path, classes, has_keypoints = file
+        with suppress(Remarkable, BadLabel, OSError):
+            reader = YoloReader(model_classes, NoRemarks())
+            return reader.read(Path(path), classes, has_keypoints).objects.tobytes()
+    return None
 
 
 def parse_row(text: str) -> list[float]:

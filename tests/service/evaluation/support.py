@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 
-from yoloserve.service.evaluation.datasets import read_dataset
+from yoloserve.service.evaluation.datasets import find_pictures, read_dataset
+from yoloserve.service.evaluation.datasets.placing import place
 
 LABELS = ("cat", "dog")
 DOG = [("dog", 50, 25, 150, 75)]
@@ -23,10 +24,12 @@ def read(folder, files, images="val", annotations=None, labels=LABELS, label_nam
     """Each picture's objects, as the model's label and whole pixels."""
     write(folder, files)
     given = (name and folder / name for name in (annotations, label_names))
-    dataset = read_dataset(folder / images, *given, model_classes=len(labels))
+    dataset = read_dataset(find_pictures(folder / images), *given, model_classes=len(labels))
     class_maps, found = [dataset.class_map(labels, "the model")], {}
-    for file in dataset.files:
-        (objects,) = dataset.objects(file, (200, 100), class_maps)
+    for file, picture in zip(dataset.files, dataset, strict=True):
+        (objects,), doubt = place(picture, (200, 100), class_maps)
+        if doubt:
+            dataset.remarks.warn(*doubt)
         rows = [(labels[one["class_id"]], *np.rint(one["box"]).tolist()) for one in objects]
         found[file.relative_to(folder).as_posix()] = rows
     dataset.remarks.flush()

@@ -9,7 +9,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 from yoloserve.service.evaluation.datasets.annotation import Object, pack
 from yoloserve.service.evaluation.matching import match
 from yoloserve.service.evaluation.mistakes import review
-from yoloserve.service.evaluation.scoring import Scorer
+from yoloserve.service.evaluation.scoring import Scorer, entry_for
 from yoloserve.service.results import Detections
 
 LABELS = ("a", "b", "c")
@@ -47,7 +47,7 @@ def random_pictures(seed):
 def scores_of(pictures):
     with closing(Scorer(LABELS, 0.005)) as scorer:
         for objects, found in pictures:
-            scorer.add(objects, found)
+            scorer.add(entry_for(objects, found))
         return scorer.scores()
 
 
@@ -138,7 +138,7 @@ def test_confusion_and_the_worst_pictures():
     ]
     with closing(Scorer(LABELS, 0.005)) as scorer:
         for objects, found in pictures:
-            scorer.add(objects, found)
+            scorer.add(entry_for(objects, found))
         result = review(scorer.pictures(), LABELS, confidence=0.5, worst=5, unreadable={3})
     assert result.labels == ["a", "b", "background"]
     assert result.confusion.tolist() == [[1, 1, 1], [0, 0, 10], [0, 1, 0]]
