@@ -39,12 +39,13 @@ def draw_marks(picture: np.ndarray, marks: Sequence[Mark]) -> np.ndarray:
     scale = min(1.0, MAX_SIDE / max(width, height))
     size = [max(1, round(side * scale)) for side in (width, height)]
     pen = Pen(drawn := cv2.resize(picture, size, interpolation=cv2.INTER_AREA), is_bgr=False)
-    boxes = [pen.place([(b.x1, b.y1), (b.x2, b.y2)], (width, height)) for b, _, _ in marks]
+    points = [point for b, _, _ in marks for point in ((b.x1, b.y1), (b.x2, b.y2))]
+    boxes = np.sort(pen.place(points, (width, height)).reshape(-1, 2, 2), axis=1)
     placed = list(zip(boxes, marks, strict=True))
     for corners, mark in reversed(placed):
         pen.box(corners, mark.ink)
     for corners, mark in placed:
-        pen.label(np.sort(corners, axis=0), mark.wordings, mark.ink)
+        pen.label(corners, mark.wordings, mark.ink)
     return drawn
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 from functools import cache, lru_cache
 from importlib.metadata import distribution
@@ -16,27 +17,35 @@ log = logging.getLogger(__name__)
 FONT_VARIABLE = "YOLOSERVE_FONT"
 ROBOTO = "fontpkg_roboto/files/Roboto[wdth,wght].ttf"  # Latin, Greek and Cyrillic
 WEIGHT = 500
+BEFORE_NUMBER = re.compile(r"(?= #?\d)")
+WIDEST = 8192  # pixels, as the widest picture that is drawn
 _lock = threading.Lock()  # a face keeps the size at which it was last used
 
 
-def text_width(text: str, size: int) -> int:
+def pieces_of(text: str, size: int, height: int) -> list[np.ndarray]:
+    """Side by side, they give each pixel's ink, from 0 to 255. The baseline is at `size`.
+
+    A label's name and its number each come again and again, so they are drawn apart and kept.
+    """
+    font = os.environ.get(FONT_VARIABLE)
+    return [_piece(part, size, height, font) for part in BEFORE_NUMBER.split(text, maxsplit=1)]
+
+
+@lru_cache(512)
+def _piece(text: str, size: int, height: int, font: str | None) -> np.ndarray:
     with _lock:
-        return cv2.getTextSize((0, 0), text, (0, 0), _face_for(text), size, WEIGHT)[2]
+        face = _face_for(text, font)
+        width = cv2.getTextSize((0, 0), text, (0, 0), face, size, WEIGHT)[2]
+        ink = np.zeros((height, min(max(1, width), WIDEST)), np.uint8)
+        cv2.putText(ink, text, (0, size), (255,), face, size, WEIGHT)
+    return ink
 
 
-def write(
-    picture: np.ndarray, text: str, start: tuple[int, int], size: int, ink: tuple[int, ...]
-) -> None:
-    """`start` is the left end of the baseline."""
-    with _lock:
-        cv2.putText(picture, text, start, ink, _face_for(text), size, WEIGHT)
-
-
-def _face_for(text: str) -> cv2.FontFace:
+def _face_for(text: str, font: str | None) -> cv2.FontFace:
     packaged = _roboto()
     if text.isascii() or all(_has(packaged, letter) for letter in text):
         return packaged
-    face = _open(path) if (path := os.environ.get(FONT_VARIABLE)) else packaged
+    face = _open(font) if font else packaged
     if not all(_has(face, letter) for letter in text):
         _warn_once()
     return face

@@ -1,7 +1,9 @@
 """Strokes and labels on a picture. Labels are placed and coloured as on the web page."""
 
 import colorsys
+import itertools
 from collections.abc import Sequence
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -12,6 +14,7 @@ Colour = tuple[int, ...]  # RGB
 BLACK, WHITE = (0, 0, 0), (255, 255, 255)
 
 
+@lru_cache(1024)
 def colour(class_id: int) -> Colour:
     """Steps of the golden angle keep neighbouring classes apart."""
     return tuple(round(255 * c) for c in colorsys.hls_to_rgb(class_id * 0.382 % 1, 0.6, 0.9))
@@ -31,6 +34,7 @@ class Pen:
         self._height, self._width = picture.shape[:2]
         self._stroke = max(2, max(self._width, self._height) // 450)
         self._font_size, self.text_height = 7 * self._stroke, 9 * self._stroke
+        self._margin = np.zeros((self.text_height, self._stroke), np.uint8)
         self._has_text = np.zeros(picture.shape[:2], bool)
 
     def place(self, points: Sequence[tuple[float, float]], size: tuple[int, int]) -> np.ndarray:
@@ -61,26 +65,36 @@ class Pen:
         """
         (x1, y1), (x2, y2) = corners.tolist()
         height = self.text_height
+        tops = [_within(y, self._height - height) for y in (y1 - height, y1, y2 - height)]
         for text in wordings:
-            width = self._width_of(text)
-            for y in (y1 - height, y1, y2 - height):
-                for x in (x1, x2 - width):
-                    left, top = self._inside(x, y, width)
-                    if not self._has_text[top : top + height, left : left + width].any():
-                        self.caption(text, left, top, paper)
-                        return
+            ink = self._ink_of(text)
+            width = ink.shape[1]
+            lefts = [_within(x, self._width - width) for x in (x1, x2 - width)]
+            for top, left in itertools.product(tops, lefts):
+                if not np.count_nonzero(self._has_text[top : top + height, left : left + width]):
+                    return self._print(ink, left, top, paper)
 
     def caption(self, text: str, x: float, y: float, paper: Colour) -> None:
         """Text on a patch whose top left corner is at (x, y), or as near as the picture allows."""
-        width, height, size = self._width_of(text), self.text_height, self._font_size
-        left, top = self._inside(x, y, width)
+        height, width = (ink := self._ink_of(text)).shape
+        self._print(ink, _within(x, self._width - width), _within(y, self._height - height), paper)
+
+    def _ink_of(self, text: str) -> np.ndarray:
+        pieces = font.pieces_of(text, self._font_size, self.text_height)
+        return np.concatenate([self._margin, *pieces, self._margin], axis=1)
+
+    def _print(self, ink: np.ndarray, left: int, top: int, paper: Colour) -> None:
+        height, width = (ink := ink[: self._height - top, : self._width - left]).shape
         self._has_text[max(0, top - 1) : top + height + 1, max(0, left - 1) : left + width + 1] = 1
-        cv2.rectangle(self._picture, (left, top, width, height), paper[self._order], cv2.FILLED)
-        font.write(self._picture, text, (left + self._stroke, top + size), size, ink_on(paper))
+        shades = _shades(paper)[:, self._order]
+        self._picture[top : top + height, left : left + width] = shades.take(ink, axis=0)
 
-    def _width_of(self, text: str) -> int:
-        return font.text_width(text, self._font_size) + 2 * self._stroke
 
-    def _inside(self, x: float, y: float, width: int) -> tuple[int, int]:
-        left, top = min(x, self._width - width), min(y, self._height - self.text_height)
-        return int(max(0, left)), int(max(0, top))
+def _within(place: float, most: int) -> int:
+    return int(max(0, min(place, most)))
+
+
+@lru_cache(1024)
+def _shades(paper: Colour) -> np.ndarray:
+    """The colour for each amount of ink."""
+    return np.linspace(paper, ink_on(paper), 256).round().astype(np.uint8)

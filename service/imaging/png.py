@@ -1,8 +1,9 @@
 """A PNG file's chunks, and how to keep surplus data in them from its decoder."""
 
 import struct
-import zlib
 from collections.abc import Iterator
+
+from zlib_ng import zlib_ng as zlib  # twice as fast as Python's own
 
 from ..errors import TooLarge
 
