@@ -88,6 +88,12 @@ class Settings(BaseSettings):
     cameras: Annotated[Path | dict[Any, Any] | None, NoDecode] = Field(None, repr=False)
     cameras_file: Path | None = None  # no option: the path, once `cameras` has the file's entries
     camera_tls_verify: bool | str = Field(True, repr=False)
+    # server/delivery/addresses.py reads these.
+    webhook: Annotated[list[str] | str, NoDecode] = Field([], repr=False)
+    webhook_secret: str | None = Field(None, repr=False)
+    webhook_tls_verify: bool | str = Field(True, repr=False)
+    mqtt: str | None = Field(None, repr=False)
+    mqtt_tls_verify: bool | str = Field(True, repr=False)
     store: str | None = Field(None, repr=False, coerce_numbers_to_str=True)
     keep_days: float = Field(90, gt=0, le=36500)
 

@@ -14,7 +14,16 @@ from .command_line import hide_arguments
 
 log = logging.getLogger(__name__)
 
-LIMITS = "Limits"
+LIMITS, ALERTS = "Limits", "Alerts"
+TlsVerifyOption = Annotated[
+    str | None,
+    Option(
+        metavar="FILE|false",
+        help="Trust these certificates for it. Or check none.",
+        show_default="the system's",
+        rich_help_panel=ALERTS,
+    ),
+]
 
 
 def serve(
@@ -100,6 +109,23 @@ def serve(
         float | None,
         Option(help="How long events are kept. Hourly totals stay for good.", show_default="90"),
     ] = None,
+    webhook: Annotated[
+        list[str] | None,
+        Option(metavar="URL", help="Post each alert here. Repeat it.", rich_help_panel=ALERTS),
+    ] = None,
+    webhook_secret: Annotated[
+        str | None, Option(help="Sign the posts with this.", rich_help_panel=ALERTS)
+    ] = None,
+    webhook_tls_verify: TlsVerifyOption = None,
+    mqtt: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            help="Send events, counts and alerts to this broker, as in mqtt://user:password@host.",
+            rich_help_panel=ALERTS,
+        ),
+    ] = None,
+    mqtt_tls_verify: TlsVerifyOption = None,
     max_request_mib: Annotated[
         float | None, Option(help="A request's size.", show_default="128", rich_help_panel=LIMITS)
     ] = None,
@@ -149,6 +175,7 @@ def serve(
             *(admin_key or ()),
         ]
     )
+    hide_arguments(filter(None, [*(webhook or ()), webhook_secret, mqtt]))
     settings, notice = common.with_first_model(settings.with_own_host_allowed())
 
     def announce(models: list[str], running_on: str) -> None:

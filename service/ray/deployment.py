@@ -16,6 +16,7 @@ from ..http.app import App
 from ..http.cors import with_cors
 from ..logs import start_logging
 from ..server.causes import cause_of
+from ..server.delivery.addresses import with_receivers_read
 from ..server.hub.messages import HUB, Identity
 from ..server.member import LEAVE_SECONDS, Member
 from ..server.replica import Replica
@@ -56,7 +57,8 @@ class Deployment:
         self._cluster = with_hub(serve.get_replica_context().app_name, json_logs)
         self._member: Member | None = None
         try:
-            await self._start(with_cameras_read(Settings.given(**options)), notice, launch)
+            settings = with_receivers_read(with_cameras_read(Settings.given(**options)))
+            await self._start(settings, notice, launch)
         except Exception as error:
             log.error("a replica cannot start: %s", cause_of(error))
             await self._note_start(failed=True)

@@ -23,6 +23,7 @@ from .. import origins
 from ..errors import BadOption
 from ..pipeline.int8 import check_precision
 from ..pipeline.local import check_preprocess
+from ..server.delivery.addresses import with_receivers_read
 from ..server.rollout.last_good import LastGood
 from ..server.sizing import replicas_per_gpu
 from ..settings import Settings
@@ -54,7 +55,7 @@ def run_server(settings: Settings, notice: str | None, on_ready: OnReady) -> Non
         signal.signal(signal.SIGHUP, terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would ignore it
     settings = settings.model_copy(update={"model": list(map(from_any_folder, settings.model))})
-    settings = with_store_named(with_cameras_read(settings))
+    settings = with_store_named(with_receivers_read(with_cameras_read(settings)))
     with suppress(KeyboardInterrupt):
         run = _join if settings.ray_address else _start
         run(settings, notice, on_ready)

@@ -107,6 +107,13 @@ class EventQuery:
         )
 
 
+class Cursor(NamedTuple):
+    """How far a webhook or a broker has got."""
+
+    event: int  # the id of the last that its sender has read
+    unfinished: list[Any]  # the ids of alerts to retry, or the topics to clear one day
+
+
 class EventPage(NamedTuple):
     events: list[dict[str, Any]]
     read_to: int  # the `after` for the next page, which may be beyond the last that matched

@@ -75,7 +75,8 @@ cursors = Table(
     "cursors",
     metadata,
     Column("receiver", Text, primary_key=True),
-    Column("event", BigInteger, nullable=False),  # the last that it has dealt with
+    Column("event", BigInteger, nullable=False),  # the last that it has read
+    Column("unfinished", Text, nullable=False),  # JSON
 )
 
 servers = Table(

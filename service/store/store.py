@@ -10,7 +10,7 @@ from sqlalchemy import URL, Connection, Row, delete, func, select
 
 from . import schema
 from .database import Database, upsert
-from .records import KINDS, EventPage, EventQuery, Summary
+from .records import KINDS, Cursor, EventPage, EventQuery, Summary
 
 HOUR = 3600
 
@@ -77,14 +77,11 @@ class Store:
             connection.execute(delete(table).where(table.c.name.in_(changes)))
             upsert(connection, table, kept)
 
-    def cursor(self, receiver: str) -> int | None:
-        table = schema.cursors
+    def cursor(self, receiver: str) -> Cursor | None:
+        """The writer saves it."""
         with self.database.reading() as connection:
-            return connection.scalar(select(table.c.event).where(table.c.receiver == receiver))
-
-    def set_cursor(self, receiver: str, event: int) -> None:
-        with self.database.writing() as connection:
-            upsert(connection, schema.cursors, [{"receiver": receiver, "event": event}])
+            row = connection.execute(select(schema.cursors).filter_by(receiver=receiver)).first()
+        return Cursor(row.event, orjson.loads(row.unfinished)) if row else None
 
 
 def read_summaries(connection: Connection, cameras: Collection[str]) -> dict[str, Summary]:

@@ -1,7 +1,7 @@
 """One write to the store: records go in, and all that follows from them is saved together."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import orjson
 from sqlalchemy import Connection, insert, select, update
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, insert, select, update
 from . import schema
 from .database import upsert
 from .ledger import Ledger
-from .records import NewEvent, Summary
+from .records import Cursor, NewEvent, Summary
 from .store import HOUR, read_summaries
 from .totals import MINUTE, QUARTER, Totals
 
@@ -29,6 +29,13 @@ class Transaction:
             for name in missing:
                 self._ledgers[name] = Ledger(name, stored.get(name) or Summary(), self.events)
         return {name: self._ledgers[name] for name in cameras}
+
+    def save_cursors(self, cursors: Mapping[str, Cursor]) -> None:
+        rows = [
+            {"receiver": name, "event": event, "unfinished": orjson.dumps(unfinished).decode()}
+            for name, (event, unfinished) in cursors.items()
+        ]
+        upsert(self.connection, schema.cursors, rows)
 
     def save(self) -> None:
         summaries = [

@@ -20,7 +20,7 @@ from . import retention, schema
 from .address import shown
 from .database import StoreAway, upsert
 from .leases import Leases, Standing
-from .records import Batch, HostEnded, NewEvent, Progress, Receipt, Record
+from .records import Batch, Cursor, HostEnded, NewEvent, Progress, Receipt, Record
 from .store import Store
 from .transaction import Transaction
 
@@ -60,6 +60,7 @@ class Writer:
         self._progress: dict[str, list[Progress]] = {}  # by host, as are the next two
         self._received: dict[str, int] = {}
         self._stored: dict[str, int] = {}
+        self._cursors: dict[str, Cursor] = {}  # by receiver, those that are not yet saved
         self._done = 0  # items, ever
         self._has_leases = True  # until it is known
         self._error: str | None = None
@@ -105,6 +106,14 @@ class Writer:
             self._queue.append(_Item(self._name, number, record))
             self.waiting += 1
         self._has_news.set()
+
+    def save_cursor(self, receiver: str, cursor: Cursor) -> None:
+        with self._lock:
+            self._cursors[receiver] = cursor
+        self._has_news.set()
+
+    def unsaved_cursor(self, receiver: str) -> Cursor | None:
+        return self._cursors.get(receiver)
 
     def mark(self) -> int:
         """The end of the queue as it is now, for `has_stored`."""
@@ -164,7 +173,7 @@ class Writer:
         if is_round := now >= self._round_at:
             self._round_at = now + ROUND_SECONDS
         is_used = self._wanted or self._has_leases or self.standing.elsewhere
-        if self._queue or (is_round and is_used):
+        if self._queue or self._cursors or (is_round and is_used):
             self._write(is_round)
         elif is_round:  # a server with no camera leaves the disk alone
             self.last_id = self.store.last_id()
@@ -193,11 +202,13 @@ class Writer:
             exits = self._apply(transaction, items, stored)
             has_leases = not is_round or self._leases.release(transaction, kept=standing.held)
             transaction.save()
+            transaction.save_cursors(cursors := self._cursors.copy())
             upsert(connection, schema.servers, [row | {"stored": orjson.dumps(stored).decode()}])
         self.closing_exits += exits
         with self._lock:
             self.waiting -= sum(bool(self._queue.popleft().number) for _ in items)
             self._done += len(items)
+            self._cursors = {k: v for k, v in self._cursors.items() if v is not cursors.get(k)}
         self._has_leases = has_leases
         self._stored, self.standing, self.last_id = stored, standing, transaction.last_id
 

@@ -150,6 +150,15 @@ def test_cameras_get_their_addresses_from_the_secret_and_the_rest_from_the_value
     assert door.regions.lines == (Line("entrance", (960, 0), (960, 1080)),)
 
 
+def test_receivers_come_from_secrets():
+    secret = {"secretName": "alerts"}
+    _, worker = groups(render(dict.fromkeys(["webhooks", "webhookSecret", "mqtt"], secret)))
+    keys = {"WEBHOOK": "webhooks", "WEBHOOK_SECRET": "webhook-secret", "MQTT": "mqtt"}
+    for variable, key in keys.items():
+        source = {"secretKeyRef": {"name": "alerts", "key": key}}
+        assert {"name": f"YOLOSERVE_{variable}", "valueFrom": source} in container(worker)["env"]
+
+
 @pytest.mark.parametrize(
     "origins", ["https://a.example", ["https://a.example", "http://b.example"]]
 )
@@ -274,6 +283,9 @@ def test_values_that_helm_reuses_from_an_earlier_release_lack_the_newer_keys():
         ({"podDisruptionBudget": {"enabled": True, "maxUnavailable": 1}}, "only minAvailable"),
         ({"models": []}, "at least one model"),
         ({"settings": {"api_key": "open"}}, "use apiKey.secretName"),
+        ({"settings": {"webhook_secret": "open"}}, "use webhookSecret.secretName"),
+        ({"settings": {"mqtt": "mqtt://me:pw@127.0.0.1"}}, "use mqtt.secretName"),
+        ({"settings": {"webhook": "http://[::1]"}, "webhooks": {"secretName": "s"}}, "would hide"),
         ({"settings": {"camera": ["a=rtsp://me:pw@127.0.0.1"]}}, "use cameraAddresses.secretName"),
         ({"settings": {"cameras": {"a": "rtsp://me:pw@127.0.0.1"}}}, "use cameraAddresses"),
         ({"settings": {"camera": ["a=0"]}, "cameraAddresses": {"secretName": "s"}}, "would hide"),

@@ -49,6 +49,7 @@ class Site:
                     if task in self._calls or "Supervisor" in task.get_coro().__qualname__:
                         task.cancel()
                 self._hub_task.cancel()
+                await self.hub.senders.close()
                 if writer := self.hub.history.writer:
                     writer.store.database.close()  # so what waits in this hub is lost with it
                 await self.hub.history.close()

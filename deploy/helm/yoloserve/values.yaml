@@ -35,6 +35,18 @@ cameraAddresses:
   secretName: ""
   secretKey: cameras
 
+# Secrets for `--webhook`, with an address on each line, `--webhook-secret` and `--mqtt`. One Secret
+# may hold all three. See docs/alerts.md.
+webhooks:
+  secretName: ""
+  secretKey: webhooks
+webhookSecret:
+  secretName: ""
+  secretKey: webhook-secret
+mqtt:
+  secretName: ""
+  secretKey: mqtt
+
 # Ray Serve's autoscaling_config, counted in replicas. Worker pods follow it and the cameras.
 autoscaling:
   min_replicas: 2

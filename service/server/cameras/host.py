@@ -12,6 +12,8 @@ from functools import partial
 import orjson
 
 from ...logs import printable
+from ...store.records import NewEvent
+from ...video.cameras.alerts import Alert
 from ...video.cameras.camera import Camera
 from ...video.cameras.observer import Preview
 from ...video.cameras.status import Status
@@ -103,6 +105,7 @@ class CameraHost:
                 find_pipeline,
                 on_result,
                 state.status,
+                on_alert=partial(self._on_alert, name),
                 on_down=partial(self._on_down, name),
             )
         return all(camera.config == wanted[name] for name, camera in self._cameras.items())
@@ -114,6 +117,11 @@ class CameraHost:
             await asyncio.to_thread(self._cameras[name].join, STOP_SECONDS)
             self._states[name].status = self._cameras.pop(name).status.not_live("connecting", None)
             self._outbox.interrupt(name, STOPPED, self._states[name].status.next_id, is_final=True)
+
+    def _on_alert(self, name: str, alert: Alert) -> None:
+        time = round(alert.time, 6)
+        self._outbox.add(NewEvent(name, time, "alert", alert.to_json(), alert.picture))
+        self._loop.call_soon_threadsafe(self._has_news.set)
 
     def _on_down(self, name: str, status: Status) -> None:
         self._outbox.interrupt(name, printable(status.error or "it has ended"), status.next_id)

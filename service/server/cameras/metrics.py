@@ -1,12 +1,14 @@
 """The cameras' Prometheus series. They are made from the statuses, so they agree with /cameras."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from ...store.records import StoreState
+from ...video.cameras.config import CameraConfig
 from ...video.cameras.status import DELAY_SECONDS, Status
 
 
@@ -57,3 +59,14 @@ def camera_families(statuses: Mapping[str, Status]) -> list[Metric]:
                 else:
                     crossings.add_metric([name, region, what], count)
     return [live, too_few, frames, dropped, delay, crossings, inside]
+
+
+def alert_family(
+    cameras: Iterable[tuple[CameraConfig, Status]], outages: Counter[tuple[str, str]]
+) -> Metric:
+    """The hub counts `outages`, by camera and rule, and the hosts count the other alerts."""
+    family = CounterMetricFamily("yoloserve_camera_alerts", "Alerts.", labels=["camera", "rule"])
+    for config, status in cameras:
+        for key in ((config.name, rule.name) for rule in config.rules):
+            family.add_metric(key, status.alerts.get(key[1], 0) + outages[key])
+    return family

@@ -65,6 +65,7 @@ class Cameras:
         status, regions = self.states[name].status, self.configs[name].regions
         status.next_id = max(status.next_id, summary.next_id)
         status.alerted = status.alerted | summary.alerted
+        status.alerted = summary.alerted
         status.counts, status.counts_by_class = {}, {}
         for line in regions.lines:
             status.counts_by_class[line.name] = by_class = summary.crossings.get(line.name, {})

@@ -24,7 +24,8 @@ from ...store.records import Batch, Receipt, StoreState
 from ...video.addresses import redacted
 from ...video.cameras.config import CameraConfig, configured_cameras
 from ...video.cameras.status import Status
-from ..cameras.metrics import camera_families, store_families
+from ..cameras.metrics import alert_family, camera_families, store_families
+from ..delivery.senders import Senders
 from ..metrics import error_family, exposition
 from ..rollout.version import Version
 from .cameras import Cameras, CameraState
@@ -33,6 +34,7 @@ from .files import ModelFiles
 from .history import History
 from .launch import Launch
 from .messages import CameraFrame, Changed, GpuId, Identity, ModelPlan, Orders, Report, RosterState
+from .outages import Outages
 from .rollout import Rollout
 from .roster import Roster
 from .sums import Sums
@@ -78,6 +80,8 @@ class Hub:
         self.history = History(f"{socket.gethostname()}:{folder}")
         self._roster = Roster(self.history, self._reconcile)
         self._cameras = Cameras(self._saved.cameras)
+        self._outages = Outages(self.history, self._cameras)
+        self.senders = Senders(self.history, self._cameras)
         self._supervisor = Supervisor(cluster, self._cameras, self._saved.processes, self._on_end)
         self._supervisor.round = 0 if self._saved.serving else SETTLE_ROUNDS
         self._is_stopping = False
@@ -98,7 +102,9 @@ class Hub:
             rollout = Rollout(files, self._saved.serving.get(launch, ()), self._on_rollout)
             cameras = configured_cameras(settings)
             self._launches[launch] = Launch(launch, settings, rollout, cameras, self._round)
-            self.history.configure(self._launches[max(self._launches)].settings)
+            newest = self._launches[max(self._launches)].settings
+            self.history.configure(newest)
+            self.senders.configure(newest)
             running = self._supervisor.processes.values()  # from before the hub's restart
             gpus = [*gpus, *(one.gpu for one in running if one.gpu and one.launch == launch)]
         self._launches[launch].gpus.update(dict.fromkeys(gpus, self._round))
@@ -221,11 +227,13 @@ class Hub:
     async def scrape(self, with_cameras: bool) -> bytes:
         await self._gather_reports()
         families = self._sums.families() + store_families(self.history.state)
+        families += self.senders.families()
         if launch := self._current():
             plan = launch.rollout.plan
             families.append(error_family([one.name for one in plan.serving], plan.errors))
         if with_cameras and (cameras := await self.cameras()):
             families += camera_families({config.name: status for config, status in cameras})
+            families.append(alert_family(cameras, self._outages.raised))
         return exposition(families)
 
     async def fallbacks(self, launch: int) -> dict[str, list[Fallback]]:
@@ -245,6 +253,7 @@ class Hub:
         self._is_stopping = True
         asyncio.get_running_loop().call_soon(self._reconcile)  # which gives them their orders
         await self._supervisor.end_all(rounds * ROUND_SECONDS)
+        await self.senders.close()
         await self.history.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -254,7 +263,8 @@ class Hub:
         """Returns once the application has been deleted."""
         custody = Custody(self.history, self._cameras, self._supervisor, self._on_cameras)
         async with asyncio.TaskGroup() as tasks:
-            beside = [tasks.create_task(custody.run()), tasks.create_task(self._keep_roster())]
+            works = custody.run(), self._keep_roster(), self._outages.run(), self.senders.run()
+            beside = [tasks.create_task(work) for work in works]
             await self._make_rounds()
             for task in beside:
                 task.cancel()
@@ -291,6 +301,8 @@ class Hub:
             default, cameras = current.rollout.plan.serving[0].name, self._roster.cameras(current)
             self._cameras.configure({n: c.with_model(default) for n, c in cameras.items()})
             self.history.want("cameras", cameras)
+            if self._round >= SETTLE_ROUNDS:
+                self.senders.knows_cameras = self._roster.state.has_been_read
         if self._round >= SETTLE_ROUNDS and not self._is_stopping:
             for launch in list(self._launches.values()):
                 self._keep_workers(launch)

@@ -14,8 +14,12 @@ from .rules import Rule
 class Alert:
     rule: Rule
     time: float  # Unix
-    details: Mapping[str, Any]  # those of track_id, label, direction, inside and seconds that apply
+    details: Mapping[str, Any]  # such as its track's id
     picture: bytes | None = field(default=None, repr=False)  # a JPEG
+
+    def to_json(self) -> dict[str, Any]:
+        """What its event has beside those of every kind."""
+        return {"name": self.rule.name, "rule": self.rule.to_json(), **self.details}
 
 
 class Alarms:

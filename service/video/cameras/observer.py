@@ -4,7 +4,7 @@ import bisect
 import logging
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -159,12 +159,13 @@ class Observer:
         if not alerts:
             return []
         status.alerted = status.alerted | {alert.rule.name: alert.time for alert in alerts}
+        status.alerts = dict(Counter(status.alerts) + Counter(alert.rule.name for alert in alerts))
         try:
             preview = self.preview(boxes=True, width=ALERT_WIDTH)
         except Error as error:  # a GPU's worker has died, with the frame
             log.warning("an alert of camera %s has no picture: %s", config.name, error)
             return alerts
-        return [replace(alert, picture=preview and preview.jpeg) for alert in alerts]
+        return [replace(alert, picture=preview.jpeg if preview else None) for alert in alerts]
 
     def _warn(self, warning: str | None) -> None:
         if warning and not self.status.warning:

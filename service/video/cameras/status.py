@@ -24,6 +24,7 @@ class Status:
     regions_size: tuple[int, int] | None = None  # of the picture that lines and zones refer to
     next_id: int = 1
     alerted: dict[str, float] = field(default_factory=dict)  # by rule: its last alert's Unix time
+    alerts: dict[str, int] = field(default_factory=dict)  # by rule: how many there have been
     # From a frame's arrival to its result: how many took up to each bound or longer, and the sum.
     delays: list[int] = field(default_factory=lambda: [0] * (len(DELAY_SECONDS) + 1))
     total_delay: float = 0

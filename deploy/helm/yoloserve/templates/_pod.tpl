@@ -104,7 +104,8 @@ env:
   - name: {{ $name }}
     value: {{ include "yoloserve.string" $value }}
   {{- end }}
-  {{- range $name, $source := dict "YOLOSERVE_API_KEY" .Values.apiKey "YOLOSERVE_ADMIN_KEY" .Values.adminKey "YOLOSERVE_CAMERA" .Values.cameraAddresses }}
+  {{- $receivers := dict "YOLOSERVE_WEBHOOK" .Values.webhooks "YOLOSERVE_WEBHOOK_SECRET" .Values.webhookSecret "YOLOSERVE_MQTT" .Values.mqtt }}
+  {{- range $name, $source := dict "YOLOSERVE_API_KEY" .Values.apiKey "YOLOSERVE_ADMIN_KEY" .Values.adminKey "YOLOSERVE_CAMERA" .Values.cameraAddresses | merge $receivers }}
   {{- if $source.secretName }}
   - name: {{ $name }}
     valueFrom:

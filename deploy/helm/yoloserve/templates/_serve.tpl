@@ -14,6 +14,15 @@
 {{- if and .Values.cameraAddresses.secretName (hasKey .Values.settings "camera") }}
   {{- fail "settings.camera would hide the cameras of cameraAddresses.secretName: put them all in the Secret" }}
 {{- end }}
+{{- range $option, $value := dict "webhook" "webhooks" "webhook_secret" "webhookSecret" "mqtt" "mqtt" }}
+  {{- if hasKey $.Values.settings $option }}
+    {{- if or (eq $option "webhook_secret") (regexMatch `://[^"/]*@` (get $.Values.settings $option | toJson)) }}
+      {{- fail (printf "the secret in settings.%s would be readable in the RayService: use %s.secretName" $option $value) }}
+    {{- else if (get $.Values $value).secretName }}
+      {{- fail (printf "settings.%s would hide %s.secretName: leave one out" $option $value) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- $backend := ternary (.Values.worker.backend | default "auto") "cpu" .Values.worker.gpu }}
 {{- merge (dict "model" .Values.models "backend" $backend) (omit .Values.settings "allowed_host") | toYaml }}
 {{- end }}

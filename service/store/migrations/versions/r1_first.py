@@ -55,6 +55,7 @@ def upgrade() -> None:
         "cursors",
         Column("receiver", Text, primary_key=True),
         Column("event", BigInteger, nullable=False),
+        Column("unfinished", Text, nullable=False),
     )
     op.create_table(
         "servers",
