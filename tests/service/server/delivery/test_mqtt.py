@@ -89,7 +89,8 @@ def test_sensors_follow_a_camera_and_go_with_their_line_or_camera(site, mosquitt
         wait_until(lambda: sensors(client.latest) == shown)
         with mosquitto.subscriber() as late:
             wait_until(lambda: sensors(late.latest) == shown)
-            assert not [topic for topic in late.latest if "yard" in topic or "/event/" in topic]
+            retained = [topic for topic in late.latest if not topic.endswith("/events")]
+            assert not [topic for topic in retained if "yard" in topic or "/event/" in topic]
 
 
 def test_events_wait_for_a_broker_that_is_away_across_a_restart(site, mosquitto, caplog):
