@@ -11,7 +11,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 # The empty YAML file keeps Ray from asking cloud metadata services where it runs.
 RUN useradd --uid 10001 --user-group --create-home yoloserve \
-    && install -d -o yoloserve -g yoloserve /cache /models \
+    && install -d -o yoloserve -g yoloserve /cache /data /models \
     && echo '{}' > /home/yoloserve/ray_bootstrap_config.yaml
 # The links are for KubeRay's login shell, which resets PATH.
 RUN python -m venv /opt/venv \
@@ -22,7 +22,8 @@ ENV PATH=/opt/venv/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     RAY_USAGE_STATS_ENABLED=0 \
     YOLOSERVE_CACHE_DIR=/cache \
-    YOLOSERVE_HOST=0.0.0.0
+    YOLOSERVE_HOST=0.0.0.0 \
+    YOLOSERVE_STORE=/data/store.db
 WORKDIR /home/yoloserve
 EXPOSE 8000
 # The port opens only when the engines are built, which can take many minutes the first time.

@@ -16,6 +16,7 @@ x-server: &server
   volumes:
     - ./models:/models:ro
     - cache:/cache
+    - data:/data
   init: true
   restart: unless-stopped
   # The server takes up to 60 s to finish the requests that it has accepted.
@@ -37,6 +38,8 @@ x-environment: &environment
   # NAME=URL for each camera, and a file of their lines and zones, such as /models/cameras.yaml.
   YOLOSERVE_CAMERA: ${YOLOSERVE_CAMERA:-}
   YOLOSERVE_CAMERAS: ${YOLOSERVE_CAMERAS:-}
+  # The cameras' history and edited settings: a file in the volume, or postgresql://...
+  YOLOSERVE_STORE: ${YOLOSERVE_STORE:-/data/store.db}
   # These must match the port and the volume above, whatever .env says.
   YOLOSERVE_CACHE_DIR: /cache
   YOLOSERVE_HOST: 0.0.0.0
@@ -77,3 +80,5 @@ services:
 
 volumes:
   cache:
+  # `docker compose down --volumes` deletes the cameras' history.
+  data:

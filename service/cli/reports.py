@@ -15,6 +15,7 @@ from ..evaluation.mistakes import draw_mistakes
 from ..evaluation.scoring import Score
 from ..imaging.decode import open_image
 from ..logs import printable
+from ..spreadsheets import as_text
 from . import common, kinds
 from .files import read_file
 from .saver import Saver, Target
@@ -56,8 +57,7 @@ def confusion(model: ModelReport, suffix: str) -> bytes:
     review = model.review
     if suffix.lower() != ".csv":
         return plots.plot_confusion(model.name, review, suffix)
-    # A spreadsheet would take a label that starts with one of these for a formula.
-    labels = [f"'{one}" if one.startswith(("=", "+", "-", "@")) else one for one in review.labels]
+    labels = list(map(as_text, review.labels))
     table = csv.writer(text := io.StringIO())
     table.writerow([kinds.CONFUSION_CORNER, *labels])
     table.writerows([label, *row] for label, row in zip(labels, review.confusion, strict=True))

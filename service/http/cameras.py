@@ -47,7 +47,15 @@ async def cameras(replica: Replica, request: Request) -> Response:
     """Each camera's state and counts."""
     admin = admin_access(replica.settings, request)
     listed = [_describe(*one, admin == "granted") for one in await replica.cameras.all()]
-    return json_reply({"cameras": listed, "admin": admin, "file_error": replica.cameras.file_error})
+    store = await replica.member.ask("store_state")
+    return json_reply(
+        {
+            "cameras": listed,
+            "store": store,
+            "admin": admin,
+            "file_error": replica.cameras.file_error,
+        }
+    )
 
 
 async def put_camera(replica: Replica, request: Request) -> Response:
@@ -114,7 +122,7 @@ async def camera_events(replica: Replica, request: Request) -> Response:
     """The camera's frames from now on, as server-sent events. Connect again when they end."""
     name, listeners = request.path_params["name"], replica.cameras.listeners
     replica.cameras.require(name)
-    listeners.require_room()
+    replica.cameras.require_room()
     return _EventStream(listeners, name)
 
 

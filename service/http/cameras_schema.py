@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
+from ..store.records import StoreState
 from ..video.cameras.status import State
 from ..video.regions import Anchor
 from .keys import AdminAccess
@@ -46,6 +47,7 @@ class Camera(BaseModel):
 
 class CameraList(BaseModel):
     cameras: list[Camera]
+    store: StoreState = Field(description="Events wait while it is full or away.")
     admin: AdminAccess = Field(description="Whether this request's key may change cameras.")
     file_error: str | None = Field(description="With --watch, why the cameras file is refused.")
 

@@ -2,10 +2,16 @@
 
 from starlette.routing import compile_path
 
-from . import cameras, deepstack, native, track
+from . import cameras, deepstack, history, native, track
 from .protocol import Protocol, Route
 
-PROTOCOLS = (native.PROTOCOL, deepstack.PROTOCOL, track.PROTOCOL, cameras.PROTOCOL)
+PROTOCOLS = (
+    native.PROTOCOL,
+    deepstack.PROTOCOL,
+    track.PROTOCOL,
+    cameras.PROTOCOL,
+    history.PROTOCOL,
+)
 ROUTES = tuple(route for protocol in PROTOCOLS for route in protocol.routes)
 
 _FIXED = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}

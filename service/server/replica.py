@@ -36,7 +36,7 @@ class Replica:
     @property
     def room(self) -> int:
         """The most requests that should be on their way here, or here, at a time."""
-        waiting = self.refusals.waiting + self.cameras.listeners.count
+        waiting = self.refusals.waiting + self.cameras.streams
         return self.queue.places + self.bodies.uploading + waiting
 
     async def detect(

@@ -35,6 +35,13 @@ cameraAddresses:
   secretName: ""
   secretKey: cameras
 
+# A Secret that holds a database's address: postgresql://USER:PASSWORD@HOST/DATABASE. Without one,
+# the cameras' history, totals and edited settings are in the head's container. They are lost when
+# that restarts, and at each update, during which the old and the new cluster both read each camera.
+store:
+  secretName: ""
+  secretKey: store
+
 # Secrets for `--webhook`, with an address on each line, `--webhook-secret` and `--mqtt`. One Secret
 # may hold all three. See docs/alerts.md.
 webhooks:

@@ -142,10 +142,7 @@ class CameraHost:
                     CameraFrame(next(self._numbers), name, json, has_events)
                 )
             elif json:
-                log.error(
-                    "listeners of camera %s miss events, as the hub is away",
-                    name,
-                )
+                log.error("listeners of camera %s miss events, as the hub is away", name)
         if (json or has_records) and not self._has_news.is_set():
             self._loop.call_soon_threadsafe(self._has_news.set)
 

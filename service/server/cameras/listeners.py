@@ -6,9 +6,6 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ...errors import Busy
-
-MOST_LISTENERS = 1024
 # That wait for a listener: without events, and in all. The oldest go first.
 MOST_FRAMES, MOST_WITH_EVENTS = 128, 4096
 QUIET_SECONDS = 15.0
@@ -32,10 +29,6 @@ class Listeners:
     @property
     def cameras(self) -> frozenset[str]:
         return frozenset(self._by_camera)
-
-    def require_room(self) -> None:
-        if self.count >= MOST_LISTENERS:
-            raise Busy(f"this replica has {MOST_LISTENERS} readers of events, the limit")
 
     async def listen(self, camera: str) -> AsyncGenerator[list[bytes], None]:
         """Yields the frames that have come, or none after a quiet while. Ends at `close`."""

@@ -4,17 +4,19 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...errors import NotFound, Unavailable
+from ...errors import Busy, NotFound, Unavailable
 from ...video.cameras.config import CameraConfig
 from ...video.cameras.observer import Preview
 from ...video.cameras.status import Status
 from ..hub.messages import HUB, Changed
 from ..member import ASK_SECONDS, Member
 from ..worker.wire import WorkerAway
+from .feed import EventFeed
 from .listeners import Listeners
 
 GATHER_SECONDS = 0.03  # between calls for frames, so that each carries many
 DRAIN_SECONDS = 0.5
+MOST_STREAMS = 1024
 
 
 class CameraView:
@@ -22,10 +24,19 @@ class CameraView:
         self._member = member
         self._has_listeners = asyncio.Event()
         self.listeners = Listeners(on_change=self._on_listeners)
+        self.feed = EventFeed(member)
 
     @property
     def names(self) -> list[str]:
         return list(self._member.orders.hosts)
+
+    @property
+    def streams(self) -> int:
+        return self.listeners.count + self.feed.count
+
+    def require_room(self) -> None:
+        if self.streams >= MOST_STREAMS:
+            raise Busy(f"this replica has {MOST_STREAMS} readers of events, the limit")
 
     def require(self, name: str) -> None:
         if name not in self._member.orders.hosts:
@@ -66,6 +77,7 @@ class CameraView:
         finally:
             feeding.cancel()
             self.listeners.close()
+            self.feed.close()
 
     def _on_listeners(self) -> None:
         if (cameras := self.listeners.cameras) != self._member.listening:

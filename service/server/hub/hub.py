@@ -209,8 +209,8 @@ class Hub:
         """Call a function of the store, which only this process can reach."""
         return await self.history.call(function, *arguments)
 
-    async def wait_for_events(self, after: int) -> bool:
-        return await self.history.wait_for(lambda: self.history.last_id != after, 5 * ROUND_SECONDS)
+    async def wait_for_events(self, after: int) -> None:
+        await self.history.wait_for(lambda: self.history.last_id > after, 5 * ROUND_SECONDS)
 
     async def store_state(self) -> StoreState:
         return self.history.state

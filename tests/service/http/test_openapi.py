@@ -61,7 +61,7 @@ def test_no_reply_has_a_key_that_its_schema_lacks(client, app, document):
     pipeline = app._replica.models.pipeline("fruit")
     pipeline.fallbacks.report("nms_on_cpu", "so that the list of fallbacks has an entry")
     paths = ["/models", "/healthz", "/readyz", "/metrics", "/v1/status/ping", "/cameras"]
-    paths += ["/cameras/none/events", "/cameras/none/preview"]
+    paths += ["/cameras/none/events", "/cameras/none/preview", "/cameras/none/counts", "/events"]
     replies = [client.get(path) for path in paths]
     for path in ["/detect", "/v1/vision/detection", "/v1/vision/custom/blobs"]:
         replies.append(client.post(f"{path}?max_detections=1&odd=1", files=files))

@@ -105,7 +105,7 @@ env:
     value: {{ include "yoloserve.string" $value }}
   {{- end }}
   {{- $receivers := dict "YOLOSERVE_WEBHOOK" .Values.webhooks "YOLOSERVE_WEBHOOK_SECRET" .Values.webhookSecret "YOLOSERVE_MQTT" .Values.mqtt }}
-  {{- range $name, $source := dict "YOLOSERVE_API_KEY" .Values.apiKey "YOLOSERVE_ADMIN_KEY" .Values.adminKey "YOLOSERVE_CAMERA" .Values.cameraAddresses | merge $receivers }}
+  {{- range $name, $source := dict "YOLOSERVE_API_KEY" .Values.apiKey "YOLOSERVE_ADMIN_KEY" .Values.adminKey "YOLOSERVE_CAMERA" .Values.cameraAddresses "YOLOSERVE_STORE" .Values.store | merge $receivers }}
   {{- if $source.secretName }}
   - name: {{ $name }}
     valueFrom:

@@ -8,6 +8,9 @@
 {{- if hasKey .Values.settings "admin_key" }}
   {{- fail "settings.admin_key would be readable in the RayService: use adminKey.secretName" }}
 {{- end }}
+{{- if hasKey .Values.settings "store" }}
+  {{- fail "settings.store would be readable in the RayService: use store.secretName" }}
+{{- end }}
 {{- if regexMatch `://[^"]*@` (pick .Values.settings "camera" "cameras" | toJson) }}
   {{- fail "a camera's password would be readable in the RayService: use cameraAddresses.secretName" }}
 {{- end }}

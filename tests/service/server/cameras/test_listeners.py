@@ -1,20 +1,14 @@
 import asyncio
 
-import pytest
-
-from yoloserve.service.errors import Busy
-from yoloserve.service.server.cameras import listeners as module
 from yoloserve.service.server.cameras.listeners import MOST_FRAMES, Listeners
 
 
-def test_a_slow_reader_loses_its_oldest_frames_without_events_and_delays_nobody(monkeypatch):
+def test_a_slow_reader_loses_its_oldest_frames_without_events_and_delays_nobody():
     async def read():
         listeners = Listeners(on_change=lambda: None)
         slow, quick, other = (listeners.listen(name) for name in ("door", "door", "yard"))
         firsts = [asyncio.ensure_future(anext(one)) for one in (slow, quick, other)]
         await asyncio.sleep(0)
-        with pytest.raises(Busy):
-            listeners.require_room()
         listeners.publish("door", b"first", False)
         assert await asyncio.gather(*firsts[:2]) == [[b"first"]] * 2
         frames = [b"%d" % number for number in range(1000)]
@@ -30,5 +24,4 @@ def test_a_slow_reader_loses_its_oldest_frames_without_events_and_delays_nobody(
         assert [rest async for rest in slow] == [rest async for rest in other] == []
         assert (listeners.count, listeners.cameras) == (0, set())
 
-    monkeypatch.setattr(module, "MOST_LISTENERS", 3)
     asyncio.run(read())
