@@ -15,6 +15,8 @@ LOCK_SECONDS = 5  # for the processes of a server that has just been killed
 
 def with_store_named(settings: Settings) -> Settings:
     """By a whole path, as Ray's processes have another home folder and working folder."""
+    if settings.ray_address and not settings.store:  # the hub may be on another machine
+        return settings
     file = file_of(store_url(settings.store, settings.port))
     if file and file == default_path(settings.port) and not file.exists():
         others = sorted(one.name for one in file.parent.glob("store-*.db"))

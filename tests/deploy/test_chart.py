@@ -135,6 +135,12 @@ def test_workers_get_the_key_and_the_volumes():
     assert volumes == EVERYTHING["volumes"]
 
 
+def test_every_pod_gets_the_stores_address_from_the_secret():
+    source = {"secretKeyRef": {"name": "database", "key": "store"}}
+    for group in groups(render({"store": {"secretName": "database"}})):
+        assert {"name": "YOLOSERVE_STORE", "valueFrom": source} in container(group)["env"]
+
+
 def test_cameras_get_their_addresses_from_the_secret_and_the_rest_from_the_values(monkeypatch):
     objects = render(EVERYTHING)
     _, worker = groups(objects)
@@ -272,7 +278,7 @@ def test_values_that_helm_reuses_from_an_earlier_release_lack_the_newer_keys():
     # To Helm, null removes a key.
     newer = dict.fromkeys(("podAnnotations", "initContainers", "camerasPerPod", "maxCameras"))
     values = {"serviceAccount": None, "podDisruptionBudget": None, "head": newer, "worker": newer}
-    assert render(values) == render({})
+    assert render(values | {"store": None}) == render({})
 
 
 @pytest.mark.parametrize(
@@ -282,6 +288,7 @@ def test_values_that_helm_reuses_from_an_earlier_release_lack_the_newer_keys():
         ({"podDisruptionBudget": {"enabled": True, "minAvailable": "50%"}}, "a whole number"),
         ({"podDisruptionBudget": {"enabled": True, "maxUnavailable": 1}}, "only minAvailable"),
         ({"models": []}, "at least one model"),
+        ({"settings": {"store": "postgresql://me:pw@db/yolo"}}, "use store.secretName"),
         ({"settings": {"api_key": "open"}}, "use apiKey.secretName"),
         ({"settings": {"webhook_secret": "open"}}, "use webhookSecret.secretName"),
         ({"settings": {"mqtt": "mqtt://me:pw@127.0.0.1"}}, "use mqtt.secretName"),

@@ -79,6 +79,11 @@ def test_it_reads_the_mounted_models_and_can_write_its_cache(site):
     assert site.podman("exec", NAME, "sh", "-c", "touch /cache/file && id -u") == "10001"
 
 
+def test_its_store_is_in_a_volume(site):
+    assert site.client.get("/cameras").json()["store"]["state"] == "ok"
+    site.podman("exec", NAME, "sh", "-c", "test -s /data/store.db && grep ' /data ' /proc/mounts")
+
+
 def test_the_port_is_closed_on_the_hosts_other_addresses(site):
     subprocess.run(["ip", "address", "add", "192.0.2.1/32", "dev", "lo"], check=True)
     with pytest.raises(ConnectionRefusedError):

@@ -1,7 +1,8 @@
 import re
 
-from yoloserve.service.server.cameras.metrics import camera_families
+from yoloserve.service.server.cameras.metrics import camera_families, store_families
 from yoloserve.service.server.metrics import Metrics, error_family
+from yoloserve.service.store.records import StoreState
 
 from .dashboard import DASHBOARD, check_queries
 from .support import ROOT, tool
@@ -14,6 +15,7 @@ def families(text):
 
 def test_the_dashboard_and_the_manual_cover_exactly_the_real_series():
     general = {family.name for family in [*Metrics().snapshot(), error_family([], {})]}
+    general |= {family.name for family in store_families(StoreState("ok", None, 0, 0))}
     of_cameras = {family.name for family in camera_families({})}
     assert families(DASHBOARD) == general | of_cameras
     assert families((ROOT / "docs/deployment.md").read_text()) == general

@@ -28,7 +28,7 @@ def test_which_names_pass(app_with):
 
 def test_every_path_is_refused_with_the_option_to_use(app_with):
     client = TestClient(app_with(allowed_host=["localhost"]), headers=FOREIGN)
-    requests = [(route.method, route.path.format(name="blobs")) for route in routes.ROUTES]
+    requests = [(route.method, route.path.format(name="blobs", id=1)) for route in routes.ROUTES]
     for method, path in [*requests, ("GET", "/docs"), ("GET", "/static/main.js")]:
         reply = client.request(method, path)
         assert reply.status_code == 403

@@ -33,7 +33,7 @@ def test_every_route_but_the_public_ones_needs_a_key(keyed, route):
         files = FILES if route.method == "POST" else None
         return keyed.request(route.method, path, files=files, headers=headers).status_code == 401
 
-    path = route.path.format(name="blobs")
+    path = route.path.format(name="blobs", id=1) + "?camera=blobs"  # or a stream would not end
     for headers in ({}, bearer(""), bearer("old"), bearer(f"{NEW}er"), {"Authorization": NEW}):
         assert is_refused(path, headers) == (route.path not in PUBLIC)
     assert not is_refused(path, bearer(OLD)) and not is_refused(path, bearer(NEW))
