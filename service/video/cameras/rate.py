@@ -6,7 +6,9 @@ from .frame import Frame, LiveClock
 
 # People are counted as well at 2 frames a second as at 10, and at 1 the error is three times that.
 LONG_GAP = 0.6  # seconds
-WINDOW_SECONDS, LEAST_SECONDS, LEAST_GAPS = 10, 3, 2  # of the past that is judged
+WINDOW_SECONDS, LEAST_GAPS = 10, 2  # of the past that is judged
+# These are not. While decoders are being opened, a camera may fall behind and skip to a keyframe.
+START_SECONDS = 3
 # The share of that time in long gaps. The two differ, so that the warning does not come and go.
 WARN_OVER, CLEAR_UNDER = 0.3, 0.1
 
@@ -34,9 +36,13 @@ class RateCheck:
         self._frames: deque[tuple[float, int]] = deque()  # a time, and the total dropped by then
         self._blind_seconds = 0.0
         self._is_low = False
+        self._began: float | None = None
 
     def warning_after(self, time: float, dropped: int) -> str | None:
         """Take the time of each frame that is counted on."""
+        self._began = time if self._began is None else self._began
+        if time - self._began < START_SECONDS:
+            return None
         frames = self._frames
         if frames:
             self._blind_seconds += _if_long(time - frames[-1][0])
@@ -45,9 +51,9 @@ class RateCheck:
             oldest, _ = frames.popleft()
             self._blind_seconds -= _if_long(frames[0][0] - oldest)
         seconds = time - frames[0][0]
-        if seconds >= LEAST_SECONDS and len(frames) > LEAST_GAPS:
+        if len(frames) > LEAST_GAPS:
             limit = CLEAR_UNDER if self._is_low else WARN_OVER
-            self._is_low = self._blind_seconds > limit * seconds
+            self._is_low = self._blind_seconds > limit * max(seconds, WINDOW_SECONDS)
         if not self._is_low:
             return None
         if dropped > frames[0][1]:

@@ -40,15 +40,21 @@ def warnings_of(gaps, fps=None, drops=0):
 def test_too_few_frames_get_a_warning_with_their_cause():
     assert not any(warnings_of([0.5] * 40))
     assert not any(warnings_of([0.1] * 100 + [1.5] + [0.1] * 100))
-    assert "1.0 a second" in warnings_of([1] * 5)[-1]
-    assert "camera's own settings" in warnings_of([1] * 5, fps=10)[-1]
+    assert "1.0 a second" in warnings_of([1] * 8)[-1]
+    assert "camera's own settings" in warnings_of([1] * 8, fps=10)[-1]
     assert "Raise its `fps`" in warnings_of([20] * 5, fps=0.05)[-1]
     assert "dropped" in warnings_of(([0.04] * 25 + [2]) * 3, drops=1)[-1]
     assert warnings_of([1] * 20 + [0.1] * 100)[-1] is None
 
 
+@pytest.mark.parametrize("start", [[0.04] * 5 + [6], [0.04] * 25 + [2, 0.04, 2], [0.04] * 80 + [2]])
+def test_a_stall_at_the_start_gets_none(start):
+    assert not any(warnings_of(start + [0.04] * 300, drops=1))
+
+
 def test_a_camera_keeps_to_its_fps_and_says_that_it_is_too_low(watch, monkeypatch, caplog):
-    monkeypatch.setattr(rate, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(rate, "START_SECONDS", 0)
+    monkeypatch.setattr(rate, "WINDOW_SECONDS", 3)
     with mjpeg_camera(blob_picture((0, 1, 1))) as server:
         camera, uncounted = watch(server.url, fps="1", lines=LINE), watch(server.url, fps="1")
         wait_until(lambda: camera.status.warning and uncounted.status.frames > 2)
