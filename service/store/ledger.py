@@ -67,7 +67,8 @@ class Ledger:
         summary.next_id = max(summary.next_id, progress.next_id)
         for zone in summary.inside.keys() - progress.zones:
             self._empty(zone)
-        summary.crossings = {line: summary.crossings.get(line, {}) for line in progress.lines}
+        lines = [*progress.lines, *(summary.crossings if progress.may_lack_lines else ())]
+        summary.crossings = {line: summary.crossings.get(line, {}) for line in lines}
         summary.inside = {zone: summary.inside.get(zone, {}) for zone in progress.zones}
 
     def _cross(self, event: NewEvent) -> None:

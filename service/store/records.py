@@ -25,6 +25,7 @@ class Progress(NamedTuple):
     next_id: int
     lines: tuple[str, ...]
     zones: tuple[str, ...]
+    may_lack_lines: bool = False  # it began without its stored settings, so no total is dropped
 
 
 class Outage(NamedTuple):

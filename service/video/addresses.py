@@ -6,9 +6,10 @@ from urllib.parse import quote
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]+)://")
 _HOST = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d+)?(?=[/?#]|$)")
 HIDDEN = "***"
-# What is taken to be no secret: a part of a path made of short words, and `channel=2` in a query.
-_PLAIN_PART = re.compile(r"(?!.*[^._-]{12})[\w.-]{0,20}")
-_PLAIN_PAIR = re.compile(r"(\w{1,12}=\d{1,2})?")
+# Any word of a path or a query may be a password, but for those that cameras' makers use.
+_USUAL_WORDS = """amp av avi axis bin cam camera cgi ch channel channels flv h hd hevc high hls id
+    image img index isapi jpeg jpg live low m main media mjpeg mjpg onvif picture png preview
+    profile realmonitor sd sdp snap snapshot stream streaming sub subtype ts u video"""
 
 
 def is_address(text: str) -> bool:
@@ -45,14 +46,26 @@ def with_login(address: str, login: str) -> str:
     return f"{scheme}://{login}{login and '@'}{rest}" if scheme else address
 
 
-def redacted(address: str) -> str:
-    """With stars for its login, and for all in its path and query that may be a secret."""
+def redacted(address: str, name: str) -> str:
+    """With stars for its login, and for each part of its path and query that may be a secret.
+
+    `name` is the camera's, which is none.
+    """
     if not (origin := origin_of(address)):
         return f"{scheme_of(address)}://{HIDDEN}" if scheme_of(address) else address
     path, mark, query = with_login(address, "").removeprefix(origin).partition("?")
-    path = "/".join(part if _PLAIN_PART.fullmatch(part) else HIDDEN for part in path.split("/"))
-    query = "&".join(pair if _PLAIN_PAIR.fullmatch(pair) else HIDDEN for pair in query.split("&"))
+    usual = {*_USUAL_WORDS.split(), *_words(name)}
+
+    def public(part: str) -> str:
+        is_plain = re.fullmatch(r"(?!.*\d{4})[\w.=-]*", part) and usual.issuperset(_words(part))
+        return part if is_plain else HIDDEN
+
+    path, query = "/".join(map(public, path.split("/"))), "&".join(map(public, query.split("&")))
     return with_login(origin, login_of(address) and HIDDEN) + path + mark + query
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", text.lower())
 
 
 def for_ffmpeg(address: str) -> str:

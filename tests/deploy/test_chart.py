@@ -126,6 +126,12 @@ def test_only_the_serve_port_is_exposed():
     assert spec["rayClusterConfig"]["authOptions"] == {"mode": "token"}
 
 
+def test_the_admin_key_comes_from_a_secret():
+    _, worker = groups(render({"adminKey": {"secretName": "keys"}}))
+    source = {"secretKeyRef": {"name": "keys", "key": "admin-key"}}
+    assert {"name": "YOLOSERVE_ADMIN_KEY", "valueFrom": source} in container(worker)["env"]
+
+
 def test_workers_get_the_key_and_the_volumes():
     _, worker = groups(render(EVERYTHING))
     source = {"secretKeyRef": {"name": "key", "key": "api-key"}}
@@ -293,6 +299,7 @@ def test_values_that_helm_reuses_from_an_earlier_release_lack_the_newer_keys():
         ({"settings": {"webhook_secret": "open"}}, "use webhookSecret.secretName"),
         ({"settings": {"mqtt": "mqtt://me:pw@127.0.0.1"}}, "use mqtt.secretName"),
         ({"settings": {"webhook": "http://[::1]"}, "webhooks": {"secretName": "s"}}, "would hide"),
+        ({"settings": {"admin_key": "open"}}, "use adminKey.secretName"),
         ({"settings": {"camera": ["a=rtsp://me:pw@127.0.0.1"]}}, "use cameraAddresses.secretName"),
         ({"settings": {"cameras": {"a": "rtsp://me:pw@127.0.0.1"}}}, "use cameraAddresses"),
         ({"settings": {"camera": ["a=0"]}, "cameraAddresses": {"secretName": "s"}}, "would hide"),

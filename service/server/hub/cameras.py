@@ -39,16 +39,22 @@ class Cameras:
         self.states = states
         self.elsewhere: frozenset[str] = frozenset()  # those whose lease another server holds
         self._leaving: set[str] = set()  # those that a host has yet to stop reading
+        self._moving: set[str] = set()  # those that need another, as a device has its own host
         self._received: dict[str, int] = {}  # by host, the number of its latest frame
         self._frames: deque[CameraFrame] = deque(maxlen=KEPT_FRAMES)
         self.latest = time.time_ns()  # a frame's number; none is used again after a restart
 
     def configure(self, configs: Mapping[str, CameraConfig]) -> None:
+        for name in configs.keys() & self.configs.keys():
+            old, new = self.configs[name], configs[name]
+            if (old.is_device or new.is_device) and old.address != new.address:
+                self._moving.add(name)
         self.configs = configs
         for name in configs.keys() - self.states.keys():
             self.states[name] = CameraState()
         unwanted = (self.states.keys() - configs.keys()) | (self.states.keys() & self.elsewhere)
-        self._leaving = {name for name in unwanted if self.states[name].host}
+        self._moving = {name for name in self._moving & configs.keys() if self.states[name].host}
+        self._leaving = {name for name in unwanted if self.states[name].host} | self._moving
         for name in unwanted - self._leaving:
             state = self.states[name]
             state.status, state.totals = state.status.not_live("connecting", ELSEWHERE), "unread"
@@ -76,10 +82,11 @@ class Cameras:
             status.counts[zone.name], status.counts_by_class[zone.name] = {"inside": 0}, {}
 
     def assignments(self, host: str) -> dict[str, Assignment]:
+        withdrawn = self.elsewhere | self._moving
         return {
             name: Assignment(config, self.states[name].status)
             for name, config in self.configs.items()
-            if self.states[name].host == host and name not in self.elsewhere
+            if self.states[name].host == host and name not in withdrawn
         }
 
     def hosts_wanted(self, hosts: Collection[str]) -> int:

@@ -12,6 +12,7 @@ from ...store.store import Store
 from ...store.writer import Writer
 from .cameras import Cameras
 from .history import History
+from .roster import Roster
 from .supervisor import Supervisor
 
 
@@ -21,10 +22,11 @@ class Custody:
         history: History,
         cameras: Cameras,
         supervisor: Supervisor,
+        roster: Roster,
         on_change: Callable[[], None],
     ) -> None:
         self._history, self._cameras, self._supervisor = history, cameras, supervisor
-        self._on_change = on_change
+        self._roster, self._on_change = roster, on_change
 
     async def run(self) -> None:
         shown_in = None  # the round in which the totals of others' cameras were last read
@@ -42,7 +44,8 @@ class Custody:
         cameras, standing, has_changed = self._cameras, writer.standing, False
         if standing.is_decided:
             has_changed = cameras.leave_to_others(standing.elsewhere)
-        for name in () if writer.error else standing.held & cameras.configs.keys():
+        is_back = not writer.error and self._roster.state.has_been_read
+        for name in standing.held & cameras.configs.keys() if is_back else ():
             if (state := cameras.states[name]).totals != "missed":
                 continue
             if not state.host:

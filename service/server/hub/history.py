@@ -43,6 +43,7 @@ class History:
             self._threads.submit(before.database.close)
         self.writer.keep_days = settings.keep_days
         self._queue_ended()
+        self._notify()  # the writer's first step may hang
 
     async def call(
         self,

@@ -21,7 +21,6 @@ from yoloserve.engines.storage import replacing
 from ...errors import Unavailable
 from ...settings import Settings
 from ...store.records import Batch, Receipt, StoreState
-from ...video.addresses import redacted
 from ...video.cameras.config import CameraConfig, configured_cameras
 from ...video.cameras.status import Status
 from ..cameras.metrics import alert_family, camera_families, store_families
@@ -78,7 +77,7 @@ class Hub:
         self._sums = Sums()
         # The folder's name has that of Ray's session, so a restarted hub is the same server.
         self.history = History(f"{socket.gethostname()}:{folder}")
-        self._roster = Roster(self.history, self._reconcile)
+        self._roster = Roster(self.history, lambda: self._round >= SETTLE_ROUNDS, self._reconcile)
         self._cameras = Cameras(self._saved.cameras)
         self._outages = Outages(self.history, self._cameras)
         self.senders = Senders(self.history, self._cameras)
@@ -201,7 +200,7 @@ class Hub:
     async def cameras(self) -> list[tuple[CameraConfig, Status]]:
         await self._settle()
         return [
-            (replace(config, address=redacted(config.address)), self._cameras.states[name].status)
+            (replace(config, address=config.redacted_address), self._cameras.states[name].status)
             for name, config in self._cameras.configs.items()
         ]
 
@@ -261,9 +260,11 @@ class Hub:
 
     async def run(self) -> None:
         """Returns once the application has been deleted."""
-        custody = Custody(self.history, self._cameras, self._supervisor, self._on_cameras)
+        custody = Custody(
+            self.history, self._cameras, self._supervisor, self._roster, self._on_cameras
+        )
         async with asyncio.TaskGroup() as tasks:
-            works = custody.run(), self._keep_roster(), self._outages.run(), self.senders.run()
+            works = custody.run(), self._roster.run(), self._outages.run(), self.senders.run()
             beside = [tasks.create_task(work) for work in works]
             await self._make_rounds()
             for task in beside:
@@ -296,8 +297,7 @@ class Hub:
         """Start what is missing, retire what is not needed, and tell the members."""
         before = deepcopy(self._supervisor.processes)
         if (current := self._current()) and self._roster.state.is_known:
-            if self._round >= SETTLE_ROUNDS:
-                self._roster.review(current)
+            self._roster.review(current)
             default, cameras = current.rollout.plan.serving[0].name, self._roster.cameras(current)
             self._cameras.configure({n: c.with_model(default) for n, c in cameras.items()})
             self.history.want("cameras", cameras)
@@ -358,7 +358,10 @@ class Hub:
 
     def _orders(self, report: Report) -> Orders:
         member, roster = report.member, self._roster.state
-        process = self._supervisor.processes.get(member.name)
+        process, launch = (
+            self._supervisor.processes.get(member.name),
+            self._launches.get(member.launch),
+        )
         reports = [one.report for one in self._members.values()]
         addresses = {
             (one.member.launch, one.member.gpu): one.address for one in reports if one.address
@@ -370,6 +373,7 @@ class Hub:
             worker_address=addresses.get((member.launch, member.gpu), ""),
             hosts={name: self._cameras.states[name].host for name in self._cameras.configs},
             cameras=self._cameras.assignments(member.name),
+            models=tuple(launch.rollout.plan.labels) if launch else (),
             listening=frozenset().union(*(one.listening for one in reports)),
             roster=roster if roster.number > report.roster else None,
             is_settled=self._round >= SETTLE_ROUNDS,
@@ -400,21 +404,16 @@ class Hub:
         await self._wait_for(lambda: all(one.scraped for one in self._members.values()))
 
     async def _settle(self) -> None:
-        def is_settled() -> bool:
-            is_known = self._roster.state.is_known or not self._launches
-            return is_known and self._round >= SETTLE_ROUNDS
-
-        await self._wait_for(is_settled, rounds=2 * SETTLE_ROUNDS)
+        await self._wait_for(lambda: self._roster.is_ready, rounds=2 * SETTLE_ROUNDS)
 
     async def _settled(self, number: int | None = None) -> Launch:
         """That launch, or the current one, once the hub knows its cameras."""
 
         def launch() -> Launch | None:
-            found = self._current() if number is None else self._launches.get(number)
-            return found if self._roster.state.is_known and self._round >= SETTLE_ROUNDS else None
+            return self._current() if number is None else self._launches.get(number)
 
-        await self._wait_for(lambda: launch() is not None, rounds=SILENT_ROUNDS)
-        if found := launch():
+        await self._wait_for(lambda: self._roster.is_ready and bool(launch()), SILENT_ROUNDS)
+        if self._roster.is_ready and (found := launch()):
             return found
         raise Unavailable("the server is starting; try again")
 
@@ -434,14 +433,6 @@ class Hub:
         await self._wait_for(is_done, CHANGE_ROUNDS)
         camera = next((one for one in await self.cameras() if one[0].name == name), None)
         return Changed(is_new, name not in self._roster.state.unsaved, camera)
-
-    async def _keep_roster(self) -> None:
-        """Members may bring it to a restarted hub, so the store is read only after they have."""
-        while not await self._wait_for(
-            lambda: bool(self._launches) and self._round >= SETTLE_ROUNDS
-        ):
-            pass
-        await self._roster.run()
 
     async def _wait_for(self, condition: Callable[[], bool], rounds: int = 1) -> bool:
         with suppress(TimeoutError):

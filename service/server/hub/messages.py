@@ -92,6 +92,7 @@ class Orders:
     worker_address: str = ""  # of the member's GPU
     hosts: Mapping[str, str | None] = field(default_factory=dict)  # by camera
     cameras: Mapping[str, Assignment] = field(default_factory=dict)  # for a host to read
+    models: tuple[str, ...] = ()  # that are served, though a host may have yet to load them
     listening: frozenset[str] = frozenset()  # the cameras whose every frame is wanted
     roster: RosterState | None = None  # if the member's is older
     is_settled: bool = True  # a hub that has just restarted does not yet know what to order

@@ -27,12 +27,19 @@ POLL_SECONDS = 1.0  # another cluster may share the store
 class Roster:
     """Use it on the hub's loop. It calls `on_change` whenever `state` is another."""
 
-    def __init__(self, history: History, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, history: History, is_settled: Callable[[], bool], on_change: Callable[[], None]
+    ) -> None:
+        """Until `is_settled`, members may still bring a restarted hub a newer state."""
         self.state = RosterState()
-        self._history, self._on_change = history, on_change
+        self._history, self._is_settled, self._on_change = history, is_settled, on_change
         self._has_news = asyncio.Event()
         self._reviewed: object = None  # the listed cameras that the edits were last held against
         self._made: dict[str, tuple[object, CameraConfig | None]] = {}  # each with its sources
+
+    @property
+    def is_ready(self) -> bool:
+        return self.state.is_known and self._is_settled()
 
     def restore(self, state: RosterState) -> None:
         """From a member, after the hub's restart."""
@@ -92,19 +99,24 @@ class Roster:
         Only once for each listing: another cluster's edits may be for a newer one than ours.
         """
         listed = self.listed(launch)
-        if listed is self._reviewed or not self.state.has_been_read:
+        if listed is self._reviewed or not (self.state.has_been_read and self._is_settled()):
             return
-        self._reviewed, edits = listed, self.state.edits
+        is_first, self._reviewed, edits = self._reviewed is None, listed, self.state.edits
         left = {name: edit.after(listed.get(name)) for name, edit in edits.items()}
         changes = {name: edit for name, edit in left.items() if edit != edits[name]}
-        for name in changes:
-            if not changes[name] and name in listed:
-                log.info("camera %s has changed in the server's settings, which now count", name)
+        for name in left.keys() & listed.keys():
+            if not left[name]:
+                log.info("camera %s goes by its listed settings again, as they have changed", name)
+            elif is_first:
+                log.info("camera %s stays as a PUT or DELETE has left it, and not as listed", name)
         if changes:
             self._edit(changes)
 
     async def run(self) -> None:
         """Keeps the store and the edits the same."""
+        await self._history.wait_for(lambda: self._history.writer is not None)
+        while not self._is_settled():
+            await self._history.next_step()
         while True:
             self._has_news.clear()
             try:

@@ -94,6 +94,10 @@ class CameraConfig:
         return WAIT_SECONDS + (int(1 / self.options.fps) if self.options.fps else 0)
 
     @property
+    def redacted_address(self) -> str:
+        return addresses.redacted(self.address, self.name)
+
+    @property
     def source(self) -> tuple[object, ...]:
         """All that a connection depends on."""
         return self.address, self.options.transport, self.trust, self.max_pixels

@@ -57,7 +57,7 @@ class Edit:
 
 def summary(listed: CameraConfig | None) -> dict[str, Any] | None:
     """A new password leaves it the same."""
-    return listed and written(listed) | {"url": addresses.redacted(listed.address)}
+    return written(listed) | {"url": listed.redacted_address} if listed else None
 
 
 def requested_edit(
@@ -82,7 +82,7 @@ def requested_edit(
             "to keep the address"
         )
     own_url = earlier.url if current and earlier else None
-    if current and url in ("", addresses.redacted(current.address)):
+    if current and url in ("", current.redacted_address):
         address, kept = current.address, own_url
     elif current and _keeps_login(url, current.address):
         address = addresses.with_login(url, addresses.login_of(current.address))
@@ -121,7 +121,7 @@ def _whole(url: str) -> str:
 def _check_trust(before: CameraConfig, after: CameraConfig) -> None:
     """With another certificate trusted, whoever is in between could pass for the camera."""
     is_guarded = before.trust.checks and addresses.scheme_of(before.address) in PORTS
-    has_secret = HIDDEN in addresses.redacted(after.address)
+    has_secret = HIDDEN in after.redacted_address
     if is_guarded and has_secret and after.trust not in (before.trust, SYSTEM):
         raise BadOption(
             "tls_verify decides who gets the camera's password, so to change it, give the whole "

@@ -161,3 +161,35 @@ def test_the_number_of_cameras_has_a_limit(tmp_path, model, monkeypatch):
     with serving(tmp_path, model, cameras={"a": NOBODY}) as admin:
         assert "the limit is 1" in admin.put("b", NOBODY, 413)["detail"]
         admin.put("a", {"fps": 1})
+
+
+def test_a_start_without_the_store_loses_no_total_of_a_drawn_line(tmp_path, model, source):
+    cameras = {"gate": {"url": source.url}}
+    with serving(tmp_path, model, cameras=cameras) as admin:
+        admin.put("gate", REGIONS)
+        cross(admin, source)
+    with closing(sqlite3.connect(tmp_path / "store.db")) as database:
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")
+        database.execute("BEGIN EXCLUSIVE")
+        with serving(tmp_path, model, cameras=cameras) as admin:
+            admin.wait_for("gate", state="live", lines={})
+            database.close()
+            admin.wait_for("gate", counts=ONE_OUT)
+
+
+def test_a_new_camera_waits_for_its_model_and_a_device_gets_its_own_host(
+    tmp_path, model, source, caplog
+):
+    def devices():
+        hosts = [host.orders.cameras.values() for host in admin.site.named("host")]
+        return sorted([one.config.is_device for one in cameras] for cameras in hosts)
+
+    with serving(tmp_path, model, cameras={"gate": source.url}) as admin:
+        admin.wait_for("gate", state="live")
+        admin.put("yard", {"url": source.url, "model": "french"}, 201)
+        admin.wait_for("yard", state="live")
+        assert "is down" not in caplog.text
+        viewers = source.viewers.copy()
+        admin.put("yard", "/dev/video999")
+        wait_until(lambda: devices() == [[False], [True]] and source.viewers < viewers, 60)
+        assert len(source.viewers) == 1
