@@ -29,7 +29,7 @@ def assert_preflight_passes(client, origin=PAGE):
     reply = client.options("/detect", headers={"Origin": PAGE} | PREFLIGHT)
     assert (reply.is_success, reply.headers.get_list(ALLOW)) == (True, [origin])
     assert reply.headers["Access-Control-Allow-Headers"] == "authorization,content-type"
-    assert "POST" in reply.headers["Access-Control-Allow-Methods"]
+    assert reply.headers["Access-Control-Allow-Methods"] == "GET, HEAD, POST, PUT, DELETE"
 
 
 def test_origins_are_spelled_as_browsers_do(monkeypatch):

@@ -3,11 +3,13 @@
 import json
 import signal
 import socket
+import time
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from types import SimpleNamespace
 
 import cv2
+import httpx
 import numpy as np
 import psutil
 import pytest
@@ -27,6 +29,8 @@ from tests.support.models import blob_picture, encode
 from tests.support.server import Server, titled, wait_until
 from tools.cameras.rtsp import USER, Publisher
 from yoloserve.service.ray.local import reserve_ports
+
+from .admin import ADMIN, Admin, bearer
 
 KEY = "a key"
 LEFT, RIGHT = blob_picture((0, 2, 1)), blob_picture((0, 3, 1))
@@ -60,11 +64,13 @@ def shop(isolated, tmp_path_factory):
         (folder / "cameras.yaml").write_text(FILE.format(hall=sources["hall"].url, **values))
         options = ["--cameras", folder / "cameras.yaml", "--camera", f"gate={sources['gate'].url}"]
         model = write_wide_model(folder)
-        options += ["--model", model, "--watch", "--replicas", 2]
-        server = stack.enter_context(Server(*options, key=KEY))
+        options += ["--model", model, "--watch", "--replicas", 2, "--admin-key", ADMIN]
+        server = stack.enter_context(Server(*options, key=KEY, env={"PASSWORD": PASSWORD}))
         server.client.headers["Authorization"] = f"Bearer {KEY}"
+        text = (folder / "cameras.yaml").read_text()
         (folder / "cameras.yaml").unlink()  # a replica that starts later must not need it
         shop = SimpleNamespace(server=server, client=server.client, sources=sources, model=model)
+        shop.host, shop.file, shop.text = host, folder / "cameras.yaml", text
         wait_until(lambda: is_steady(shop))
         yield shop
 
@@ -224,7 +230,42 @@ def test_a_camera_stays_connected_and_counts_on_when_watch_replaces_the_model(sh
     assert shop.sources["hall"].viewers == viewers
 
 
+def test_rtsp_cameras_are_changed_by_requests_and_by_the_file(shop):
+    def inside(frames):
+        latest = cameras(shop)["yard"]
+        frame = next(one for one in frames if one["frame"] > latest["frames"] + latest["dropped"])
+        return [(found["track_id"], found["zones"]["lawn"]) for found in frame["detections"]]
+
+    with httpx.Client(base_url=shop.server.url, headers=bearer(ADMIN), trust_env=False) as client:
+        admin, client.timeout = Admin(client), 60
+        wait_until(lambda: cameras(shop)["yard"]["counts_by_class"]["lawn"].get("rouge"))
+        yard = admin.cameras()["yard"]
+        assert yard["address"] == f"rtsp://***@{shop.host}/***/yard"
+        with events(shop, "yard") as frames:
+            stay = inside(frames)
+            moved = admin.put("yard", yard["settings"] | {"lines": {"path": [9, 0, 9, 128]}})
+            assert moved["counts"] == {"path": {"in": 0, "out": 0}, "lawn": {"inside": 1}}
+            assert inside(frames) == stay
+
+        admin.put("drive", f"rtsp://{USER}:{PASSWORD}@{shop.host}/locked/yard", 201)
+        admin.wait_for("drive", state="live")
+        assert abs(float(client.get("/cameras/drive/preview").headers["x-time"]) - time.time()) < 60
+        with events(shop, "drive") as frames:
+            assert client.delete("/cameras/drive").status_code == 204
+            assert len(list(islice(frames, 1200))) < 1200
+        assert shop.client.delete("/cameras/yard").status_code == 403
+        assert client.put("/cameras/yard", content=bytes(1 << 20) + b" ").status_code == 413
+
+        shop.file.write_text(
+            f"{shop.text}  shed: rtsp://{USER}:${{PASSWORD}}@{shop.host}/locked/yard"
+        )
+        admin.wait_for("shed", state="live")
+        shop.file.unlink()
+    assert ADMIN not in " ".join(psutil.Process(shop.server.process.pid).cmdline())
+
+
 def test_the_cameras_outlive_the_hub_and_a_replica(shop):
+    settings = {name: one["settings"] for name, one in cameras(shop).items()}
     before, viewers = cameras(shop)["hall"], shop.sources["hall"].viewers.copy()
     victims = [*titled("ray::Hub", shop.server.processes()), shop.server.replicas()[0]]
     for victim in victims:
@@ -233,6 +274,9 @@ def test_the_cameras_outlive_the_hub_and_a_replica(shop):
         after = wait_until(lambda: cameras(shop))["hall"]
         assert (after["state"], after["counts"]) == ("live", before["counts"])
         assert shop.client.get("/metrics").status_code in (200, 503)
+    assert {
+        name: one["settings"] for name, one in wait_until(lambda: cameras(shop)).items()
+    } == settings
     assert shop.sources["hall"].viewers == viewers
     wait_until(lambda: "yoloserve_replicas 2.0" in shop.client.get("/metrics").text, 300)
 
@@ -268,3 +312,4 @@ def test_sigterm_ends_the_streams_and_the_server_and_no_password_has_shown(shop)
     for text in [*texts, server.log]:
         assert PASSWORD not in text
         assert ENCODED not in text
+        assert ADMIN not in text
