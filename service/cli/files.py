@@ -91,10 +91,12 @@ def read_file(path: Path) -> bytes:
 
 
 @contextmanager
-def progress_bar(total: int, shown: bool = True) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    total: int, shown: bool = True, title: str = "Detecting"
+) -> Iterator[Callable[[int], None]]:
     """Gives what to call with each number of files done. Standard output is not diverted."""
     with Progress(console=stderr, redirect_stdout=False, disable=total < 2 or not shown) as bar:
-        yield partial(bar.advance, bar.add_task("Detecting", total=total))
+        yield partial(bar.advance, bar.add_task(title, total=total))
 
 
 def _submit_to_all(image: Image, queries: Mapping[Pipeline, Query]) -> list[Future[ImageResult]]:

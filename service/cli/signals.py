@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from queue import Empty, SimpleQueue
 from typing import TypeVar
@@ -44,6 +44,14 @@ def deferred() -> Iterator[None]:
             signal.signal(number, handler)
     if before and _received:
         sys.exit(128 + _received[0])
+
+
+def while_running(items: Iterable[Item]) -> Generator[Item, None, None]:
+    """The items, until a signal is deferred. For those that never keep the caller waiting long."""
+    for item in items:
+        yield item
+        if _received:
+            return
 
 
 def until_stopped(items: Generator[Item, None, None]) -> Generator[Item, None, None]:

@@ -1,5 +1,6 @@
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import chain
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from rich import progress
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.terminal import stderr
@@ -23,27 +24,32 @@ from ..query import (
 )
 from ..settings import Settings
 from ..video.addresses import is_address
-from ..video.frames import FrameResult, one_for_each_track
-from ..video.overlay import Overlay
+from ..video.frames import FrameResult
 from ..video.reader import Video
-from ..video.recorder import Recorder
 from ..video.regions import FORMS, SETTINGS_FORM, parse_regions
 from ..video.scene import Scene
 from ..video.sources import open_source
 from ..video.tracking import Show, Tracking
-from ..video.writer import VideoWriter, check_suffix
+from ..video.writer import check_suffix
 from . import common, kinds, signals
 from .command_line import hide_arguments
 from .counts import Summary
+from .pools import open_pool
 from .saver import STDIN, Saver, Target
+from .track_files import TrackFiles
+from .track_many import ManyVideos
+from .track_task import TrackEach
 
 POLYGON = "NAME=x1,y1,x2,y2,x3,y3"
 Tracked = tuple[Show | None, FrameResult]  # a picture, and what is in it
 
 
 def track(
-    source: Annotated[
-        str, Argument(help="A video file, an address such as rtsp://..., or a webcam's number.")
+    sources: Annotated[
+        list[str],
+        Argument(
+            help="Video files and folders. Or an address such as rtsp://..., or a webcam's number."
+        ),
     ],
     line: Annotated[
         list[str] | None,
@@ -98,18 +104,29 @@ def track(
     overlap: Annotated[float, Option(help="Between tiles, as a share of their side.")] = OVERLAP,
     json: Annotated[bool, Option("--json", help="Print a line of JSON for each frame.")] = False,
     save: Annotated[
-        Path | None, Option(metavar="OUT.mp4", help="Write the video with its tracks and counts.")
+        Path | None,
+        Option(
+            metavar="OUT.mp4",
+            help="Write the video with its tracks and counts. For several, name a folder.",
+        ),
     ] = None,
     save_mot: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the tracks in MOTChallenge's text form.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Write the tracks in MOTChallenge's text form. Or a folder, as above.",
+        ),
     ] = None,
     overwrite: common.OverwriteOption = False,
 ) -> None:
-    """Track objects in a video, and count them at lines and in zones. Ctrl-C ends it early."""
-    if is_address(source):
-        hide_arguments([source])
+    """Track objects in videos, and count them at lines and in zones. Ctrl-C ends it early."""
+    if addresses := list(filter(is_address, sources)):
+        hide_arguments(addresses)
     regions = parse_regions(line, zone, mask, privacy_mask, anchor)
-    if save:
+    source, many = sources[0], None
+    if len(sources) > 1 or os.path.isdir(source):
+        many = ManyVideos(sources, save, save_mot)
+    elif save:
         check_suffix(save)
     settings = Settings.given(
         model=model and [model],
@@ -135,59 +152,74 @@ def track(
         agnostic=agnostic,
         class_confidence=class_confidences(class_confidence, labels),
     )
-    scene = Scene(labels, query, regions)
-    video_target = Target("--save", save, kinds.our_video) if save else None
-    mot_target = Target("--save-mot", save_mot) if save_mot else None
+    scene = Scene(labels, query, regions)  # which checks the regions' classes
 
-    with ExitStack() as stack:
-        saver = stack.enter_context(Saver(overwrite))
+    with Saver(overwrite) as saver:
         saver.protect_model(loaded, settings)
+        if many:
+            many.check(saver)
+            work = TrackEach(query, regions, settings.max_pixels, json, len(many.paths))
+            with open_pool(settings, len(many.paths) > 1, TrackEach.__module__) as pool:
+                pool.load(settings, loaded)
+                if not many.track(pool, work, saver):
+                    raise Exit(1)
+            return
         saver.protect([STDIN if source == "-" else Path(source), Path(tls_verify)])
+        video_target = Target("--save", save, kinds.our_video) if save else None
+        mot_target = Target("--save-mot", save_mot) if save_mot else None
         for target in filter(None, [video_target, mot_target]):
             saver.check(target)
-        pipeline = common.pipeline_of(settings, loaded)
-        stack.callback(pipeline.close)  # Python aborts if it ends while the network is running
-        # A camera is opened after the model, or its frames would pile up while an engine is built.
-        video = open_source(source, settings.max_pixels, tls_verify)
-        tracked = Tracking(pipeline, video, scene, pictures=bool(save)).run()
-        first = next(tracked)  # no file is replaced before it is known that there will be results
+        # Python aborts if it ends while the network is running.
+        with closing(common.pipeline_of(settings, loaded)) as pipeline:
+            # A camera is opened after the model, or its frames would pile up during a build.
+            video = open_source(source, settings.max_pixels, tls_verify)
+            tracked = Tracking(pipeline, video, scene, pictures=bool(save)).run()
+            with _reported(tracked, video, Summary(regions), json) as frames:
+                _save(frames, video, scene, saver, video_target, mot_target)
 
+
+@contextmanager
+def _reported(
+    tracked: Generator[Tracked, None, None], video: Video, summary: Summary, json: bool
+) -> Iterator[Iterator[Tracked]]:
+    """The frames until a signal comes, each printed or counted on its way."""
+    with ExitStack() as stack:
+        first = next(tracked)  # no file is replaced before it is known that there will be results
         stack.enter_context(signals.deferred())
-        rest = stack.enter_context(closing(signals.until_stopped(tracked)))
-        summary = Summary(regions)
+        if video.is_stored:  # it is never silent, which spares each frame a change of threads
+            rest = signals.while_running(stack.enter_context(closing(tracked)))
+        else:
+            rest = stack.enter_context(closing(signals.until_stopped(tracked)))
         if not json:
             stack.callback(summary.print)  # after a signal or a file's bad end too
         advance = stack.enter_context(_progress(video, hidden=json and sys.stdout.isatty()))
 
-        def reported() -> Iterator[Tracked]:
-            for picture, result in chain([first], rest):
+        def frames() -> Iterator[Tracked]:
+            for show, result in chain([first], rest):
                 summary.add(result)
                 if json:
                     common.print_json(result.to_json())
                     sys.stdout.buffer.flush()
-                yield picture, result
+                yield show, result
                 advance()
 
-        _save(reported(), video, Overlay(scene), saver, video_target, mot_target)
+        yield frames()
 
 
 def _save(
     frames: Iterator[Tracked],
     video: Video,
-    overlay: Overlay,
+    scene: Scene,
     saver: Saver,
     video_target: Target | None,
     mot_target: Target | None,
 ) -> None:
     """If the frames end in an error, the files keep what came before it. If writing fails, not."""
     bad_end = None
-    with ExitStack() as files:
-        scratch = video_target and files.enter_context(saver.scratch(video_target))
-        writer = scratch and files.enter_context(
-            VideoWriter(scratch, video.rate, video.pixel_aspect)
-        )
-        recorder = writer and files.enter_context(Recorder(writer, overlay, available_cores()))
-        mot = mot_target and files.enter_context(saver.open(mot_target))
+    with ExitStack() as stack:
+        drawn = video_target and stack.enter_context(saver.scratch(video_target))
+        mot = mot_target and stack.enter_context(saver.open(mot_target))
+        files = stack.enter_context(TrackFiles(video, scene, drawn, mot, available_cores()))
         while True:
             try:
                 show, result = next(frames)
@@ -196,21 +228,9 @@ def _save(
             except Exception as error:
                 bad_end = error
                 break
-            if mot:
-                mot.write("".join(_mot_rows(result)).encode())
-            if recorder and show:
-                recorder.add(show, result)
+            files.add(show, result)
     if bad_end:
         raise bad_end
-
-
-def _mot_rows(result: FrameResult) -> Iterator[str]:
-    """frame, id, left, top, width, height, confidence, and three columns that are for 3D."""
-    for found in one_for_each_track(result.detections):
-        if found.track_id is not None:
-            box = found.box
-            place = f"{box.x1:.2f},{box.y1:.2f},{box.x2 - box.x1:.2f},{box.y2 - box.y1:.2f}"
-            yield f"{result.frame},{found.track_id},{place},{found.confidence:.4f},-1,-1,-1\n"
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,9 @@ def walk_images(folder: Path) -> Iterator[Path]:
     return (folder.joinpath(*parts) for parts in walk_names(folder))
 
 
-def walk_names(folder: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+def walk_names(
+    folder: Path, above: tuple[str, ...] = (), suffixes: Container[str] = SUFFIXES
+) -> Iterator[tuple[str, ...]]:
     """The parts of each one's path below the folder, which cost a tenth as much as a `Path`.
 
     In no order, and without holding their names. Links to folders are not followed.
@@ -36,8 +38,8 @@ def walk_names(folder: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[str,
     with entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
-                yield from walk_names(folder / entry.name, (*above, entry.name))
-            elif _is_named_as_image(entry.name) and not _is_link_to_folder(entry):
+                yield from walk_names(folder / entry.name, (*above, entry.name), suffixes)
+            elif _is_named(entry.name, suffixes) and not _is_link_to_folder(entry):
                 yield (*above, entry.name)
 
 
@@ -45,5 +47,5 @@ def _is_link_to_folder(entry: os.DirEntry[str]) -> bool:
     return entry.is_symlink() and os.path.isdir(entry)
 
 
-def _is_named_as_image(name: str) -> bool:
-    return not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES
+def _is_named(name: str, suffixes: Container[str]) -> bool:
+    return not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes

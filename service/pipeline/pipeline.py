@@ -32,6 +32,7 @@ from ..query import Query
 from ..results import Detection, ImageResult
 from .batcher import Batcher
 from .gpu.batcher import GpuBatcher
+from .gpu.decoders import FileDecoders
 from .gpu.frame import FrameFormat, GpuFrame, HostFrame, VideoDecoder
 from .intake import LARGE, DecodeQueue, Intake, LargeImages
 from .job import Job
@@ -199,6 +200,10 @@ class Pipeline:
     def open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder:
         """A decoder on the GPU, whose frames `submit` takes. A stream `reorders` with B-frames."""
         return self._gpu.open_video(codec, format, reorders)
+
+    @property
+    def file_decoders(self) -> FileDecoders:
+        return self._gpu.file_decoders
 
     def check_ready(self) -> None:
         self._batcher.check_ready()

@@ -189,5 +189,6 @@ class MachinePool(Pool):
         self._end_children()
         if self._listener:
             self._listener.close()
+            self._listener.join()
         for pipeline in self._pipelines:
             pipeline.close()

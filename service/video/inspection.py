@@ -1,12 +1,14 @@
-"""Tells whether NVDEC may decode a stretch, and which frames it must then give.
+"""What the CPU finds out about a stretch that NVDEC is to decode.
 
-NVDEC patches damage up, and PyNvVideoCodec passes on neither that nor a change of size or colours.
-Damage inside a frame shows only to a decoder that reads all its bits. So FFmpeg does that first,
-without the deblocking filter, and its pixels are thrown away.
+PyNvVideoCodec tells neither a stream's colours nor that its size has changed. So each stretch gets
+an *outline*, from its keyframe and its packets' headers. If that or NVDEC leaves a doubt, it is
+also *inspected*: FFmpeg reads all its bits, as only so does damage inside a frame show.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 from threading import Event
 from typing import NamedTuple
 
@@ -14,15 +16,16 @@ import av
 import numpy as np
 
 from ..errors import TooLarge
-from ..pipeline.gpu.frame import FrameFormat, VideoFormat
-from ..pipeline.gpu.nvdec import NvDecError
+from ..pipeline.gpu.frame import VideoFormat
+from .bitstream import Bitstream
 from .gaps import Gaps
 from .limits import decode_within
 from .planes import format_of, planes_of
 from .reader import Video
-from .stretches import Bitstream, Stretch
+from .stretches import Stretch
+from .timing import LEAP
 
-THREADS = 2  # for each stretch
+THREADS = 2  # of an inspection
 # What a container may tell a decoder beyond the bitstream.
 HANDED_ON = (
     "extradata",
@@ -40,11 +43,13 @@ class Stamps(NamedTuple):
 
 
 @dataclass(slots=True)
-class Inspected:
+class Outline:
     video: VideoFormat  # not yet turned upright
     aspect: Fraction | None  # of a pixel, as the codec states it
-    frames: list[Stamps]  # in the order in which they are shown
     packets: list[bytes]  # with start codes
+    keyframe: np.ndarray  # its planes
+    keyframe_place: int  # among the frames
+    frames: list[Stamps] | None  # in the order in which they are shown; None if there is a doubt
 
 
 class Inspector:
@@ -55,43 +60,47 @@ class Inspector:
         self._codec, self._max_pixels, self._bitstream = stream.name, video.max_pixels, bitstream
         self._settings = {name: getattr(stream, name) for name in HANDED_ON}
 
-    def inspect(self, stretch: Stretch, stopped: Event) -> Inspected | None:
-        """None unless each packet gives one sound frame, and all have one format.
-
-        Raises NvDecError if that is a format which NVDEC is not used for.
-        """
-        packets = stretch.alone
+    def outline(self, stretch: Stretch) -> Outline | None:
+        """None if it is for the CPU. Raises NvDecError for a format that NVDEC is not used for."""
+        packets, bitstream = stretch.alone, self._bitstream
         if any(packet.is_corrupt or packet.is_discard for packet in packets):
             return None
-        decoder, frames = self._decoder(THREADS), []
-        formats: set[FrameFormat] = set()
+        units = [list(bitstream.units(bytes(packet))) for packet in packets]
+        data = bitstream.with_start_codes(units)
+        # NVDEC would scale other sizes, and each decoder makes up for missing frames in its way.
+        if not bitstream.has_one_sequence(units) or not all(map(Gaps(self._codec).follows, data)):
+            return None
+        decoder = self._decoder(threads=1)
+        try:
+            (keyframe,) = self._decode(decoder, packets[0]) + self._decode(decoder, None)
+        except (av.FFmpegError, TooLarge, ValueError):
+            return None
+        if keyframe.is_corrupt or (format := format_of(keyframe)).orientation != 1:
+            return None
+        is_plain = all(map(bitstream.is_well_formed, packets, units))
+        return Outline(
+            # NVDEC is quicker if it may hold frames back, so it is always told to expect B-frames.
+            VideoFormat(self._codec, format, reorders=True, is_file=True),
+            decoder.sample_aspect_ratio,
+            data,
+            planes_of(keyframe),
+            stretch.leading,
+            _as_shown(packets) if is_plain else None,
+        )
+
+    def inspect(self, stretch: Stretch, stopped: Event) -> list[Stamps] | None:
+        """Its frames, unless one is damaged or missing. Their pixels are thrown away."""
+        packets, decoder, frames = stretch.alone, self._decoder(THREADS), []
         decoder.options = {"skip_loop_filter": "all", "err_detect": "bitstream+buffer+explode"}
         try:
             for packet in [*packets, None]:
-                for frame in decode_within(self._max_pixels, "", decoder, packet):
+                for frame in self._decode(decoder, packet):
                     if frame.is_corrupt or stopped.is_set():
                         return None
-                    formats.add(format_of(frame))
                     frames.append(Stamps(frame.pts, frame.dts))
         except (av.FFmpegError, TooLarge):
             return None
-        if len(frames) != len(packets) or len(formats) != 1:
-            return None
-        format, data = formats.pop(), self._bitstream.with_start_codes(packets)
-        # Each decoder makes up for missing frames in its own way.
-        if format.orientation != 1 or not all(map(Gaps(self._codec).follows, data)):
-            return None
-        # NVDEC is quicker if it may hold frames back, so it is always told to expect B-frames.
-        video = VideoFormat(self._codec, format, reorders=True)
-        return Inspected(video, decoder.sample_aspect_ratio, frames, data)
-
-    def keyframe_of(self, stretch: Stretch) -> tuple[int, np.ndarray]:
-        """Where among a sound stretch's frames its first packet's is, and its true planes."""
-        decoder, packet = self._decoder(threads=1), stretch.packets[0]
-        frames = decoder.decode(packet) + decoder.decode(None)
-        if len(frames) != 1:
-            raise NvDecError("its keyframe is no whole picture")
-        return stretch.leading, planes_of(frames[0])
+        return frames if len(frames) == len(packets) else None
 
     def _decoder(self, threads: int) -> av.VideoCodecContext:
         decoder = av.CodecContext.create(self._codec, "r")
@@ -100,3 +109,20 @@ class Inspector:
             setattr(decoder, name, value)
         decoder.thread_type, decoder.thread_count = "FRAME", threads
         return decoder
+
+    def _decode(
+        self, decoder: av.VideoCodecContext, packet: av.Packet | None
+    ) -> list[av.VideoFrame]:
+        return decode_within(self._max_pixels, "", decoder, packet)
+
+
+def _as_shown(packets: Sequence[av.Packet]) -> list[Stamps] | None:
+    """By their pts. Where those leap, one may be a stray that says nothing of its frame's place."""
+    stamps = [Stamps(packet.pts, packet.dts) for packet in packets]
+    times = sorted(pts for pts, _ in stamps if pts is not None)
+    if not times:
+        return stamps
+    steps = [later - earlier for earlier, later in pairwise(times)] or [1]
+    if len(times) < len(stamps) or min(steps) == 0 or max(steps) > LEAP * min(steps):
+        return None
+    return sorted(stamps)

@@ -1,9 +1,9 @@
 """Reads a file on a GPU, several stretches at a time, and gives the frames of one pass.
 
-Threads inspect the stretches ahead, decode them on NVDEC and submit their frames at once. So what
-waits for its turn is detections, and not pictures. The video's own decoder on the CPU gets the
-rest: the first stretch, any that is too long to hold, and any that inspection has a doubt about.
-It also gets the stretch before such a one, and so meets damage in the same state as in one pass.
+Threads decode the stretches ahead on NVDEC, and submit their frames at once. So what waits for its
+turn is detections, and not pictures. The video's own decoder on the CPU gets each stretch that is
+damaged, partly hidden by an edit list, or too long to hold. It also gets the stretch before, and so
+meets damage in the same state as in one pass.
 """
 
 from collections import deque
@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
+from itertools import chain
 from threading import Event
 
 import av
@@ -20,14 +20,15 @@ from ..pipeline.gpu.frame import GpuFrame
 from ..pipeline.gpu.nvdec import CODECS, NvDecError
 from ..pipeline.pipeline import Pipeline
 from ..results import ImageResult
-from .hardware import Decoders, detect_on_gpu
-from .inspection import Inspector
+from .bitstream import Bitstream
+from .hardware import detect_on_gpu
+from .inspection import Inspector, Outline
 from .pictures import orientation_of
 from .planes import format_of
 from .reader import Video
-from .stretches import Bitstream, Stretch, cut
+from .stretches import Stretch, cut
 
-MOST_THREADS = 10
+MOST_THREADS = 8
 AHEAD_BYTES = 256 << 20  # of the packets that are read ahead
 
 
@@ -53,12 +54,11 @@ class ParallelReader:
         self,
         video: Video,
         pipeline: Pipeline,
-        decoders: Decoders,
         submit: Callable[[GpuFrame, float], Future[ImageResult]],
         cores: int,
     ) -> None:
         """`submit` takes a frame and its pixels' aspect, on any thread."""
-        self._video, self._pipeline, self._decoders = video, pipeline, decoders
+        self._video, self._pipeline = video, pipeline
         self._submit, self._threads = submit, min(max(2, cores), MOST_THREADS)
         self._ahead: deque[_Ahead] = deque()
         self._orientation: int | None = None  # only the file's own decoder learns it
@@ -78,6 +78,7 @@ class ParallelReader:
         self._unread = cut(video.packets(), bitstream)
         self._pool = ThreadPoolExecutor(self._threads, "stretch")
         try:
+            self._try_first_keyframe()
             while self._read_ahead():
                 if frames := self._from_gpu():
                     self._ahead.popleft()
@@ -88,8 +89,15 @@ class ParallelReader:
             self._stopped.set()
             self._pool.shutdown(cancel_futures=True)
 
+    def _try_first_keyframe(self) -> None:
+        """If it gives no frame, the CPU decodes until one comes."""
+        first = next(self._unread)
+        self._unread = chain([first], self._unread)
+        if first.is_whole and (frames := list(self._video.decode(first.packets[:1]))):
+            self._start(frames[0])
+
     def _read_ahead(self, least: int = 1) -> bool:
-        """Starts work on what follows the first stretch. Says whether there are `least` left."""
+        """Starts work on the stretches that it reads. Says whether there are `least` left."""
         ahead, most = self._ahead, self._threads + 2
         if self._orientation is None or self._stopped.is_set():
             most = 0
@@ -142,28 +150,33 @@ class ParallelReader:
 
     def _detect(self, stretch: Stretch) -> list[Submitted] | None:
         """On a thread of the pool."""
-        assert self._orientation
         try:
-            if not (inspected := self._inspector.inspect(stretch, self._stopped)):
-                return None
-            format = replace(inspected.video.frames, orientation=self._orientation)
-            aspect = float(self._video.aspect_of(inspected.aspect, format.is_turned))
-
-            def submit(frame: GpuFrame) -> Future[ImageResult]:
-                if self._stopped.is_set():
-                    raise CancelledError
-                return self._submit(frame, aspect)
-
-            keyframe = partial(self._inspector.keyframe_of, stretch)
-            futures = detect_on_gpu(inspected, self._decoders, self._orientation, submit, keyframe)
+            outline = None if self._stopped.is_set() else self._inspector.outline(stretch)
+            return self._detect_outlined(stretch, outline) if outline else None
         except CancelledError:
             return None
         except NvDecError as error:
-            self._give_up(str(error))
+            if self._inspector.inspect(stretch, self._stopped):  # so damage is not the cause
+                self._give_up(str(error))
             return None
+
+    def _detect_outlined(self, stretch: Stretch, outline: Outline) -> list[Submitted] | None:
+        format = replace(outline.video.frames, orientation=self._orientation or 1)
+        aspect = float(self._video.aspect_of(outline.aspect, format.is_turned))
+
+        def submit(frame: GpuFrame) -> Future[ImageResult]:
+            if self._stopped.is_set():
+                raise CancelledError
+            return self._submit(GpuFrame(frame.number, format, frame.download), aspect)
+
+        futures, is_sound = detect_on_gpu(outline, self._pipeline.file_decoders, submit)
+        shown = (is_sound and outline.frames) or self._inspector.inspect(stretch, self._stopped)
+        if not shown:
+            return None
+        time_base, size = self._video.time_base, format.upright_size
         frames = [
-            Submitted(*stamps, self._video.time_base, format.upright_size, future)
-            for stamps, future in zip(inspected.frames, futures, strict=True)
+            Submitted(*stamps, time_base, size, future)
+            for stamps, future in zip(shown, futures, strict=True)
         ]
         return frames[: len(frames) - len(stretch.foreign)]  # those are shown last
 

@@ -30,7 +30,9 @@ def format_of(frame: av.VideoFrame) -> FrameFormat:
 def planes_of(frame: av.VideoFrame) -> np.ndarray:
     """As NV12."""
     luma, *chroma = (
-        np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
+        np.ndarray(
+            (plane.height, plane.width), np.uint8, memoryview(plane), 0, (plane.line_size, 1)
+        )
         for plane in frame.planes
     )
     height, width = luma.shape

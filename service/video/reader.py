@@ -99,7 +99,7 @@ class Video:
         """As `frames`, for a caller that gets the frames of `packets` in its own way."""
         number, time = 0, 0.0
         for time, frame in Clock[AnyFrame](self.rate, self.container).timed(frames):
-            number += 1
+            number, self._has_begun = number + 1, True
             yield number, time, frame
         if cause := self._why_incomplete():
             raise RequestError(f"a part of {self.name} is missing: {cause}")

@@ -55,7 +55,7 @@ def open_source(
             return Remote(addresses.for_ffmpeg(text), name, max_pixels, trust).open()
         if addresses.is_address(text):
             raise BadOption("the source is no file, nor an address such as rtsp://HOST/PATH")
-    return _open_file(text, max_pixels)
+    return open_file(text, max_pixels)
 
 
 def open_upload(data: bytes, max_pixels: int, cancelled: Event | None = None) -> Video:
@@ -80,7 +80,7 @@ def _open_bytes(data: bytes, max_pixels: int) -> InputContainer:
         raise _not_a_video("the video", data, " A playlist is not taken.") from None
 
 
-def _open_file(path: str, max_pixels: int) -> Video:
+def open_file(path: str, max_pixels: int) -> Video:
     """`-` is standard input. FFmpeg takes a name such as `%04d.jpg` for a row of pictures."""
     if os.path.isdir(path):
         raise BadOption(f"{path} is a folder; name a video, or its pictures as {path}/%04d.jpg")

@@ -21,7 +21,6 @@ from ..pipeline.pipeline import Pipeline
 from ..results import ImageResult
 from .cameras.newest import newest_frames
 from .frames import FrameResult
-from .hardware import Decoders
 from .parallel import ParallelReader, Submitted
 from .pictures import as_array, picture_of, size_of
 from .planes import format_of, planes_of
@@ -32,6 +31,7 @@ from .supplied import TimedPictures, supplied_frames
 
 AHEAD_BYTES = 128 << 20  # of pictures that wait for their detections
 LEAST_AHEAD = 2  # frames, so that one is decoded while another is detected on
+MOST_THREADS = 16  # of FFmpeg's decoder
 
 # Gives a frame's BGR picture as it may be shown. That takes time, and any thread may spend it.
 Show = Callable[[], np.ndarray]
@@ -60,14 +60,13 @@ class Tracking:
         videos: Callable[[], int] = lambda: 1,
         *,
         pictures: bool = False,
-        decoders: Decoders | None = None,
     ) -> None:
         """`videos` says how many share the batches and the cores just now. Each takes its share.
 
-        Where `pictures` are wanted, the CPU decodes. `decoders` outlast this video, if given.
+        Where `pictures` are wanted, the CPU decodes.
         """
         self._pipeline, self._scene, self._videos = pipeline, scene, videos
-        self._has_pictures, self._decoders = pictures, decoders
+        self._has_pictures = pictures
         self._submitter = Submitter(scene)
         self._takes_planes = pipeline.device.preprocess == "gpu"
         if isinstance(source, Video):
@@ -123,12 +122,12 @@ class Tracking:
     def _of_file(self, video: Video) -> Generator[_Pending, None, None]:
         with ExitStack() as held:
             held.enter_context(closing(video))
+            cores = max(1, available_cores() // max(1, self._videos()))
+            video.stream.codec_context.thread_count = min(cores + 1, MOST_THREADS)
             decoded: Iterable[av.VideoFrame | Submitted] = video.decode(video.packets())
             if self._takes_planes and video.is_stored and not self._has_pictures:
-                decoders = self._decoders or held.enter_context(closing(Decoders(self._pipeline)))
                 submit = partial(self._submitter.detect, self._pipeline)
-                cores = available_cores() // self._videos()
-                reader = ParallelReader(video, self._pipeline, decoders, submit, cores)
+                reader = ParallelReader(video, self._pipeline, submit, cores)
                 decoded = held.enter_context(closing(reader.frames()))
             for number, time, frame in video.numbered(decoded):
                 if isinstance(frame, Submitted):

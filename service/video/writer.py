@@ -36,10 +36,13 @@ class _ForEachThread(threading.local):
 class VideoWriter:
     """The file is made at the first picture, and has that one's size throughout."""
 
-    def __init__(self, path: Path, rate: Fraction, pixel_aspect: Fraction | None = None) -> None:
+    def __init__(
+        self, path: Path, rate: Fraction, pixel_aspect: Fraction | None = None, cores: int = 1
+    ) -> None:
         """`rate` is the usual frames a second. `pixel_aspect` is for pixels that are not square."""
         check_suffix(path)
         self._path, self._rate, self._pixel_aspect = path, rate, pixel_aspect
+        self._cores = cores
         self._stream: av.VideoStream | None = None
         self._threads = _ForEachThread()
         self._last_pts, self._duration = -1, round(1 / rate / TICK)
@@ -83,6 +86,7 @@ class VideoWriter:
         encoder = stream.codec_context
         encoder.width, encoder.height = width, height
         encoder.pix_fmt, encoder.thread_type = "yuv420p", "AUTO"
+        encoder.thread_count = self._cores * 3 // 2  # as x264 does for all the machine's cores
         encoder.colorspace = encoder.color_primaries = encoder.color_trc = BT709
         encoder.color_range = ColorRange.MPEG
         if self._pixel_aspect and self._pixel_aspect != 1:

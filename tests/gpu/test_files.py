@@ -5,8 +5,9 @@ import pytest
 
 from tests.service.video.cameras.support import pipeline_of, write_wide_model
 from tests.service.video.clips import sliding, write_clip
-from tests.service.video.stretched import SOUND, compare, overwrite, write
+from tests.service.video.stretched import SOUND, Fingerprints, compare, overwrite, read, write
 from yoloserve.service import Detector
+from yoloserve.service.video.inspection import Inspector
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +33,31 @@ def test_every_frame_has_the_pixels_of_one_pass(pipeline, tmp_path, case):
 def test_damage_inside_a_frame_is_reported(pipeline, tmp_path, packet):
     path = overwrite(write(tmp_path / "a.mp4"), packet, b"\xff\x01" * 200)
     assert "is damaged" in compare(pipeline, path, packet)[0][-1]
+
+
+def test_nvdec_tells_of_damage(pipeline, tmp_path, monkeypatch):
+    """Or the CPU would have to read every frame too."""
+    monkeypatch.delattr(Inspector, "inspect")
+    for codec in ("h264", "hevc"):
+        path = write(tmp_path / f"{codec}.mp4", codec)
+        read(Fingerprints(pipeline), path)
+
+
+@pytest.mark.parametrize(("codec", "params"), [("h264", {}), ("h264", {"cabac": 0}), ("hevc", {})])
+def test_nvdec_misses_no_damage_that_ffmpeg_reports(pipeline, tmp_path, codec, params):
+    random, path, reported, missed = np.random.default_rng(0), tmp_path / "b.mp4", 0, []
+    sound = write(tmp_path / "a.mp4", codec, 60, (640, 360), crf=12, **params).read_bytes()
+    start, end = sound.index(b"mdat"), sound.rindex(b"moov")
+    for trial in range(120):
+        length, place = (1, 16, 400)[trial % 3], random.integers(start + 4, end - 404)
+        path.write_bytes(sound[:place] + random.bytes(length) + sound[place + length :])
+        if isinstance(read(Fingerprints(pipeline), path, in_one_pass=True)[-1], str):
+            reported += 1
+            if not isinstance(read(Fingerprints(pipeline), path)[-1], str):
+                missed.append((length, int(place)))
+    print(f"{codec} {params}: FFmpeg reported {reported}, of which NVDEC missed {missed}")
+    assert reported
+    assert not missed
 
 
 def test_a_turned_file_gives_the_same_boxes_from_both_decoders(model, tmp_path, caplog):

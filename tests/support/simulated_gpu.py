@@ -5,7 +5,6 @@ All of our code above the driver is the real one. `tests/gpu` has what only a GP
 
 import ctypes
 import os
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -64,14 +63,21 @@ class NvVideoDecoder:
         self._codec.thread_count = 1
 
     def Decode(self, given):
-        """As NVDEC, it says nothing of damage."""
+        """As the library, it only prints a line about damage."""
         packet, frames = av.Packet(ctypes.string_at(given.bsl_data, given.bsl)), []
         packet.pts = given.pts
-        with suppress(av.FFmpegError):
+        try:
             frames = self._codec.decode(packet if given.bsl else None)
+        except av.FFmpegError:
+            self.complain()
+        if any(frame.is_corrupt for frame in frames):
+            self.complain()
         if not given.bsl:
             self._codec.flush_buffers()
         return [self._frame(nv12_of(one), one.pts) for one in frames]
+
+    def complain(self):
+        ctypes.CDLL(None).printf(b"Decode Error occurred for picture %d\n", 7)
 
     def _frame(self, planes, time):
         return SimpleNamespace(

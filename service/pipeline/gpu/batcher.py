@@ -24,7 +24,8 @@ from ...imaging.tiff import exif_orientation
 from ...results import Detections
 from ..batcher import Batcher
 from ..job import Job
-from .frame import FrameFormat, GpuFrame, HostFrame, VideoDecoder
+from .decoders import FileDecoders
+from .frame import FrameFormat, GpuFrame, HostFrame, VideoDecoder, VideoFormat
 from .link import Link, Shared
 from .records import (
     ANSWER_STRUCT,
@@ -59,6 +60,7 @@ class GpuBatcher(Batcher):
         self._ahead = Counter[Hashable]()  # each request's unanswered views
         self._lock = threading.Lock()
         self._resizer = ThreadPoolExecutor(1, "resize")
+        self.file_decoders = FileDecoders(link.open_video)
         link.start(self)
 
     # From a job to its records.
@@ -107,7 +109,7 @@ class GpuBatcher(Batcher):
         self._send(job, source, layouts, shared, on_refused)
 
     def open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder:
-        return self._link.open_video(codec, format, reorders)
+        return self._link.open_video(VideoFormat(codec, format, reorders))
 
     def put_frame(self, job: Job, frame: GpuFrame) -> None:
         job.windows = tiling.windows(*frame.format.upright_size, job.query)
@@ -205,4 +207,5 @@ class GpuBatcher(Batcher):
 
     def close(self) -> None:
         self._resizer.shutdown()
+        self.file_decoders.close()
         self._link.close()

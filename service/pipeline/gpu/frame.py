@@ -57,6 +57,7 @@ class VideoFormat(NamedTuple):
     codec: str  # FFmpeg's name
     frames: FrameFormat
     reorders: bool  # it has B-frames; otherwise a packet gives its frame at once
+    is_file: bool = False  # so it keeps a thread busy, where several cameras share one
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,9 +84,11 @@ class VideoDecoder(Protocol):
     def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
         """`data` is one frame's, with start codes. Gives the frames now due, with their times."""
 
-    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> list[GpuFrame]:
-        """An empty one brings out the frames that are held back. A keyframe may follow it."""
-        return [frame for packet in packets for frame, _ in self.decode(*packet)]
+    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> tuple[list[GpuFrame], bool]:
+        """Also says whether any decoder on the GPU has complained of damage meanwhile.
+
+        An empty packet brings out the frames that are held back, and a keyframe may follow it.
+        """
 
     def close(self) -> None: ...
 

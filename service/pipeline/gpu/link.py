@@ -7,7 +7,7 @@ import numpy as np
 
 from ..batcher import DeviceInfo
 from .executor import Client, GpuExecutor
-from .frame import FrameFormat, VideoDecoder, VideoFormat
+from .frame import VideoDecoder, VideoFormat
 from .nvdec import LocalDecoder
 
 
@@ -38,7 +38,7 @@ class Link(Protocol):
     def send(self, records: bytes) -> None:
         """All the views of a job go in one call."""
 
-    def open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder: ...
+    def open_video(self, video: VideoFormat) -> VideoDecoder: ...
 
     def check_ready(self) -> None:
         """Raise while it cannot send."""
@@ -66,8 +66,8 @@ class LocalLink(Link):
     def send(self, records: bytes) -> None:
         self._executor.put(self._client, records)
 
-    def open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder:
-        return LocalDecoder(self._executor.device.gpu, VideoFormat(codec, format, reorders))
+    def open_video(self, video: VideoFormat) -> VideoDecoder:
+        return LocalDecoder(self._executor.device.gpu, video)
 
     def check_health(self, patience: float) -> None:
         self._executor.check_health(patience)

@@ -1,5 +1,6 @@
 """H.264 and H.265 in a GPU's video hardware, NVDEC, through PyNvVideoCodec."""
 
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cache
 from types import ModuleType
@@ -9,6 +10,7 @@ import numpy as np
 from yoloserve.plugins import cuda
 from yoloserve.plugins.errors import CudaError, Error, OutOfGpuMemory
 
+from . import complaints
 from .frame import GpuFrame, VideoDecoder, VideoFormat, frame_store
 
 CODECS = {"h264": "H264", "hevc": "HEVC"}  # FFmpeg's names, and NVDEC's
@@ -107,6 +109,17 @@ class DecoderGroup:
             frames.append((frame, time_due))
         return frames
 
+    def decode_many(
+        self, decoder: NvDecoder, packets: Iterable[tuple[int, int, int]]
+    ) -> tuple[list[GpuFrame], bool]:
+        """As `VideoDecoder`'s, with the arguments of `decode` for each packet."""
+        frames: list[GpuFrame] = []
+        with complaints.listening() as has_complained:
+            for packet in packets:
+                frames += [frame for frame, _ in self.decode(decoder, *packet)]
+                self.finish()
+        return frames, has_complained()
+
     def finish(self) -> None:
         copies, self._copies = self._copies, []
         if copies:
@@ -116,6 +129,10 @@ class DecoderGroup:
     def close(self) -> None:
         with suppress(CudaError):  # a GPU that has failed is for the lanes' health check to report
             self._stream.close()
+
+
+def _address_of(data: bytes) -> int:
+    return np.frombuffer(data, np.uint8).ctypes.data
 
 
 class LocalDecoder(VideoDecoder):
@@ -130,10 +147,14 @@ class LocalDecoder(VideoDecoder):
 
     def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
         self._gpu.activate_once()
-        address = np.frombuffer(data, np.uint8).ctypes.data
-        frames = self._group.decode(self._decoder, address, len(data), milliseconds)
+        frames = self._group.decode(self._decoder, _address_of(data), len(data), milliseconds)
         self._group.finish()
         return frames
+
+    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> tuple[list[GpuFrame], bool]:
+        self._gpu.activate_once()
+        placed = [(_address_of(data), len(data), time) for data, time in packets]
+        return self._group.decode_many(self._decoder, placed)
 
     def close(self) -> None:
         self._gpu.activate()

@@ -9,7 +9,7 @@ from yoloserve.engines.errors import EngineError
 from yoloserve.engines.model import Model
 
 from ...pipeline.batcher import DeviceInfo
-from ...pipeline.gpu.frame import FrameFormat, VideoDecoder, VideoFormat
+from ...pipeline.gpu.frame import VideoDecoder, VideoFormat
 from ...pipeline.gpu.link import Link, Receiver, Shared
 from . import wire
 from .memory import SharedMemory
@@ -77,8 +77,8 @@ class WorkerLink(Link):
         self.check_ready()
         self._channel.send(records)
 
-    def open_video(self, codec: str, format: FrameFormat, reorders: bool) -> VideoDecoder:
-        return RemoteDecoder(self._worker, VideoFormat(codec, format, reorders))
+    def open_video(self, video: VideoFormat) -> VideoDecoder:
+        return RemoteDecoder(self._worker, video)
 
     def check_ready(self) -> None:
         if not self._channel.is_open:

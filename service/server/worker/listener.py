@@ -6,6 +6,7 @@ import socket
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from weakref import WeakSet
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Listener:
         self._listener.bind(f"\0{self.address}")
         self._listener.listen(socket.SOMAXCONN)
         self._connections: set[socket.socket] = set()
+        self._decoding = WeakSet[threading.Thread]()
 
     def start(self) -> None:
         threading.Thread(target=self._accept, name="accept", daemon=True).start()
@@ -37,6 +39,11 @@ class Listener:
         for connection in [self._listener, *self._connections]:
             with suppress(OSError):  # it has just been closed
                 connection.shutdown(socket.SHUT_RDWR)
+
+    def join(self) -> None:
+        """After `close`. A process should not end while its threads are freeing their decoders."""
+        for thread in self._decoding.copy():
+            thread.join()
 
     def _accept(self) -> None:
         with self._listener, suppress(OSError):  # `close` ends it so
@@ -51,6 +58,7 @@ class Listener:
             try:
                 if greeting == video.GREETING:
                     gpu = self._any_executor().device.gpu
+                    self._decoding.add(threading.current_thread())
                     video.VideoServer(memory, gpu).serve(connection, self.decoding_since)
                 else:
                     self._serve_link(connection, memory, greeting)

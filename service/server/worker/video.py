@@ -10,6 +10,7 @@ import pickle
 import socket
 import threading
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import closing, suppress
 from time import perf_counter, sleep
@@ -80,7 +81,7 @@ class _Connection:
 
 class RemoteDecoder(VideoDecoder):
     def __init__(self, worker: wire.WorkerAddress, video: VideoFormat) -> None:
-        self._pixels = video.frames.width * video.frames.height
+        self._pixels = PIXELS_EACH if video.is_file else video.frames.width * video.frames.height
         with _lock:
             usable = (one for one in _connections if one.channel.is_open)
             usable = (one for one in usable if one.address == worker.current())
@@ -106,13 +107,20 @@ class RemoteDecoder(VideoDecoder):
         connection.memory.collect()
         packet = connection.memory.share(np.frombuffer(data, np.uint8))
         decoded = connection.call("decode", self._key, packet.place, len(data), milliseconds)
-        return [
-            (
-                GpuFrame(number, self._format, _Download(connection, number, self._format.shape)),
-                time,
-            )
-            for number, time in decoded
-        ]
+        return [(self._frame(number), time) for number, time in decoded]
+
+    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> tuple[list[GpuFrame], bool]:
+        connection = self._connection
+        connection.memory.collect()
+        joined = b"".join([data for data, _ in packets])
+        shared = connection.memory.share(np.frombuffer(joined, np.uint8))
+        sizes = [(len(data), time) for data, time in packets]
+        numbers, has_complained = connection.call("decode_many", self._key, shared.place, sizes)
+        return list(map(self._frame, numbers)), has_complained
+
+    def _frame(self, number: int) -> GpuFrame:
+        download = _Download(self._connection, number, self._format.shape)
+        return GpuFrame(number, self._format, download)
 
     def close(self) -> None:
         with suppress(Error):
@@ -137,7 +145,7 @@ class _Download:
 
 
 class VideoServer:
-    """In the worker: the other end of a `_Connection`. Its first four methods are the calls."""
+    """In the worker: the other end of a `_Connection`. Its first five methods are the calls."""
 
     def __init__(self, memory: mmap.mmap, gpu: Gpu) -> None:
         self._memory = np.frombuffer(memory, np.uint8)
@@ -148,11 +156,22 @@ class VideoServer:
 
     def open(self, key: int, video: VideoFormat) -> None:
         self._decoders[key] = self._group.open(video)
+        self._pause = 0 if video.is_file else CLOSING_PAUSE
 
     def decode(self, key: int, place: int, length: int, time: int) -> list[tuple[int, int]]:
         decoded = self._group.decode(self._decoders[key], self._start + place, length, time)
         self._frames.update({frame.number: frame for frame, _ in decoded})
         return [(frame.number, time) for frame, time in decoded]
+
+    def decode_many(
+        self, key: int, place: int, sizes: list[tuple[int, int]]
+    ) -> tuple[list[int], bool]:
+        """The packets lie one after another. `sizes` has each one's length and time."""
+        starts = itertools.accumulate([length for length, _ in sizes], initial=self._start + place)
+        packets = [(start, *size) for start, size in zip(starts, sizes, strict=False)]
+        frames, has_complained = self._group.decode_many(self._decoders[key], packets)
+        self._frames.update({frame.number: frame for frame in frames})
+        return [frame.number for frame in frames], has_complained
 
     def download(self, number: int, place: int) -> None:
         planes = self._frames[number].download()
@@ -162,7 +181,7 @@ class VideoServer:
         if decoder := self._decoders.pop(key, None):
             with _closing:
                 decoder.close()
-                sleep(CLOSING_PAUSE)
+                sleep(self._pause)
 
     def serve(self, connection: socket.socket, busy_since: dict[object, float]) -> None:
         """Returns when the host hangs up."""

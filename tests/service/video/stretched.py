@@ -78,26 +78,26 @@ def stretch_pixels(stream):
 
 # A file's suffix, how it is written, and how many of its frames NVDEC should decode.
 SOUND = {
-    "b-frames": ("mp4", write, 210),
-    "no b-frames": ("avi", lambda path: write(path, bframes=0), 210),
+    "b-frames": ("mp4", write, 260),
+    "no b-frames": ("avi", lambda path: write(path, bframes=0), 260),
     "b-frames with no times": ("avi", write, 0),
-    "start codes": ("ts", write, 210),
-    "no container": ("h264", write, 210),
-    "short gops": ("mkv", lambda path: write(path, keyint=4), 200),
+    "start codes": ("ts", write, 260),
+    "no container": ("h264", write, 260),
+    "short gops": ("mkv", lambda path: write(path, keyint=4), 260),
     "edit list": ("mp4", lambda path: write(path, first=-60), 160),
-    "turned": ("mp4", lambda path: write(path, prepare=turn), 210),
-    "other colours": ("mov", lambda path: write(path, prepare=tag_as_709), 210),
-    "wide pixels": ("mp4", lambda path: write(path, prepare=stretch_pixels), 210),
-    "h264's open gops": ("mp4", lambda path: write(path, **{"open-gop": 1}), 0),
-    "gradual refresh": ("mp4", lambda path: write(path, bframes=0, **{"intra-refresh": 1}), 0),
-    "one gop": ("mp4", lambda path: write(path, keyint=999), 0),
-    "h265": ("mp4", lambda path: write(path, "hevc", 160), 110),
-    "h265's open gops": ("mkv", lambda path: write(path, "hevc", 160, **{"open-gop": 1}), 110),
-    "h265's leading frames": ("hevc", lambda path: write(path, "hevc", 160, radl=2), 112),
+    "turned": ("mp4", lambda path: write(path, prepare=turn), 260),
+    "other colours": ("mov", lambda path: write(path, prepare=tag_as_709), 260),
+    "wide pixels": ("mp4", lambda path: write(path, prepare=stretch_pixels), 260),
+    "h264's open gops": ("mp4", lambda path: write(path, **{"open-gop": 1}), 260),
+    "gradual refresh": ("mp4", lambda path: write(path, bframes=0, **{"intra-refresh": 1}), 260),
+    "one gop": ("mp4", lambda path: write(path, keyint=999), 260),
+    "h265": ("mp4", lambda path: write(path, "hevc", 160), 160),
+    "h265's open gops": ("mkv", lambda path: write(path, "hevc", 160, **{"open-gop": 1}), 160),
+    "h265's leading frames": ("hevc", lambda path: write(path, "hevc", 160, radl=2), 160),
     "size changes": (
         "ts",
         lambda path: joined(path, {"frames": 100}, {"frames": 100, "size": (320, 240)}, {}),
-        310,  # FFmpeg calls the last packet before each joint corrupt
+        360,  # FFmpeg calls the last packet before each joint corrupt
     ),
 }
 
@@ -106,7 +106,7 @@ class Fingerprints:
     """A pipeline whose one box in each frame spells a checksum of all that the GPU is given."""
 
     def __init__(self, pipeline):
-        self.device, self.open_video = pipeline.device, pipeline.open_video
+        self.device, self.file_decoders = pipeline.device, pipeline.file_decoders
         self.model = SimpleNamespace(input=SimpleNamespace(is_letterbox=False))
         self.fallbacks, self.on_gpu = Fallbacks("fingerprints"), []
 

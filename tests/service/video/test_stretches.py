@@ -1,5 +1,6 @@
 """A file on a GPU gives the results of one pass, with FFmpeg in NVDEC's place."""
 
+import ctypes
 import threading
 
 import av
@@ -8,10 +9,11 @@ import pytest
 
 from tests.service.video.cameras.support import pipeline_of, write_wide_model
 from tests.support import simulated_gpu
-from yoloserve.service.pipeline.gpu import nvdec
+from yoloserve.service.pipeline.gpu import complaints, nvdec
 from yoloserve.service.pipeline.gpu.frame import frame_memory
 from yoloserve.service.query import Query
 from yoloserve.service.video import stretches
+from yoloserve.service.video.inspection import Inspector
 from yoloserve.service.video.regions import parse_regions
 from yoloserve.service.video.scene import Scene
 from yoloserve.service.video.sources import open_source
@@ -85,7 +87,7 @@ def test_nvdec_gets_no_stretch_that_lacks_a_frame(pipeline, tmp_path):
     with av.open(str(whole)) as container:
         packets = list(map(bytes, container.demux(video=0)))
     path.write_bytes(b"".join(packets[:220] + packets[221:]))
-    assert sum(compare(pipeline, path)[1].on_gpu) == 160
+    assert sum(compare(pipeline, path)[1].on_gpu) == 210
 
 
 def test_a_gop_that_is_too_long_to_hold_is_read_in_pieces(pipeline, tmp_path, monkeypatch):
@@ -95,9 +97,50 @@ def test_a_gop_that_is_too_long_to_hold_is_read_in_pieces(pipeline, tmp_path, mo
     assert "no keyframes at which it can be cut" in reasons(record)[0]
 
 
+def test_the_cpu_reads_only_the_keyframes_of_a_sound_file(pipeline, sound, monkeypatch):
+    monkeypatch.delattr(Inspector, "inspect")
+    assert len(read(Fingerprints(pipeline), sound)) == FRAMES
+
+
+def test_damage_is_reported_where_nvdec_tells_of_none(tmp_path, copy, monkeypatch):
+    simulated_gpu.simulate_gpu(monkeypatch)
+    monkeypatch.setattr(simulated_gpu.NvVideoDecoder, "complain", lambda _: None)
+    with pipeline_of(write_wide_model(tmp_path), "auto") as silent:
+        results, record = compare(silent, overwrite(copy, 101, b"\xff\x01" * 200), 101)
+    assert "is damaged" in results[-1]
+    assert any(record.on_gpu)
+
+
+def test_only_complaints_are_kept_from_standard_output(capfd):
+    libc = ctypes.CDLL(None)
+    with complaints.listening() as first:
+        libc.printf(b"one\n")
+        simulated_gpu.NvVideoDecoder("h264").complain()
+    with complaints.listening() as second:
+        libc.printf(b"two\n")
+    libc.printf(b"three\n")
+    libc.fflush(None)
+    assert (first(), second(), capfd.readouterr().out) == (True, False, "one\ntwo\nthree\n")
+
+
+def test_a_stray_time_stays_with_its_frame(pipeline, tmp_path):
+    with (
+        av.open(str(write(tmp_path / "a.ts"))) as source,
+        av.open(tmp_path / "b.ts", "w") as target,
+    ):
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for index, packet in enumerate(list(source.demux())[:-1]):
+            packet.pts += 900_000 * (index == 120)
+            packet.stream = stream
+            target.mux(packet)
+    results, record = compare(pipeline, tmp_path / "b.ts")
+    assert [one.time for one in results] == pytest.approx(np.arange(FRAMES) / 25)
+    assert all(record.on_gpu)
+
+
 def spoil(frames):
     for frame in frames:
-        np.ctypeslib.ctypes.memset(frame.GetPtrToPlane(0), 7, 9)
+        ctypes.memset(frame.GetPtrToPlane(0), 7, 9)
     return frames
 
 
@@ -121,6 +164,7 @@ def test_the_cpu_decodes_where_nvdec_is_missing(pipeline, sound, monkeypatch):
     def library():
         raise nvdec.NvDecError("PyNvVideoCodec is not installed")
 
+    pipeline.file_decoders.close()
     monkeypatch.setattr(nvdec, "library", library)
     assert reasons(compare(pipeline, sound)[1]) == [
         f"the CPU decodes {sound}, as PyNvVideoCodec is not installed"
