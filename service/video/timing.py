@@ -61,9 +61,9 @@ class Clock(Generic[AnyFrame]):
             stamp, last = self._held[0][0], self._stamp
             if stamp is None or last is None:
                 yield self._take(self._usual_step, stamp)
-            elif not self._is_leap(stamp - last):
-                self._usual_step = stamp - last  # a stray stamp also spoils the stated rate
-                yield self._take(stamp - last, stamp)
+            elif (step := stamp - last) == self._step or not self._is_leap(step):
+                self._usual_step = step  # a stray stamp also spoils the stated rate
+                yield self._take(step, stamp)
             elif back := self._way_back(last, stamp):
                 strays, step = back
                 for number in range(1, strays + 1):
