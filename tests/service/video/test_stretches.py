@@ -9,6 +9,7 @@ import pytest
 
 from tests.service.video.cameras.support import pipeline_of, write_wide_model
 from tests.support import simulated_gpu
+from yoloserve.plugins.errors import OutOfGpuMemory
 from yoloserve.service.pipeline.gpu import complaints, nvdec
 from yoloserve.service.pipeline.gpu.frame import frame_memory
 from yoloserve.service.query import Query
@@ -186,6 +187,18 @@ def test_frames_do_not_wait_in_the_gpus_memory(pipeline, sound):
 def new_scene(pipeline):
     regions = parse_regions("door=96,0,96,128", None, None, None, "centre")
     return Scene(pipeline.model.labels, Query(), regions)
+
+
+def test_planes_for_which_the_gpu_lacks_memory_go_as_a_picture(pipeline, tmp_path, monkeypatch):
+    def upload(address, size):
+        if size == 192 * 128 * 3 // 2:
+            raise OutOfGpuMemory("full")
+        return usual(address, size)
+
+    usual, path = pipeline.executor.device.upload, write_clip(tmp_path / "a.mp4", sliding(1))
+    monkeypatch.setattr(pipeline.executor.device, "upload", upload)
+    ((_, result),) = Tracking(pipeline, open_source(path), new_scene(pipeline), pictures=True).run()
+    assert [found.label for found in result.detections] == ["red"]
 
 
 def test_an_early_end_leaves_no_thread(pipeline, sound):
