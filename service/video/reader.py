@@ -5,7 +5,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import islice
+from itertools import islice, takewhile
 from threading import Event
 
 import av
@@ -171,7 +171,8 @@ class Video:
         previous: av.Packet | None = None
         extent = Extent()
         try:
-            for packet in self.container.demux():
+            # PyAV ends with a null packet for each stream, and may fail at one that came late.
+            for packet in takewhile(lambda packet: packet.buffer_ptr, self.container.demux()):
                 if self.cancelled.is_set():
                     raise CancelledError
                 extent.note(packet, is_video=packet.stream is self.stream)

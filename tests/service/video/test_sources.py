@@ -10,7 +10,7 @@ from yoloserve.service.errors import RequestError, TooLarge, Unsupported
 from yoloserve.service.video import network, sources
 from yoloserve.service.video.sources import open_source, open_upload
 
-from .clips import noisy, write_clip
+from .clips import noisy, sliding, write_clip
 
 VARIABLE = [n / 30 for n in range(30)] + [1 + n / 5 for n in range(10)]
 FORMATS = [
@@ -78,6 +78,12 @@ def test_damage_in_the_last_frames_is_reported_and_costs_no_others(tmp_path, ind
         video.stream.codec_context.thread_count = 8
         with pytest.raises(RequestError, match="19 frames were good, and 1 could not"):
             list(video.frames())
+
+
+def test_a_stream_that_appears_late_is_passed_over(tmp_path):
+    path = write_clip(tmp_path / "a.flv", sliding(100))
+    sound = b"\x08\0\0\x05\0\x26\xac\0\0\0\0\x3e\0\0\0\0\0\0\0\x10"  # a tag, at 9.9 s
+    assert len(times_of(path.read_bytes() + sound)) == 100
 
 
 def test_an_mp4_cut_between_two_frames_says_so(tmp_path):
