@@ -62,6 +62,7 @@ class Scene:
 
         Gives the exits from the zones that are gone.
         """
+        self._unchecked: tuple[Regions, tuple[int, int] | None] | None = regions, size
         if not self._frame:
             self.size = size
         elif size and self.size:  # the tracks are in the pixels that they began in
@@ -72,7 +73,6 @@ class Scene:
         self._privacy_masks = Masks(regions.privacy_masks)
         exits = self._change_counters()
         self._anchors = {counter.region.anchor for counter in self._counters}
-        self._has_warned = False
         self._note_stays(exits, 0)
         return exits
 
@@ -123,8 +123,9 @@ class Scene:
         """
         stored_width, stored_height = stored_size or (found.width, found.height)
         width, height = self.size = self.size or (stored_width, stored_height)
-        if not self._has_warned:
-            self._warn_of_regions_outside(width, height)
+        if self._unchecked:
+            (regions, drawn_on), self._unchecked = self._unchecked, None
+            self._warn_of_regions_outside(regions, *(drawn_on or self.size))
         self._frame = frame or self._frame + 1
         boxes = split(found, self._reported, len(self._labels))
         strong, weak = (
@@ -190,9 +191,9 @@ class Scene:
                 if not self._entered[event.track_id]:
                     del self._entered[event.track_id]
 
-    def _warn_of_regions_outside(self, width: int, height: int) -> None:
-        self.warnings, self._has_warned = [], True
-        for region in self.regions.every:
+    def _warn_of_regions_outside(self, regions: Regions, width: int, height: int) -> None:
+        self.warnings = []
+        for region in regions.every:
             points = np.array(region.points)
             if (points.min(axis=0) >= (width, height)).any() or (points.max(axis=0) <= 0).any():
                 self.warnings.append(

@@ -4,6 +4,9 @@ import asyncio
 import logging
 from pathlib import Path
 
+import psutil
+
+from ...errors import BadOption
 from ...settings import Settings
 from ...video.cameras.config import CameraConfig, check_against_models, configured_cameras
 from ..causes import cause_of
@@ -20,7 +23,6 @@ async def follow_cameras_file(
     file: Path, member: Identity, settings: Settings, models: Models, call: Call
 ) -> None:
     """A bad file changes nothing. It is tried again when the models change, which it may await."""
-    settings = settings.model_copy(update={"cameras": file})
     watcher, labels, error = Watcher([]), None, None
     while True:
         await asyncio.sleep(LOOK_SECONDS)
@@ -33,7 +35,7 @@ async def follow_cameras_file(
         if not await asyncio.to_thread(watcher.is_due):
             continue
         try:
-            cameras, fault = await asyncio.to_thread(_read, settings, plan), None
+            cameras, fault = await asyncio.to_thread(_read, file, settings, plan), None
         except Exception as refusal:
             cameras, fault = None, cause_of(refusal)
             watcher.retry_later()
@@ -45,7 +47,16 @@ async def follow_cameras_file(
         await call(HUB, "set_cameras", member.launch, cameras, error)
 
 
-def _read(settings: Settings, plan: ModelPlan) -> dict[str, CameraConfig]:
-    cameras = configured_cameras(settings)
+def _read(file: Path, settings: Settings, plan: ModelPlan) -> dict[str, CameraConfig]:
+    if _is_being_written(file):  # its first half may be valid, and end within a host's name
+        raise BadOption(f"{file} may be half saved, as a program still has it open for writing")
+    cameras = configured_cameras(settings.model_copy(update={"cameras": file}))
     check_against_models(cameras.values(), plan.labels)
     return cameras
+
+
+def _is_being_written(file: Path) -> bool:
+    """By a process whose files this one may list."""
+    path = str(file.resolve())
+    opened = (one.info["open_files"] or () for one in psutil.process_iter(["open_files"]))
+    return any(one.path == path and one.mode != "r" for files in opened for one in files)

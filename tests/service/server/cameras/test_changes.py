@@ -131,6 +131,9 @@ def test_watch_follows_the_file_and_refuses_a_bad_one_whole(tmp_path, model, sou
         assert "did you mean green?" in caplog.text
         assert lines_of(admin) == {"gate": ["door"], "yard": ["put"]}
 
+        with file.open("w") as stalled:
+            print("cameras:", file=stalled, flush=True)
+            wait_until(lambda: "half saved" in (error() or ""), 20)
         save(file, gate=gate, yard=NOBODY, shed=NOBODY)
         admin.wait_for("gate", counts=ONE_OUT | {"more": {"in": 0, "out": 0}})
         expected = {"gate": ["door", "more"], "yard": ["put"], "shed": []}
