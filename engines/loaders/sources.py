@@ -31,10 +31,15 @@ def find_models(sources: Iterable[str | Path], cfg: Path | None = None) -> list[
     return list(dict.fromkeys(path for source in sources for path in _find(str(source), cfg)))
 
 
+def is_known(source: str) -> bool:
+    """Whether it is a model's name, and not a path."""
+    return source.lower() in (*BUILT_IN, *downloads.KNOWN)
+
+
 def from_any_folder(source: str) -> str:
     """The same model for a process with another working directory. Links stay as they are."""
-    is_name, path = source.lower() in (*BUILT_IN, *downloads.KNOWN), os.path.expanduser(source)
-    return str(Path(path).absolute()) if not is_name and os.path.exists(path) else source
+    path = os.path.expanduser(source)
+    return str(Path(path).absolute()) if not is_known(source) and os.path.exists(path) else source
 
 
 def _find(source: str, cfg: Path | None) -> list[Path]:

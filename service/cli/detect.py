@@ -79,6 +79,7 @@ def detect(
         Path | None, Option(metavar="FILE", help="Write a COCO dataset, for a labelling tool.")
     ] = None,
     overwrite: common.OverwriteOption = False,
+    ray_address: pools.RayAddressOption = None,
 ) -> None:
     """Detect in images. It carries on past a bad file, and then ends with status 1."""
     with closing(Listing(images)) as listing, Saver(overwrite) as saver:
@@ -122,7 +123,8 @@ def detect(
             outputs.append(CocoDataset(save_coco_dataset, listing, labels, saver, name))
         outputs.append(Json(name, labels) if json else Table(listing, labels))
 
-        with pools.open_pool(settings, len(listing) >= pools.MANY_PICTURES, __name__) as pool:
+        paths = (one.path for one in listing)
+        with pools.open_pool(settings, ray_address, __name__, paths, len(listing)) as pool:
             pool.load(settings, loaded)
             renders = [output.render for output in outputs]
             work = partial(_detect, query, settings.max_pixels, renders)

@@ -12,7 +12,7 @@ import typer
 from typer import Option
 
 from yoloserve.engines.errors import ModelError
-from yoloserve.engines.loaders.sources import find_models
+from yoloserve.engines.loaders.sources import find_models, is_known
 from yoloserve.engines.model import Model
 
 from ..errors import BadOption
@@ -77,6 +77,7 @@ def evaluate(
     worst: Annotated[int, Option(min=1, max=1000, help="How many worst pictures.")] = 20,
     overwrite: common.OverwriteOption = False,
     json: common.JsonOption = False,
+    ray_address: pools.RayAddressOption = None,
 ) -> None:
     """Score models on labelled images. An unreadable one counts as missed, and gives status 1."""
     _check_target("--plot", plot, plots.SUFFIXES)
@@ -105,9 +106,9 @@ def evaluate(
     candidates = _Candidates(model_files, settings)
     classes = min(len(one.labels) for one in candidates.models.values())
     pictures = find_pictures(images)
-    is_large = len(pictures.files) >= pools.MANY_PICTURES
+    opened = pools.open_pool(settings, ray_address, __name__, pictures.files, len(pictures.files))
 
-    with Saver(overwrite) as saver, pools.open_pool(settings, is_large, __name__) as pool:
+    with opened as pool, Saver(overwrite) as saver:
         dataset = read_dataset(
             pictures, annotations, label_names, classes, count_crowds, pool.map_here
         )
@@ -210,6 +211,9 @@ class _Candidates:
             )
         self._settings = settings
         self._files = dict(zip(distinct_names(files), files, strict=True))
+        # These keep their names, as each node of a cluster has them in its own place.
+        given = settings.model or [common.DEFAULT_MODEL]
+        self._known = {find_models([one])[0]: one for one in given if is_known(one)}
         self.models = self._usable(
             self._files, lambda name: common.model_of(self._settings_of(name))
         )
@@ -224,7 +228,8 @@ class _Candidates:
         return self._usable(self.models, load)
 
     def _settings_of(self, name: str) -> Settings:
-        return self._settings.model_copy(update={"model": [str(self._files[name])]})
+        source = self._known.get(self._files[name]) or str(self._files[name])
+        return self._settings.model_copy(update={"model": [source]})
 
     def _usable(self, names: Iterable[str], load: Callable[[str], Model]) -> dict[str, Model]:
         folders = {Path(os.path.expanduser(source)).absolute() for source in self._settings.model}

@@ -38,7 +38,7 @@ class Child:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"from {__name__} import main; main()", imports],
-                stdout=theirs,
+                stdout=theirs.fileno(),
                 close_fds=False,  # an input may be named /dev/fd/63
                 env={**os.environ, **environment},
                 start_new_session=True,

@@ -58,7 +58,7 @@ def run_tasks(parent: Parent) -> None:
             continue
         work, items = order
         with closing(work(pipelines, items)) as results:
-            for message in _in_messages(results):
+            for message in in_messages(results):
                 parent.send(message)
 
 
@@ -85,7 +85,7 @@ def map_all(
     yield list(map(function, items))
 
 
-def _in_messages(results: Iterator[object]) -> Iterator[Results]:
+def in_messages(results: Iterator[object]) -> Iterator[Results]:
     pickles: list[bytes] = []
     size, since = 0, time.monotonic()
     try:

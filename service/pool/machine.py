@@ -46,17 +46,19 @@ class MachinePool(Pool):
         prepare: Callable[[Settings, Model], LocalPipeline],
         is_large: bool,
         imports: str,
+        all_gpus: int = 0,
     ) -> None:
         """Only a job that `is_large` repays the start of helpers. `imports` is its work's module.
 
         On a CPU the network takes all the cores anyway. The links to a GPU need Linux.
+        `all_gpus` share the cores, if that is more than this process sees.
         """
         self._prepare = prepare
         self._pipelines: list[LocalPipeline] = []
         self._models: list[tuple[Settings, Model]] = []
         self._listener: Listener | None = None
         gpus = backend.gpus if is_large and sys.platform == "linux" else ()
-        each = int(CORES_FOR_REPLICAS * available_cores() / max(1, len(gpus)))
+        each = int(CORES_FOR_REPLICAS * available_cores() / max(1, len(gpus), all_gpus))
         self._helpers_each = max(1, min(each, FOR_LIGHT_MODELS))
         # NumPy would start a thread for each core in each helper.
         new_helper = partial(Child, imports, {"OPENBLAS_NUM_THREADS": "1"})
@@ -124,7 +126,7 @@ class MachinePool(Pool):
         self._listener = listen(self._pipelines)
         self._link_helpers(self._listener.address)
         for gpu in self._starting_gpus:
-            sources = [ModelSource(settings, model.digest) for settings, model in self._models]
+            sources = [ModelSource.of(settings, model) for settings, model in self._models]
             gpu.send(partial(serve_gpu, sources))
 
     def _link_helpers(self, address: str) -> None:

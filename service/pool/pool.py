@@ -1,7 +1,7 @@
 """What a command sees of a pool. `machine.py` has one machine's, and `ray/pool.py` a cluster's."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Protocol, TypeVar
 
@@ -49,13 +49,18 @@ class ModelSource:
 
     settings: Settings
     digest: str
+    labels: tuple[str, ...]
+
+    @classmethod
+    def of(cls, settings: Settings, model: Model) -> "ModelSource":
+        return cls(settings, model.digest, model.labels)
 
     def open(self) -> Model:
         given = self.settings
         model = load_model(given.model[0], given.names, given.input_size, given.cfg, given.family)
         if model.digest != self.digest:
             raise EngineError(f"the files of {model.name} are not those that the command has read")
-        return model
+        return replace(model, labels=self.labels)
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -60,6 +60,17 @@ def local_init_options(folder: Path, preload: list[str]) -> dict[str, Any]:
     }
 
 
+def keep_off_stdout() -> None:
+    """Ray prints its news of a lost node or worker to standard output, amid a command's results."""
+    with _needed_to("keep Ray's messages out of standard output"):
+        from ray._private import worker
+
+        show = worker.print_to_stdstream
+        worker.print_to_stdstream = lambda data, ignore_prefix: show(
+            data | {"is_err": True}, ignore_prefix
+        )
+
+
 def shield_daemons() -> None:
     """Keep Ray's daemons out of our process group, to which `kill %1` and `timeout` send SIGTERM.
 

@@ -131,11 +131,17 @@ def _check_models(settings: Settings) -> list[Model]:
 def _join(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
     for key, value in FAST.items():
         os.environ.setdefault(key, value)
+    settings, gpus = join_cluster(settings)
+    _serve(settings, notice, settings.replicas or 2 * gpus or 1, gpus, on_ready)
+
+
+def join_cluster(settings: Settings, **options: Any) -> tuple[Settings, int]:
+    """Gives the settings with the backend that suits the cluster, and how many GPUs to use."""
     _import_ray()
     import ray
 
     try:
-        _init(address=settings.ray_address)
+        _init(address=settings.ray_address, **options)
     except (ConnectionError, ValueError) as error:
         raise BadOption(f"cannot join Ray at {settings.ray_address}: {error}") from None
     gpus = 0 if settings.backend == "cpu" else int(ray.cluster_resources().get("GPU", 0))
@@ -144,9 +150,7 @@ def _join(settings: Settings, notice: str | None, on_ready: OnReady) -> None:
             f"the backend {settings.backend} needs a GPU, but the Ray cluster has none"
         )
     log.info("joined a Ray cluster; using %d GPUs", gpus)
-    decided = {"backend": settings.backend if gpus else "cpu"}
-    replicas = settings.replicas or 2 * gpus or 1
-    _serve(settings.model_copy(update=decided), notice, replicas, gpus, on_ready)
+    return settings.model_copy(update={"backend": settings.backend if gpus else "cpu"}), gpus
 
 
 def _import_ray() -> None:

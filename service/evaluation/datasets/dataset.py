@@ -130,7 +130,7 @@ def _check_boxes(labelled: dict[Path, Annotation], objects: np.ndarray, remarks:
     rows = np.rec.fromarrays([owners, objects.view(f"V{objects.itemsize}")])
     _, distinct = np.unique(rows.view(f"V{rows.itemsize}"), return_index=True)
 
-    def count_of(chosen: np.ndarray) -> np.ndarray:
+    def count_of(chosen: np.ndarray | np.bool) -> np.ndarray:
         return np.bincount(owners[chosen].astype(int), minlength=len(files))
 
     doubts = {
