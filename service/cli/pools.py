@@ -1,5 +1,6 @@
 """Where a command's work on its files runs."""
 
+import os
 from collections.abc import Iterable
 from contextlib import closing
 from importlib.util import find_spec
@@ -48,6 +49,8 @@ def open_pool(
             "Ray Data does not work through ray://. Run this on a node of the cluster, with "
             "--ray-address auto or the head's HOST:6379"
         )
+    # Or a thread that calls Ray after the pool has closed would start a Ray of its own.
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     with signals.deferred():  # a half-imported Ray fails with errors of its own
         from ..ray.pool import ClusterPool
     joined = settings.model_copy(update={"ray_address": ray_address})

@@ -13,6 +13,7 @@ from typer import Argument, Exit, Option
 from yoloserve.engines.cores import available_cores
 from yoloserve.engines.terminal import stderr
 
+from ..errors import BadOption
 from ..query import (
     CONFIDENCE,
     IOU,
@@ -34,7 +35,7 @@ from ..video.writer import check_suffix
 from . import common, kinds, signals
 from .command_line import hide_arguments
 from .counts import Summary
-from .pools import open_pool
+from .pools import RayAddressOption, open_pool
 from .saver import STDIN, Saver, Target
 from .track_files import TrackFiles
 from .track_many import ManyVideos
@@ -118,6 +119,7 @@ def track(
         ),
     ] = None,
     overwrite: common.OverwriteOption = False,
+    ray_address: RayAddressOption = None,
 ) -> None:
     """Track objects in videos, and count them at lines and in zones. Ctrl-C ends it early."""
     if addresses := list(filter(is_address, sources)):
@@ -126,6 +128,10 @@ def track(
     source, many = sources[0], None
     if len(sources) > 1 or os.path.isdir(source):
         many = ManyVideos(sources, save, save_mot)
+    elif ray_address:
+        raise BadOption(
+            "--ray-address spreads a folder or several files; leave it out for one video"
+        )
     elif save:
         check_suffix(save)
     settings = Settings.given(
@@ -159,9 +165,11 @@ def track(
         if many:
             many.check(saver)
             work = TrackEach(query, regions, settings.max_pixels, json, len(many.paths))
-            with open_pool(settings, len(many.paths) > 1, TrackEach.__module__) as pool:
+            with open_pool(
+                settings, ray_address, TrackEach.__module__, many.paths, len(many.paths), many=2
+            ) as pool:
                 pool.load(settings, loaded)
-                if not many.track(pool, work, saver):
+                if not many.track(pool, work, saver, is_remote=bool(ray_address)):
                     raise Exit(1)
             return
         saver.protect([STDIN if source == "-" else Path(source), Path(tls_verify)])

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,7 @@ from . import kinds, signals
 from .counts import Summary, print_by_video
 from .files import progress_bar
 from .saver import Saver, Target
-from .track_task import Task, TrackEach
+from .track_task import FilePart, Progress, Task, TrackEach
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class ManyVideos:
         for target in filter(None, chain.from_iterable(self._targets)):
             saver.check(target)
 
-    def track(self, pool: Pool, work: TrackEach, saver: Saver) -> bool:
+    def track(self, pool: Pool, work: TrackEach, saver: Saver, is_remote: bool) -> bool:
         """Whether all were whole. After a signal, only the finished videos' files are saved."""
         unfinished = deque[ExitStack]()  # for each video that is handed out, its scratch files
         summaries: dict[Path, Summary] = {}
@@ -71,9 +71,18 @@ class ManyVideos:
             stack.callback(pool.close)  # first, so that no helper writes a scratch file anew
             is_shown = not (work.json and sys.stdout.isatty())
             advance = stack.enter_context(progress_bar(len(self.paths), is_shown, "Tracking"))
-            arrivals = stack.enter_context(closing(pool.map(work, tasks(), chunk=1)))
+            arrivals: Generator[Sequence[Progress | FilePart], None, None]
+            if is_remote:  # which is silent for as long as a video takes
+                arrivals = signals.until_stopped(pool.map(work.sending_files, tasks(), chunk=1))
+            else:
+                arrivals = pool.map(work, tasks(), chunk=1)
+            stack.enter_context(closing(arrivals))
             finished, all_are_whole = 0, True
             for progress in signals.while_running(chain.from_iterable(arrivals)):
+                if isinstance(progress, FilePart):
+                    with progress.scratch.open("ab") as file:
+                        file.write(progress.data)
+                    continue
                 summaries[self.paths[finished]] = progress.summary
                 sys.stdout.buffer.write(progress.lines)
                 sys.stdout.buffer.flush()

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import orjson
@@ -28,6 +29,7 @@ from .track_files import TrackFiles
 # A video among many still gets this share of the cores: the last one may be left alone with them.
 MOST_SHARES = 5
 REPORT_SECONDS = 0.1
+PART_BYTES = 1 << 20
 
 
 class Task(NamedTuple):
@@ -50,6 +52,13 @@ class Progress(NamedTuple):
         return zlib.decompress(self.packed_lines)
 
 
+class FilePart(NamedTuple):
+    """The next bytes of a scratch file."""
+
+    scratch: Path
+    data: bytes
+
+
 @dataclass(frozen=True)
 class TrackEach:
     """A pool's work."""
@@ -67,6 +76,20 @@ class TrackEach:
         shares = 1 if isinstance(pipeline, LocalPipeline) else min(self.videos, MOST_SHARES)
         for task in tasks:
             yield from self._track(pipeline, task, shares)
+
+    def sending_files(
+        self, pipelines: Sequence[Pipeline], tasks: Iterable[Task]
+    ) -> Generator[Progress | FilePart, None, None]:
+        """For a cluster's node, which need not have the folder that the command saves in."""
+        for task in tasks:
+            with TemporaryDirectory() as folder:
+                own = {one: Path(folder, one.name) for one in (task.drawn, task.mot) if one}
+                drawn, mot = (one and own[one] for one in (task.drawn, task.mot))
+                for progress in self(pipelines, [Task(task.path, drawn, mot)]):
+                    if progress.is_last and progress.summary.frames:
+                        for scratch, path in own.items():
+                            yield from _parts(scratch, path)
+                    yield progress
 
     def _track(self, pipeline: Pipeline, task: Task, shares: int) -> Iterator[Progress]:
         """A video that is bad ends with an error's text. A file that cannot be written raises."""
@@ -107,6 +130,13 @@ class TrackEach:
             except RequestError as error:
                 bad_end = str(error)
         yield progress(is_last=True, error=bad_end)
+
+
+def _parts(scratch: Path, path: Path) -> Iterator[FilePart]:
+    with path.open("rb") as file:
+        yield FilePart(scratch, file.read(PART_BYTES))  # even if it is empty
+        while data := file.read(PART_BYTES):
+            yield FilePart(scratch, data)
 
 
 def _line(body: object) -> bytes:

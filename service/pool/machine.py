@@ -4,7 +4,7 @@ import logging
 import pickle
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -68,7 +68,7 @@ class MachinePool(Pool):
         }
         for helper in self._helpers:
             helper.send(run_tasks)
-        self._linked: list[Child] = []  # the helpers whose GPU is ready
+        self._linked: list[Child] = []  # the helpers whose GPU is ready, GPU by GPU
         self._starting_gpus = {
             Child(serve_gpu.__module__, {"CUDA_VISIBLE_DEVICES": name}): name
             for name in visible_ids(gpus[1:])
@@ -92,7 +92,8 @@ class MachinePool(Pool):
             return
         if not self._listener:
             self._start()
-        yield from self._in_order(((work, some) for some in chunks(items, chunk)), self._linked)
+        free = self._free_for_long if chunk == 1 else partial(self._free_for_short, self._linked)
+        yield from self._in_order(((work, some) for some in chunks(items, chunk)), free)
 
     def map_here(
         self, function: Callable[[Item], Result], items: Iterable[Item]
@@ -100,14 +101,15 @@ class MachinePool(Pool):
         if not self._children:
             return map(function, items)
         messages = ((partial(map_all, function), some) for some in chunks(items, SMALL_STEPS))
-        return chain.from_iterable(chain.from_iterable(self._in_order(messages, self._helpers)))
+        groups = self._in_order(messages, partial(self._free_for_short, self._helpers))
+        return chain.from_iterable(chain.from_iterable(groups))
 
     def _in_order(
-        self, messages: Iterator[object], helpers: Collection[Child]
+        self, messages: Iterator[object], free: Callable[[], Child | None]
     ) -> Iterator[list[Any]]:
         started = deque[_Task]()
         while True:
-            started += self._hand_out(messages, helpers)
+            started += self._hand_out(messages, free)
             if not started:
                 return
             while started and started[0].arrived:
@@ -135,15 +137,32 @@ class MachinePool(Pool):
             helper.send(Link(address, models, self._helpers_each, max_pixels))
             self._linked.append(helper)
 
-    def _hand_out(self, messages: Iterator[object], helpers: Collection[Child]) -> Iterator[_Task]:
-        while self._held_bytes < HELD_BYTES:
-            helper = min(helpers, key=lambda one: len(self._helpers[one]))
-            tasks = self._helpers[helper]
-            if len(tasks) == TASKS_EACH or not (message := next(messages, None)):
+    def _hand_out(
+        self, messages: Iterator[object], free: Callable[[], Child | None]
+    ) -> Iterator[_Task]:
+        while self._held_bytes < HELD_BYTES and (helper := free()):
+            if not (message := next(messages, None)):
                 return
             helper.send(message)
-            tasks.append(task := _Task(helper))
+            self._helpers[helper].append(task := _Task(helper))
             yield task
+
+    def _free_for_short(self, helpers: Iterable[Child]) -> Child | None:
+        helper = min(helpers, key=self._load)
+        return helper if self._load(helper) < TASKS_EACH else None
+
+    def _free_for_long(self) -> Child | None:
+        """An idle one of the least busy GPU. Tasks are kept back for GPUs that are starting."""
+        helpers = min(chunks(self._linked, self._helpers_each), key=self._load_of_all)
+        if self._starting_gpus and self._load_of_all(helpers):
+            return None
+        return next((one for one in helpers if not self._load(one)), None)
+
+    def _load(self, helper: Child) -> int:
+        return len(self._helpers[helper])
+
+    def _load_of_all(self, helpers: Iterable[Child]) -> int:
+        return sum(map(self._load, helpers))
 
     def _receive(self, awaited: Child) -> None:
         """With too much held, the others are left to wait in their `send`."""

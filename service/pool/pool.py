@@ -30,8 +30,9 @@ class Pool(Protocol):
     ) -> Generator[list[Result], None, None]:
         """What `work` yields, in the order of the items, in lists of what has arrived together.
 
-        A call of `work` gets at least `chunk` items, if there are so many. An exception of its is
-        raised at its place among the results. After that, or an early end, close the pool.
+        A call of `work` gets at least `chunk` items, if there are so many; 1 is for items that take
+        long, as videos do. An exception of `work` is raised at its place among the results. After
+        that, or an early end, close the pool.
         """
 
     def map_here(

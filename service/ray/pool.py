@@ -1,6 +1,6 @@
 """`--ray-address` for the commands: Ray Data spreads their work over a cluster's nodes.
 
-Results come in order. So after the loss of a node, a new run goes on from the first result that is
+Results come in order. So after the loss of a node, a new run goes on from the first block that is
 missing. Left to Ray, the lost node's blocks would wait for a GPU to become free for their actor,
 and the other actors hold all of those.
 """
@@ -10,12 +10,14 @@ import math
 import os
 import pickle
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
+import pyarrow
 import ray.data
 from ray.exceptions import RayError
 
@@ -35,10 +37,10 @@ log = logging.getLogger(__name__)
 
 PIECES_IN_CHUNK = 4  # a block's helpers finish together only if their tasks are small
 # In a block, which is what an actor is given at a time: about a second's work, or more.
-MOST_PIECES = {"GPU": 128, "CPU": 2}
+MOST_CHUNKS = {"GPU": 32, "CPU": 0.5}
 BLOCKS_EACH = 4  # at least, for each actor
 OUTPUT_BYTES = 8 << 20  # an actor passes its results on when it has so many
-# With no new result. One loss can take two, as a run may start before Ray knows of it.
+# With no block finished. One loss can take two, as a run may start before Ray knows of it.
 ATTEMPTS = 5
 
 Block = list[bytes]  # pickled lists of items
@@ -82,7 +84,8 @@ class ClusterPool(Pool):
         assignment = Assignment(work, piece, *given)
         pieces = [pickle.dumps(some) for some in chunks(items, piece)]
         even = math.ceil(len(pieces) / (BLOCKS_EACH * self._actors()[0]))
-        blocks = chunks(pieces, max(1, min(even, MOST_PIECES[self._resource])))
+        most = int(MOST_CHUNKS[self._resource] * chunk / piece)
+        blocks = chunks(pieces, max(1, min(even, most)))
         return each_once(partial(self._run, assignment), blocks)
 
     def _run(
@@ -102,6 +105,7 @@ class ClusterPool(Pool):
             **needs,
         )
         for batch in messages.iter_batches(batch_size=None, batch_format="pyarrow"):
+            assert isinstance(batch, pyarrow.Table)
             for logged, results in map(pickle.loads, batch["message"].to_pylist()):
                 for line in logged:
                     if line not in self._logged:
@@ -126,25 +130,30 @@ def each_once(
     run: Callable[[Sequence[Block]], Generator[Results, None, None]], all_blocks: Iterable[Block]
 ) -> Generator[list[Any], None, None]:
     """The blocks' results. After a run that Ray has broken off, the next gets what is left."""
-    blocks = deque(all_blocks)
-    yielded = failures = 0  # the first counts results of the first block
+    blocks, failures = deque(all_blocks), 0
     while blocks:
-        arrived = 0
         try:
             with closing(run(list(blocks))) as messages:
-                for message in messages:
-                    new = message.pickles[yielded - arrived :]
-                    arrived += len(message.pickles)
-                    yielded = max(yielded, arrived)
-                    if new or message.is_last:
-                        failures = 0
-                    yield list(map(pickle.loads, new))
-                    if message.error:
-                        raise message.error
-                    if message.is_last:
-                        blocks.popleft()
-                        yielded = arrived = 0
+                while blocks:
+                    yield from _once_whole(messages)
+                    blocks.popleft()
+                    failures = 0
         except RayError as error:
             if (failures := failures + 1) == ATTEMPTS:
                 raise EngineError(f"the cluster keeps failing: {cause(str(error))}") from None
             log.warning("doing a lost part of the work again: %s", cause(str(error)))
+
+
+def _once_whole(messages: Iterator[Results]) -> Iterator[list[Any]]:
+    """The next block's results. None goes out before the last is here, or it might go out twice."""
+    with SpooledTemporaryFile(OUTPUT_BYTES) as held:
+        count, is_last = 0, False
+        while not is_last:
+            pickles, is_last, error = next(messages)
+            pickle.dump(pickles, held)
+            count += 1
+        held.seek(0)
+        for _ in range(count):
+            yield list(map(pickle.loads, pickle.load(held)))
+    if error:
+        raise error

@@ -5,6 +5,7 @@ import time
 import cv2
 
 from tests.support.models import blob_picture, encode
+from tests.support.server import wait_until
 from yoloserve.service.cli.pools import MANY_PICTURES
 from yoloserve.service.query import Query
 
@@ -39,9 +40,12 @@ def call_each(pipelines, calls):
         yield from call(pipelines)
 
 
-def found_class(pipelines):
+def meet(folder, pipelines):
+    """Detects once two helpers are at work."""
+    (folder / str(os.getpid())).touch()
+    wait_until(lambda: len(os.listdir(folder)) > 1)
     result = pipelines[0].submit(encode(blob_picture((2, 1, 1)), ".jpg"), Query()).result()
-    yield os.getpid(), result.detections.class_ids.tolist()
+    yield result.detections.class_ids.tolist()
 
 
 def give(values, pipelines):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import closing
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain
 
 import psutil
 import pytest
@@ -105,25 +105,25 @@ def test_a_helper_that_is_killed_is_an_error(blobs):
         list(results_of(pool, [partial(support.die, signal.SIGKILL)]))
 
 
-def test_every_gpu_takes_part_but_one_that_cannot_start(blobs, monkeypatch, caplog):
+def test_every_gpu_takes_part_but_one_that_cannot_start(blobs, monkeypatch, caplog, tmp_path):
     gpus = [simulated_gpu.SimulatedGpu(index, "simulated", (9, 0), 8 << 30) for index in range(3)]
     monkeypatch.setattr(cuda, "gpus", lambda: gpus)
     monkeypatch.setenv("PYTHONPATH", simulated_gpu.environment()["PYTHONPATH"])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", f"4,{simulated_gpu.MISSING},7")
-    helpers = set()
+    monkeypatch.setattr(machine, "available_cores", lambda: 10)  # two helpers for each
     with opened(blobs) as pool:
-        for helper, classes in results_of(pool, repeat(support.found_class, 5000)):
-            helpers.add(helper)
-            assert classes == [2]
-            if len(helpers) == 2 and "is not used" in caplog.text:
-                break
+        # Two long tasks, as two videos are, though the first GPU alone has helpers for both.
+        calls = [partial(support.meet, tmp_path), partial(support.meet, tmp_path)]
+        assert list(results_of(pool, calls)) == [[2], [2]]
+        wait_until(lambda: list(results_of(pool, calls[:1])) and "is not used" in caplog.text)
         (worker,) = [
             one
             for one in psutil.Process().children()
             if one.status() != "zombie" and one.environ().get("CUDA_VISIBLE_DEVICES") == "7"
         ]
-        assert any("yoloserve" in one.path for one in worker.memory_maps() if "memfd" in one.path)
-    assert (len(helpers), worker.is_running()) == (2, False)
+        # It has read a picture from a helper's memory.
+        assert any(one.rss for one in worker.memory_maps() if "memfd:yoloserve" in one.path)
+    assert not worker.is_running()
     assert f"GPU {simulated_gpu.MISSING} is not used: it cannot run blobs" in caplog.text
 
 

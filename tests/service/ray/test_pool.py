@@ -1,4 +1,4 @@
-"""`detect` and `eval` with `--ray-address`, on two real nodes. Each has a simulated GPU."""
+"""The commands with `--ray-address`, on two real nodes. Each has a simulated GPU."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -15,6 +16,7 @@ from ray.exceptions import ActorDiedError
 
 from tests.service.cli.support import invoke
 from tests.service.pool.support import files_in, write_folder
+from tests.service.video.clips import sliding, write_clip
 from tests.support import simulated_gpu
 from tests.support.server import titled, wait_until
 from yoloserve.engines.errors import EngineError
@@ -84,7 +86,7 @@ def test_a_block_that_breaks_off_gives_each_result_once():
     with pytest.raises(EngineError, match="keeps failing"):
         for group in each_once(run, ["abcde", "fghij", "k!"]):
             letters += group
-    assert "".join(letters) == "abcdefghijk"
+    assert "".join(letters) == "abcdefghij"
 
 
 def test_eval_on_the_gpus_scores_as_one_machine_does(cluster, blobs, photos, monkeypatch):
@@ -98,6 +100,21 @@ def test_eval_on_the_gpus_scores_as_one_machine_does(cluster, blobs, photos, mon
     assert (command.returncode, stdout) == (1, alone.stdout), log[-2000:]
     assert errors_in(log) == errors_in(alone.log)
     assert (alone.json["objects"], log.count("such as a progressive one")) == (20, 1)
+
+
+def test_track_prints_and_saves_what_one_machine_does(cluster, blobs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("clips").mkdir()
+    for name, frames in (("a.mp4", 6), ("b.mkv", 3), ("d.mp4", 5)):
+        write_clip(f"clips/{name}", sliding(frames))
+    Path("clips/c.mp4").write_text("no video")
+    line = ["track", "--model", blobs, "--backend", "cpu", "clips"]
+    with cluster.start(*line, "--save", "spread", "--save-mot", "spread") as command:
+        stdout, log = command.communicate(timeout=180)
+    alone = invoke(*line, "--json", "--save", "alone", "--save-mot", "alone")
+    assert (command.returncode, stdout) == (1, alone.stdout), log[-2000:]
+    saved = files_in(Path("spread"))
+    assert (saved, len(saved), stdout.count("\n")) == (files_in(Path("alone")), 6, 15)
 
 
 def test_a_node_without_the_files_is_an_error(cluster, blobs, photos):
