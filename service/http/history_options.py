@@ -19,7 +19,7 @@ from ..store.records import KINDS, EventQuery
 from ..store.totals import QUARTER
 
 LAST_ID, LAST_TIME = 2**63 - 2, 7_258_118_400  # the year 2200
-MOST_EVENTS = 10_000
+MOST_EVENTS, MOST_PERIODS = 10_000, 20_000
 TIME = "Unix seconds, ISO 8601 (in `tz` if it has no offset), `today` or `yesterday`."
 WORDS = {"minute": "1m", "hour": "1h", "day": "1d", "60m": "1h"}
 DAYS_AGO = {"yesterday": 1, "today": 0, "tomorrow": -1}
@@ -88,6 +88,10 @@ class CountsOptions(Range):
             raise BadOption(
                 f"single minutes are kept for {keep_days:g} days (--keep-days); for earlier "
                 "counts, ask for every=15m or longer"
+            )
+        if (end - start) / length > MOST_PERIODS:
+            raise BadOption(
+                f"that is more than {MOST_PERIODS} periods; ask for a shorter range, or longer ones"
             )
         return CountsQuery(camera, start, max(end, start + 1e-3), length, self.zone)
 

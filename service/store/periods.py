@@ -3,19 +3,12 @@
 from collections.abc import Iterator
 from datetime import datetime, time, timedelta, tzinfo
 
-from ..errors import BadOption
-
 DAY = 24 * 3600
 LENGTHS = {"1m": 60, "5m": 300, "15m": 900, "30m": 1800, "1h": 3600, "1d": DAY}
-MOST_PERIODS = 20_000
 
 
 def boundaries(start: float, end: float, length: int, zone: tzinfo) -> list[int]:
     """Of the whole periods that cover this range, in Unix time. Each ends where the next starts."""
-    if (end - start) / length > MOST_PERIODS:
-        raise BadOption(
-            f"that is more than {MOST_PERIODS} periods; ask for a shorter range, or for longer ones"
-        )
     found: list[int] = []
     for boundary in _days(start, zone) if length == DAY else _parts_of_days(start, length, zone):
         if boundary <= start:

@@ -79,7 +79,7 @@ class Writer:
 
     def want(self, leases: Iterable[str]) -> None:
         """Records of a camera whose lease is another server's are dropped."""
-        if (wanted := frozenset(leases)) != self._wanted:
+        if (wanted := frozenset(leases)) != self._wanted and not self._is_closing:
             self._wanted, self._round_at = wanted, 0
             self._has_news.set()
 
@@ -128,8 +128,10 @@ class Writer:
         self._is_closing = True
         self._has_news.set()
         self._thread.join(seconds)
-        if self.waiting:
-            log.error("%d events are lost, as the store is away: %s", self.waiting, self.error)
+        with self._lock:
+            lost = sum(isinstance(one.record, NewEvent) for one in self._queue)
+        if lost:
+            log.error("%d events are lost, as the store has not taken them before this stop", lost)
 
     def _run(self) -> None:
         while not self._is_closing:
@@ -173,17 +175,20 @@ class Writer:
         if is_round := now >= self._round_at:
             self._round_at = now + ROUND_SECONDS
         is_used = self._wanted or self._has_leases or self.standing.elsewhere
-        if self._queue or self._cursors or (is_round and is_used):
-            self._write(is_round)
-        elif is_round:  # a server with no camera leaves the disk alone
-            self.last_id = self.store.last_id()
-        if now >= self._prune_at:
-            with self.store.database.writing() as connection:
-                Transaction(connection)  # for its lock
-                if retention.delete_some(connection, time.time() - self.keep_days * DAY):
-                    return True
-            self._prune_at = now + PRUNE_SECONDS
-        return bool(self._queue) and self.standing.is_decided
+        try:
+            if self._queue or self._cursors or (is_round and is_used):
+                self._write(is_round)
+            elif is_round:  # a server with no camera leaves the disk alone
+                self.last_id = self.store.last_id()
+        finally:  # as this may be what makes room in a full store
+            if now >= self._prune_at and not self._prune():
+                self._prune_at = now + PRUNE_SECONDS
+        return now >= self._prune_at or (bool(self._queue) and self.standing.is_decided)
+
+    def _prune(self) -> bool:
+        with self.store.database.writing() as connection:
+            Transaction(connection)  # for its lock
+            return retention.delete_some(connection, time.time() - self.keep_days * DAY)
 
     def _write(self, is_round: bool) -> None:
         database, standing = self.store.database, self.standing

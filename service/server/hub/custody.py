@@ -4,16 +4,20 @@ While the store is away, cameras are read without either. When it is back, their
 so that the totals are the whole ones again.
 """
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
 from ...store.database import StoreAway
+from ...store.records import Summary
 from ...store.store import Store
 from ...store.writer import Writer
 from .cameras import Cameras
 from .history import History
 from .roster import Roster
 from .supervisor import Supervisor
+
+AWAY_SECONDS = 1  # that a camera waits for a store that is known to be failing
 
 
 class Custody:
@@ -58,19 +62,24 @@ class Custody:
         cameras = self._cameras
         unread = {name for name in cameras.configs if cameras.states[name].totals == "unread"}
         names = (unread if writer.error else unread & writer.standing.held) - cameras.elsewhere
-        summaries = None
+        summaries: dict[str, Summary] = {}
+        is_whole = False
         if names:
             mark = writer.mark()  # their last host's records are before it
             while not (writer.has_stored(mark) or writer.error):
                 await self._history.next_step()
-            with suppress(StoreAway):
-                if not writer.error:
+            is_stored = writer.has_stored(mark) and names <= writer.standing.held
+            with suppress(StoreAway, TimeoutError):
+                # A full store can still be read, and its totals are nearer the truth than 0.
+                async with asyncio.timeout(AWAY_SECONDS if writer.error else None):
                     summaries = await self._history.call(Store.summaries, names)
+                is_whole = is_stored
         exits = [writer.closing_exits.popleft() for _ in range(len(writer.closing_exits))]
         cameras.publish(exits)
         for name in names & cameras.configs.keys():
-            cameras.states[name].totals = "missed" if summaries is None else "read"
-            if summaries and name in summaries:
+            state = cameras.states[name]
+            state.totals = "read" if is_whole else "missed"
+            if name in summaries and (is_whole or not state.status.counts):
                 cameras.carry_on(name, summaries[name])
         return bool(names or exits)
 
