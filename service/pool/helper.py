@@ -26,9 +26,7 @@ from ..server.worker.wire import WorkerAddress
 from .child import Parent
 from .pool import ModelSource
 
-# Each message takes time from an executor's one thread, so records wait this long for others.
-LINGER_SECONDS = 0.003
-LEAST_AHEAD = 32  # images of one helper
+LEAST_AHEAD = 48  # images of one helper
 MESSAGE_BYTES, MESSAGE_SECONDS = 1 << 20, 0.2  # results go when they are so many, or so old
 
 
@@ -47,6 +45,7 @@ class Link(NamedTuple):
     models: int
     helpers: int  # that share the GPU
     max_pixels: int
+    linger: float
 
 
 def run_tasks(parent: Parent) -> None:
@@ -62,10 +61,12 @@ def run_tasks(parent: Parent) -> None:
                 parent.send(message)
 
 
-def _linked(address: str, models: int, helpers: int, max_pixels: int) -> list[Pipeline]:
+def _linked(
+    address: str, models: int, helpers: int, max_pixels: int, linger: float
+) -> list[Pipeline]:
     loop, large_images = asyncio.new_event_loop(), LargeImages()
     threading.Thread(target=loop.run_forever, name="links", daemon=True).start()
-    worker, pipelines = WorkerAddress(lambda: address, loop, LINGER_SECONDS), []
+    worker, pipelines = WorkerAddress(lambda: address, loop, linger), []
     for number in range(models):
         link = WorkerLink.open(worker, str(number))
         assert link

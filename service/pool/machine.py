@@ -28,6 +28,9 @@ log = logging.getLogger(__name__)
 
 TASKS_EACH = 2  # so that a helper never waits for its next
 SMALL_STEPS = 512  # items in a task of `map_here`
+# Each message takes time from an executor's one thread, so a helper's records wait for others:
+# pictures until the executor gets at most this many messages a second, and frames only briefly.
+MOST_MESSAGES, FRAME_SECONDS = 800, 0.003
 HELD_BYTES = 64 << 20  # of results that wait for earlier ones
 
 
@@ -74,7 +77,7 @@ class MachinePool(Pool):
             for name in visible_ids(gpus[1:])
         }
         self._children = [*self._helpers, *self._starting_gpus]
-        self._held_bytes = 0
+        self._held_bytes, self._linger = 0, 0.0
         self._logged: set[Logged] = set()
 
     def load(self, settings: Settings, model: Model) -> None:
@@ -91,6 +94,7 @@ class MachinePool(Pool):
                 yield from ([result] for result in results)
             return
         if not self._listener:
+            self._linger = FRAME_SECONDS if chunk == 1 else self._helpers_each / MOST_MESSAGES
             self._start()
         free = self._free_for_long if chunk == 1 else partial(self._free_for_short, self._linked)
         yield from self._in_order(((work, some) for some in chunks(items, chunk)), free)
@@ -134,7 +138,7 @@ class MachinePool(Pool):
     def _link_helpers(self, address: str) -> None:
         models, max_pixels = len(self._models), self._models[0][0].max_pixels
         for helper in list(self._helpers)[len(self._linked) :][: self._helpers_each]:
-            helper.send(Link(address, models, self._helpers_each, max_pixels))
+            helper.send(Link(address, models, self._helpers_each, max_pixels, self._linger))
             self._linked.append(helper)
 
     def _hand_out(
