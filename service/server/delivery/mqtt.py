@@ -31,7 +31,7 @@ class Listed(NamedTuple):
 
 
 class Mqtt(Receiver):
-    """Keep `cameras` set to all that there are. While that is None, nothing retained changes."""
+    """Keep `cameras` set to all that there are. While that is None, nothing is published."""
 
     def __init__(self, name: str, address: Address, writer: Writer) -> None:
         super().__init__(name, address, writer)
@@ -60,6 +60,8 @@ class Mqtt(Receiver):
             connection.close()
 
     def _step(self) -> float:
+        if self.cameras is None:
+            return IDLE_SECONDS
         if (pause := self._retry_at - time.monotonic()) > 0:
             return pause
         try:
@@ -67,7 +69,7 @@ class Mqtt(Receiver):
                 self._connection = Connection(self._address, self._client_id, self._forget)
                 self._forget()
             self._connection.check()
-            self._publish_retained()
+            self._publish_retained(self.cameras)  # first, so that an alert finds its entity
             has_more = self._publish_events()
         except OSError as error:
             self._let_go()
@@ -84,9 +86,7 @@ class Mqtt(Receiver):
         self._retained = {}
         self.wake()
 
-    def _publish_retained(self) -> None:
-        if (cameras := self.cameras) is None:
-            return
+    def _publish_retained(self, cameras: Sequence[Listed]) -> None:
         wanted, kept, retained = dict[str, bytes](), set[str](), self._retained
         for config, status in cameras:
             own = home_assistant.states(self._prefix, config, status or Status())

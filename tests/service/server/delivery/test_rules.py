@@ -3,12 +3,16 @@
 import asyncio
 from contextlib import closing
 
+import cv2
+import numpy as np
 import pytest
 
-from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
+from tests.service.video.cameras.support import mjpeg_camera, rtsp_server, write_wide_model
 from tests.support.models import blob_picture
 from tests.support.server import wait_until
+from tests.support.simulated_gpu import simulate_gpu
 from tests.support.site import Site
+from tools.cameras.rtsp import Publisher, encode
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.server.hub import outages
 from yoloserve.service.store.records import EventQuery
@@ -77,6 +81,23 @@ def test_an_outage_alerts_once_whatever_restarts_and_the_next_one_again(site, tm
             assert names_of(stored(second, "alert")) == ["each", "seldom"]
         wait_until(lambda: len(stored(second, "alert")) > 2)
         assert names_of(stored(second, "alert")) == ["each", "seldom", "each"]
+
+
+def test_an_alerts_picture_comes_from_the_gpus_worker(site, tmp_path, monkeypatch, caplog):
+    simulate_gpu(monkeypatch)
+    caplog.set_level("INFO", "yoloserve")
+    private = {"low": [0, 128, 384, 128, 384, 256, 0, 256]}
+    pictures = [blob_picture((0, c, 1), (1, 5, 3), scale=2) for c in (2, 3) for _ in range(10)]
+    with rtsp_server() as host, Publisher(f"rtsp://{host}/a", encode(pictures, 10, 5)) as publisher:
+        gate = {"url": publisher.url, "lines": {"door": [192, 0, 192, 256]}}
+        gate |= {"privacy_masks": private, "alerts": {"out": {"line": "door", "direction": "out"}}}
+        site.replica(write_wide_model(tmp_path), backend="auto", cameras={"gate": gate})
+        alert = wait_until(lambda: stored(site, "alert"))[0]
+    assert "decoded on the GPU" in caplog.text
+    jpeg = site.ask("read", Store.picture, alert["id"])
+    picture = cv2.imdecode(np.frombuffer(jpeg, np.uint8), 1).astype(int)
+    assert picture[80, 240] == pytest.approx((0, 0, 255), abs=40)
+    assert picture[200:, 330:].max() < 30
 
 
 def test_a_camera_that_never_gets_a_host_is_an_outage_too(site, tmp_path, monkeypatch):
