@@ -17,6 +17,7 @@ FallbackKind = Literal[
     "safer_engine",
     "smaller_batch",
     "no_gpu_decoder",
+    "no_jpeg_hardware",
     "no_vnni",
     "jpeg_on_cpu",
     "video_on_cpu",

@@ -23,7 +23,7 @@ from .hosts import is_loopback, parse_hosts
 from .imaging.decode import MAX_PIXELS
 from .origins import parse_origins
 
-Preprocess = Literal["auto", "opencv", "gpu"]
+Preprocess = Literal["auto", "opencv", "gpu", "cuda"]
 
 
 def split_paths(text: str) -> list[str]:

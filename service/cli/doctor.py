@@ -15,7 +15,7 @@ from yoloserve.plugins.layers.mish import Mish
 from yoloserve.plugins.trt import tensorrt
 
 from ..pipeline.gpu import nvdec
-from ..pipeline.gpu.nvjpeg import NoJpegHardware, NvJpeg, require_library
+from ..pipeline.gpu.nvjpeg import Backend, NoJpegHardware, NvJpeg, require_library
 from . import common
 
 EXTRAS = "pip install '.[tensorrt]' for a data-centre GPU, or '.[rtx]' for an RTX GPU"
@@ -76,9 +76,9 @@ def _decoder() -> str:
         return "nvJPEG"
     gpus[0].activate()
     try:
-        NvJpeg().close()
+        NvJpeg(Backend.HARDWARE).close()
     except NoJpegHardware:
-        return "the CPU's, as this GPU has no JPEG hardware"
+        return "nvJPEG in software, as this GPU has no JPEG hardware"
     return "nvJPEG, with this GPU's JPEG hardware"
 
 

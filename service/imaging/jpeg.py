@@ -6,17 +6,20 @@ Pillow reads them too, but it stops at the first scan, and takes too long for th
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
 
 from ..errors import TooLarge
 
 # Encoders write about 10 scans. Each is a pass over the whole picture, yet can take a few bytes.
 MAX_SCANS = 100
 MAX_SEGMENTS = 10_000  # real files have tens, or hundreds with a depth map in their metadata
-QUICK_SEGMENTS = 64  # what `read_baseline` looks through
+QUICK_SEGMENTS = 64  # what is looked through in a file for the GPU
 SEARCH_BYTES = 64 << 10  # a search holds the interpreter's lock, so it goes a stretch at a time
 
 SIGNATURE, END = b"\xff\xd8\xff", b"\xff\xd9"
-BASELINE_FRAME, END_OF_IMAGE, START_OF_SCAN, EXIF, ADOBE = 0xC0, 0xD9, 0xDA, 0xE1, 0xEE
+BASELINE_FRAME, PROGRESSIVE_FRAME = 0xC0, 0xC2
+END_OF_IMAGE, START_OF_SCAN, EXIF, ADOBE = 0xD9, 0xDA, 0xE1, 0xEE
 HUFFMAN, QUANTISATION, RESTART_INTERVAL = 0xC4, 0xDB, 0xDD
 METADATA = {*range(0xE0, 0xF0), 0xFE}
 # Of the channels, for the GPU's decoder: grey, 4:4:4, 4:2:2, 4:4:0 and 4:2:0.
@@ -32,7 +35,7 @@ ZEROS = bytes(32)  # coded data that end so are padded, or of a very flat pictur
 
 
 @dataclass(slots=True)
-class BaselineJpeg:
+class PlainJpeg:
     """A whole file of the plain kind that a GPU's decoder reads. Its size is as stored."""
 
     data: bytes | memoryview
@@ -40,20 +43,68 @@ class BaselineJpeg:
     width: int
     height: int
     exif: bytes
+    is_progressive: bool = False
 
 
-def read_baseline(data: bytes) -> BaselineJpeg | None:
+def read_baseline(data: bytes) -> PlainJpeg | None:
     """None unless it is 8-bit grey or YCbCr in one scan. Its time is bounded, but for a search."""
+    if not (head := _read_head(data, BASELINE_FRAME)):
+        return None
+    pixels_start = _segment_end(data, head.scan_start)
+    scan = data[head.scan_start : pixels_start]
+    if len(scan) < 5 or scan[4] != len(head.channels):
+        return None
+    end = _end_marker(data, scan, pixels_start)
+    return None if end is None else PlainJpeg(data, end + len(END), *head.size, head.exif)
+
+
+def read_progressive(data: bytes) -> PlainJpeg | None:
+    """The same for a progressive file that has all its scans, as nvJPEG would notice no cut."""
+    if not (head := _read_head(data, PROGRESSIVE_FRAME)):
+        return None
+    missing = {(channel, index) for channel in head.channels for index in range(64)}
+    position = head.scan_start
+    for _ in range(QUICK_SEGMENTS):
+        if data.startswith(END, position):
+            if missing or data.endswith(ZEROS, 0, position):
+                return None
+            return PlainJpeg(data, position + len(END), *head.size, head.exif, is_progressive=True)
+        if position + 4 > len(data) or data[position] != 0xFF:
+            return None
+        marker, start, position = data[position + 1], position + 4, _segment_end(data, position)
+        content = data[start:position]
+        if marker == START_OF_SCAN and content and len(content) == 4 + 2 * content[0]:
+            first, last, bits = content[-3:]
+            if bits & 0x0F == 0:
+                missing -= set(product(content[1:-3:2], range(first, last + 1)))
+            following = _find_marker(data, position, MARKER_BUT_RESTART)
+            position = following.start() if following else len(data)
+        elif not _is_plain_table(marker, content):
+            return None
+    return None
+
+
+class _Head(NamedTuple):
+    size: tuple[int, int]
+    channels: bytes  # their ids
+    exif: bytes
+    scan_start: int  # the place of the first scan's marker
+
+
+def _segment_end(data: bytes, position: int) -> int:
+    return position + 2 + (data[position + 2] << 8 | data[position + 3])
+
+
+def _read_head(data: bytes, frame_marker: int) -> _Head | None:
     if not data.startswith(SIGNATURE):
         return None
     position, frame, exif = 2, b"", b""
     for _ in range(QUICK_SEGMENTS):
         if position + 4 > len(data) or data[position] != 0xFF:
             return None
-        marker, start = data[position + 1], position + 4
-        position += 2 + (data[position + 2] << 8 | data[position + 3])
+        marker, start, position = data[position + 1], position + 4, _segment_end(data, position)
         if marker in FRAMES:
-            if marker != BASELINE_FRAME or frame:
+            if marker != frame_marker or frame:
                 return None
             frame = data[start:position]
         elif marker == EXIF and not exif and data.startswith(b"Exif\0", start):
@@ -61,7 +112,7 @@ def read_baseline(data: bytes) -> BaselineJpeg | None:
         elif marker == ADOBE and data[start + 11 : start + 12] == b"\0":
             return None  # stored as RGB, which the GPU would take for YCbCr
         elif marker == START_OF_SCAN:
-            return _baseline(data, frame, data[start - 4 : position], position, exif)
+            return _plain_head(frame, exif, start - 4)
         elif marker not in METADATA and not _is_plain_table(marker, data[start:position]):
             return None
     return None
@@ -80,22 +131,16 @@ def _is_plain_table(marker: int, content: bytes) -> bool:
     return len(content) == (2 if marker == RESTART_INTERVAL else position) > 0
 
 
-def _baseline(
-    data: bytes, frame: bytes, scan: bytes, pixels_start: int, exif: bytes
-) -> BaselineJpeg | None:
-    """`scan` is the scan's header, with its marker."""
-    if len(frame) < 9 or len(scan) < 5:
+def _plain_head(frame: bytes, exif: bytes, scan_start: int) -> _Head | None:
+    if len(frame) < 9:
         return None
     bits, channels, first_channel = frame[0], frame[5], frame[6]
     height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
-    if bits != 8 or channels not in (1, 3) or first_channel == ord("R") or scan[4] != channels:
+    if bits != 8 or channels not in (1, 3) or first_channel == ord("R") or not width * height:
         return None
     if len(frame) != 6 + 3 * channels or frame[7::3] not in SAMPLINGS:
         return None
-    end = _end_marker(data, scan, pixels_start)
-    if end is None or not width or not height:
-        return None
-    return BaselineJpeg(data, end + len(END), width, height, exif)
+    return _Head((width, height), frame[6::3], exif, scan_start)
 
 
 def _end_marker(data: bytes, scan: bytes, pixels_start: int) -> int | None:

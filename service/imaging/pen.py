@@ -72,7 +72,8 @@ class Pen:
             lefts = [_within(x, self._width - width) for x in (x1, x2 - width)]
             for top, left in itertools.product(tops, lefts):
                 if not np.count_nonzero(self._has_text[top : top + height, left : left + width]):
-                    return self._print(ink, left, top, paper)
+                    self._print(ink, left, top, paper)
+                    return
 
     def caption(self, text: str, x: float, y: float, paper: Colour) -> None:
         """Text on a patch whose top left corner is at (x, y), or as near as the picture allows."""

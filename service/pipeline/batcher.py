@@ -25,7 +25,7 @@ class DeviceInfo:
     plugins: tuple[str, ...] = ()
     batch_sizes: tuple[int, ...] = (1,)  # ascending
     view_bytes: int = 0  # what the device takes for each view, beyond the picture itself
-    takes_jpegs: bool = False
+    jpeg_decoder: Literal["none", "hardware", "software"] = "none"  # on the GPU
 
     @property
     def is_gpu(self) -> bool:

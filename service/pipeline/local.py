@@ -54,7 +54,7 @@ class LocalPipeline(Pipeline):
 
 
 def check_preprocess(wanted: Preprocess, backend: Backend) -> None:
-    if wanted == "gpu" and not backend.gpus:
+    if wanted in ("gpu", "cuda") and not backend.gpus:
         raise EngineError(
             "cannot decode on the GPU: the backend is the CPU. Use --preprocess auto."
         )

@@ -27,19 +27,21 @@ from yoloserve.engines.model import Model
 from ..imaging import tiling
 from ..imaging.decode import Image, open_array, open_image
 from ..imaging.drawing import draw_jpeg
-from ..imaging.jpeg import BaselineJpeg, read_baseline
+from ..imaging.jpeg import PlainJpeg, read_baseline, read_progressive
 from ..query import Query
 from ..results import Detection, ImageResult
 from .batcher import Batcher
 from .gpu.batcher import GpuBatcher
 from .gpu.decoders import FileDecoders
 from .gpu.frame import FrameFormat, GpuFrame, HostFrame, VideoDecoder
-from .intake import LARGE, DecodeQueue, Intake, LargeImages
+from .intake import LARGE, SMALL, DecodeQueue, Intake, LargeImages
 from .job import Job
 from .scheduler import Scheduler
 
 OPENERS = 2
-QUICK_BYTES = 16 << 20  # `submit` searches a file for its end marker, so it leaves longer ones
+# The most bytes and pixels for a GPU's decoder. `submit` searches a file for its markers, so it
+# leaves long ones. In software a batch takes as long as its longest file, and holds much memory.
+JPEG_LIMITS = {"hardware": (16 << 20, LARGE), "software": (1 << 20, SMALL)}
 
 
 class Pipeline:
@@ -97,10 +99,16 @@ class Pipeline:
             raise
         return job.future
 
-    def _for_device_decoder(self, image: bytes | np.ndarray) -> BaselineJpeg | None:
-        if self.device.takes_jpegs and isinstance(image, bytes) and len(image) <= QUICK_BYTES:
-            jpeg = read_baseline(image)
-            if jpeg and jpeg.width * jpeg.height <= min(LARGE, self._max_pixels):
+    def _for_device_decoder(self, image: bytes | np.ndarray) -> PlainJpeg | None:
+        if self.device.jpeg_decoder == "none" or not isinstance(image, bytes):
+            return None
+        for read, decoder in (
+            (read_baseline, self.device.jpeg_decoder),
+            (read_progressive, "software"),
+        ):
+            most_bytes, most_pixels = JPEG_LIMITS[decoder]
+            jpeg = read(image) if len(image) <= most_bytes else None
+            if jpeg and jpeg.width * jpeg.height <= min(most_pixels, self._max_pixels):
                 return jpeg
         return None
 
@@ -121,7 +129,7 @@ class Pipeline:
         queue, size = self._queue_and_size(job, image.width, image.height, image.effort)
         queue.put(job, size, start=partial(queue.run, job, self._decode, image))
 
-    def _admit_jpeg(self, job: Job, jpeg: BaselineJpeg) -> None:
+    def _admit_jpeg(self, job: Job, jpeg: PlainJpeg) -> None:
         queue, size = self._queue_and_size(job, jpeg.width, jpeg.height, jpeg.width * jpeg.height)
         on_refused = partial(queue.run, job, self._decode_refused, jpeg.data)
         queue.put(job, size, start=partial(self._gpu.put_jpeg, job, jpeg, on_refused))

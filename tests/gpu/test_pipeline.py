@@ -136,7 +136,7 @@ def test_every_jpeg_reaches_the_network_as_on_the_cpu(shared, tiny, device, lett
     jpegs = {name: jpeg for name, data in files.items() if (jpeg := read_baseline(data))}
     places = {name: np.frombuffer(jpeg.data, np.uint8).ctypes.data for name, jpeg in jpegs.items()}
     columns = np.array([(places[n], one.length, one.width, one.height) for n, one in jpegs.items()])
-    blocks = device.jpeg_decoders[0].decode(*columns.T)
+    blocks = device.decoders.batched[0].decode(*columns.T)
     for (name, jpeg), block in zip(jpegs.items(), blocks, strict=True):
         if block is not None:
             expected = open_image(files[name]).decode()
@@ -232,7 +232,7 @@ def test_odd_jpegs_in_one_batch_get_the_cpus_pixels_or_go_there(tiny, device):
             picture = cv2.resize(np.array([[[40, 90, 200], [50, 99, 190]]], np.uint8), size)
             files.append((cv2.imencode(".jpg", picture, options)[1], size))
     columns = np.array([(file.ctypes.data, file.nbytes, *size) for file, size in files])
-    blocks = device.jpeg_decoders[0].decode(*columns.T)
+    blocks = device.decoders.batched[0].decode(*columns.T)
     print([size for (_, size), block in zip(files, blocks, strict=True) if not block])
     assert all(blocks[-4:])
     for (file, size), block in zip(files, blocks, strict=True):
@@ -244,11 +244,20 @@ def test_odd_jpegs_in_one_batch_get_the_cpus_pixels_or_go_there(tiny, device):
             assert np.abs(network_input(lane, 0) - expected).mean() < 2 / 255, size
 
 
-def test_with_no_jpeg_hardware_the_cpu_decodes_and_says_so(blobs, monkeypatch):
-    monkeypatch.setattr(nvjpeg, "BACKEND_HARDWARE", 99)
-    with open_pipeline(blobs) as pipeline:
-        assert len(pipeline.submit(JPEG, Query()).result(60).detections) == 1
-        assert fallback_counts(pipeline)["no_gpu_decoder"] == 1
+@pytest.mark.parametrize("is_progressive", [False, True])
+def test_nvjpegs_software_gives_the_cpus_answers_alone_and_in_a_crowd(shared, tiny, is_progressive):
+    options = [cv2.IMWRITE_JPEG_PROGRESSIVE, int(is_progressive)]
+    photos = [cv2.imread(str(path)) for path in sorted((shared / "data/photos").iterdir())]
+    photos.append(cv2.cvtColor(photos[0], cv2.COLOR_BGR2GRAY)[:333, :501])
+    files = [cv2.imencode(".jpg", photo, options)[1].tobytes() for photo in photos]
+    with Detector(tiny, backend="cpu") as detector:
+        expected = [rows_of(detector.detect(file, confidence=0.4)) for file in files]
+    with open_pipeline(tiny, "cuda") as pipeline:
+        for copies in (1, 60):
+            futures = [pipeline.submit(file, Query(0.3)) for file in files * copies]
+            found = [rows_of(future.result(60).detections) for future in futures]
+            assert sum(map(partnered, expected * copies, found)) == copies * sum(map(len, expected))
+        assert fallback_counts(pipeline) == {}
 
 
 def test_a_picture_that_does_not_fit_the_gpu_is_resized_on_the_cpu(blobs, monkeypatch):

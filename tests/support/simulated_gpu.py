@@ -17,9 +17,9 @@ from yoloserve.engines.backends.onnxruntime import CpuRunner
 from yoloserve.engines.build.loading import Loaded
 from yoloserve.engines.errors import EngineError
 from yoloserve.plugins import cuda
-from yoloserve.service.imaging.jpeg import read_baseline
+from yoloserve.service.imaging.jpeg import read_baseline, read_progressive
 from yoloserve.service.pipeline.gpu import comparison, decoder, device, frame, nvdec
-from yoloserve.service.pipeline.gpu.nvjpeg import NvJpegError
+from yoloserve.service.pipeline.gpu.nvjpeg import Backend, NvJpegError
 
 from .frames import nv12_of
 from .host_gpu import HostRunner, HostStream, use_host_gpu
@@ -41,9 +41,13 @@ class SimulatedGpu(cuda.Gpu):
 class NvJpeg:
     """It refuses a JPEG that is higher than wide, as the hardware does some kinds."""
 
+    def __init__(self, backend):
+        self.backend = backend
+
     def takes(self, file, length):
-        jpeg = read_baseline(ctypes.string_at(file, length))
-        return jpeg.width >= jpeg.height
+        data = ctypes.string_at(file, length)
+        jpeg = read_baseline(data) or (self.backend == Backend.HYBRID and read_progressive(data))
+        return bool(jpeg) and jpeg.width >= jpeg.height
 
     def decode(self, files, lengths, widths, addresses, stream):
         if not all(map(self.takes, files.tolist(), lengths.tolist())):

@@ -18,7 +18,7 @@ from yoloserve.engines.model import Model
 from yoloserve.plugins.errors import OutOfGpuMemory
 
 from ...imaging import tiling
-from ...imaging.jpeg import BaselineJpeg
+from ...imaging.jpeg import PlainJpeg
 from ...imaging.resize import to_input
 from ...imaging.tiff import exif_orientation
 from ...results import Detections
@@ -65,22 +65,23 @@ class GpuBatcher(Batcher):
 
     # From a job to its records.
 
-    def put_jpeg(self, job: Job, jpeg: BaselineJpeg, on_refused: Callable[[], None]) -> None:
+    def put_jpeg(self, job: Job, jpeg: PlainJpeg, on_refused: Callable[[], None]) -> None:
         """It calls `on_refused` if the GPU cannot decode this file."""
         layout = Layout.dense(jpeg.width, jpeg.height, 3)
         if jpeg.exif:
             layout = layout.upright(exif_orientation(jpeg.exif))
         job.windows = tiling.windows(layout.width, layout.height, job.query)
         shared = self._link.share(np.frombuffer(jpeg.data, np.uint8, jpeg.length))
-        source = Source(Kind.JPEG, shared.place, jpeg.length, jpeg.width, jpeg.height)
+        kind = Kind.PROGRESSIVE if jpeg.is_progressive else Kind.JPEG
+        source = Source(kind, shared.place, jpeg.length, jpeg.width, jpeg.height)
         self._send(job, source, [layout] * len(job.windows), shared, on_refused)
 
     def put_picture(self, job: Job, picture: np.ndarray, was_jpeg: bool) -> None:
-        if was_jpeg and self.info.takes_jpegs:
+        if was_jpeg and self.info.jpeg_decoder != "none":
             self._fallbacks.report(
                 "jpeg_on_cpu",
                 "the CPU decodes a JPEG that the GPU's decoder does not take, such as a "
-                "progressive one or one over 16 megapixels; /metrics counts further ones",
+                "very large one; /metrics counts further ones",
             )
         height, width, channels = picture.shape
         job.windows = tiling.windows(width, height, job.query)

@@ -74,11 +74,13 @@ def check_lane(lane: GpuLane, model: Model, upload: Callable[[int, int], Block])
             raise _disagreement(model, "NMS", lane.runner.batch_sizes[0])
 
 
-def check_decoder(decoder: GpuDecoder, lane: GpuLane, model: Model) -> None:
+def check_decoder(
+    decoder: GpuDecoder, lane: GpuLane, count: int, is_progressive: bool = False
+) -> None:
     """Raises NvJpegError unless a JPEG reaches the network as it would from the CPU's decoder."""
-    file = cv2.imencode(".jpg", _probe(model, channels=3))[1]
-    facts = (file.ctypes.data, file.nbytes, WHOLE.width, WHOLE.height)
-    block = decoder.decode(*(np.full(lane.runner.batch_sizes[-1], fact) for fact in facts))[-1]
+    decoder.open()
+    model, file = lane.model, probe_jpeg(lane.model, is_progressive)
+    block = decode_copies(decoder, file, count)[-1]
     if block is None:
         raise NvJpegError("the GPU's decoder refused an ordinary JPEG")
     layout = Layout.dense(WHOLE.width, WHOLE.height, 3)
@@ -86,6 +88,16 @@ def check_decoder(decoder: GpuDecoder, lane: GpuLane, model: Model) -> None:
     expected = to_input(open_image(file.tobytes()).decode(model.channels), model)
     if not np.abs(_input_of(lane, 0) - expected).mean() <= DECODER_LIMIT:
         raise NvJpegError("the GPU's decoder gives other pixels than the CPU's")
+
+
+def probe_jpeg(model: Model, is_progressive: bool = False) -> np.ndarray:
+    options = [cv2.IMWRITE_JPEG_PROGRESSIVE, int(is_progressive)]
+    return cv2.imencode(".jpg", _probe(model, channels=3), options)[1]
+
+
+def decode_copies(decoder: GpuDecoder, probe: np.ndarray, count: int) -> list[Block | None]:
+    facts = (probe.ctypes.data, probe.nbytes, WHOLE.width, WHOLE.height)
+    return decoder.decode(*(np.full(count, fact) for fact in facts))
 
 
 def run_views(

@@ -1,6 +1,6 @@
-"""JPEG decoding in a GPU's own hardware. Whatever it refuses goes to the CPU's decoder."""
+"""JPEG decoding on a GPU. Whatever it refuses goes to the CPU's decoder."""
 
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 
@@ -8,25 +8,33 @@ from yoloserve.plugins.cuda import Gpu, Stream
 from yoloserve.plugins.errors import OutOfGpuMemory
 
 from .memory import Block, PictureMemory
-from .nvjpeg import NvJpeg, NvJpegError
+from .nvjpeg import Backend, NvJpeg, NvJpegError
 
 
 class GpuDecoder:
-    def __init__(self, gpu: Gpu, memory: PictureMemory) -> None:
-        gpu.activate()
-        self._gpu = gpu
-        self._memory = memory
-        self._nvjpeg = NvJpeg()
-        # The hardware's last step is a small kernel, which should not wait behind the network's.
-        self._stream = Stream(urgent=True)
+    def __init__(self, gpu: Gpu, memory: PictureMemory, backend: Backend) -> None:
+        self._gpu, self._memory, self._backend = gpu, memory, backend
+        self._opened: ExitStack | None = None
+
+    def open(self) -> None:
+        """It takes time and memory, so `decode` does it for a decoder that may never be needed."""
+        self._gpu.activate_once()
+        if self._opened is None:
+            with ExitStack() as opened:
+                self._nvjpeg = opened.enter_context(closing(NvJpeg(self._backend)))
+                # Its last steps are small kernels, which should not wait behind the network's.
+                self._stream = opened.enter_context(Stream(urgent=True))
+                self._opened = opened.pop_all()
 
     def decode(
         self, files: np.ndarray, lengths: np.ndarray, widths: np.ndarray, heights: np.ndarray
     ) -> list[Block | None]:
         """`files` are addresses. Gives RGB that any stream may read, or None for a refused file."""
-        self._gpu.activate_once()
         with suppress(NvJpegError, OutOfGpuMemory):
+            self.open()
             return [*self._decode(files, lengths, widths, heights)]
+        if self._opened is None:
+            return [None] * len(files)
         # nvJPEG does not say which file was at fault, but it can check them one by one.
         taken = np.array(list(map(self._nvjpeg.takes, files.tolist(), lengths.tolist())))
         pictures = np.full(len(files), None)
@@ -48,7 +56,6 @@ class GpuDecoder:
         return blocks
 
     def close(self) -> None:
-        self._gpu.activate()
-        self._stream.wait()
-        self._nvjpeg.close()
-        self._stream.close()
+        if self._opened:
+            self._gpu.activate()
+            self._opened.close()

@@ -14,13 +14,13 @@ from yoloserve.plugins.cuda import Stream
 
 from ...settings import Preprocess
 from ..batcher import DeviceInfo
-from . import comparison
+from . import comparison, nvjpeg
 from .decoder import GpuDecoder
+from .jpeg_decoders import JpegDecoders, open_decoders
 from .lane import GpuLane
 from .memory import Block, PictureMemory
-from .nvjpeg import NvJpegError, require_library
 
-LANES, DECODERS = 2, 4  # one's batch is on the GPU while the others wait for Python
+LANES = 2  # one's batch is on the GPU while the other waits for Python
 
 
 class GpuDevice:
@@ -32,12 +32,10 @@ class GpuDevice:
         preprocess: Preprocess,
         fallbacks: Fallbacks,
     ) -> None:
-        if preprocess == "gpu":
+        if preprocess in ("gpu", "cuda"):
             _require_decoder_library()
         assert backend.name != "cpu"
         self.gpu = backend.gpus[0]
-        self._model = model
-        self._fallbacks = fallbacks
         loaded = load_runners(model, options, self.gpu, LANES, fallbacks, backend.name)
         with ExitStack() as opened:
             for runner in loaded.runners:
@@ -47,35 +45,28 @@ class GpuDevice:
             self.lanes = [GpuLane(model, runner) for runner in loaded.runners]
             for lane in self.lanes:
                 comparison.check_lane(lane, model, self.upload)
-            is_on_cpu = preprocess == "opencv"
-            self.jpeg_decoders = [] if is_on_cpu else self._decoders(self.lanes[0], opened)
+
+            def new_decoder(kind: nvjpeg.Backend) -> GpuDecoder:
+                return opened.enter_context(closing(GpuDecoder(self.gpu, self._pictures, kind)))
+
+            self.decoders = JpegDecoders()
+            if not (is_on_cpu := preprocess == "opencv"):
+                use_hardware = preprocess != "cuda"
+                self.decoders = open_decoders(new_decoder, self.lanes[0], use_hardware, fallbacks)
             self._opened = opened.pop_all()
         batch_sizes = tuple(loaded.runners[0].batch_sizes)
         self.info = DeviceInfo(
             backend.name,
             loaded.precision,
             # A batch in each lane, as many being decoded, and as many again that wait.
-            images_ahead=4 * LANES * max(batch_sizes[-1], 8),
+            images_ahead=max(4 * LANES * max(batch_sizes[-1], 8), 3 * self.decoders.most),
             lanes=LANES,
             preprocess="opencv" if is_on_cpu else "gpu",
             plugins=loaded.plugins,
             batch_sizes=batch_sizes,
             view_bytes=4 * math.prod(model.input_shape) if is_on_cpu else 0,
-            takes_jpegs=bool(self.jpeg_decoders),
+            jpeg_decoder=self.decoders.kind,
         )
-
-    def _decoders(self, lane: GpuLane, opened: ExitStack) -> list[GpuDecoder]:
-        try:
-            decoders = [
-                opened.enter_context(closing(GpuDecoder(self.gpu, self._pictures)))
-                for _ in range(DECODERS)
-            ]
-            for decoder in decoders:
-                comparison.check_decoder(decoder, lane, self._model)
-        except NvJpegError as error:
-            self._fallbacks.report("no_gpu_decoder", f"the CPU decodes all images, as {error}")
-            return []
-        return decoders
 
     def upload(self, address: int, size: int) -> Block:
         """A copy of the host's bytes there, which any stream may read."""
@@ -92,6 +83,6 @@ class GpuDevice:
 
 def _require_decoder_library() -> None:
     try:
-        require_library()
-    except NvJpegError as error:
+        nvjpeg.require_library()
+    except nvjpeg.NvJpegError as error:
         raise EngineError(f"cannot decode on the GPU: {error}. Use --preprocess auto.") from None

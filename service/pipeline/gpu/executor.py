@@ -31,15 +31,15 @@ from .device import GpuDevice
 from .frame import frame_memory
 from .lane import GpuLane
 from .memory import Block
-from .queue import JPEG, PARKED, PIXELS, READY, Batch, ViewQueue
+from .queue import JPEG, PARKED, PIXELS, PROGRESSIVE, READY, Batch, ViewQueue
 from .records import COLUMNS, Kind, Outcome, pack_answers, query_of, record_type
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# A small batch costs more for each JPEG. So too few wait while the GPU is busy anyway.
-LEAST_JPEGS, MOST_JPEGS = 16, 32
+FEW_RECORDS = 16  # are worth no step of their own while the GPU is busy
+MOST_FOR_A_CORE = 4  # JPEGs in a hybrid decoder's batch
 UPLOADERS = 2  # so that one large picture holds up no other
 MOST_OVERFLOWS = 4  # whose predictions wait for the CPU's NMS; each takes megabytes
 
@@ -66,11 +66,12 @@ class GpuExecutor:
         self._will_step = False
         self._clients: dict[int, Client] = {}  # by number
         # What is idle.
-        self._lanes, self._decoders = list(device.lanes), list(device.jpeg_decoders)
+        self._lanes, self._decoders = list(device.lanes), list(device.decoders.batched)
+        self._hybrids = list(device.decoders.hybrid)
         self._uploaders, self._suppressors = [None] * UPLOADERS, [None] * MOST_OVERFLOWS
         self._busy_since: dict[Any, float] = {}  # by task
         self._fault: Exception | None = None
-        self._waiters = ThreadPoolExecutor(16, "gpu")
+        self._waiters = ThreadPoolExecutor(16 + len(self._hybrids), "gpu")
         self._thread = threading.Thread(target=self.loop.run_forever, name="executor", daemon=True)
         self._thread.start()
 
@@ -79,7 +80,7 @@ class GpuExecutor:
         self._inbox.append((client, records))
         self._inbox_bytes += len(records)
         # The end of a lane's batch brings a step too, and by then the next batch has grown.
-        can_wait = self._is_busy and self._inbox_bytes < LEAST_JPEGS * self._record.itemsize
+        can_wait = self._is_busy and self._inbox_bytes < FEW_RECORDS * self._record.itemsize
         if not (can_wait or self._will_step):
             self._will_step = True
             is_on_loop = threading.current_thread() is self._thread  # which then needs no waking
@@ -103,17 +104,30 @@ class GpuExecutor:
             # The nearest size: a batch is padded if that wastes less than it leaves behind.
             size = min(sizes, key=lambda size: abs(size - ready))
             self._start(self._run, self._lanes, queue.take(READY, size))
-        while self._decoders and (jpegs := queue.count(JPEG)):
-            is_decoding = len(self._decoders) < len(self.device.jpeg_decoders)
-            if jpegs < LEAST_JPEGS and (is_decoding or (self._is_busy and not has_waited)):
-                break
-            self._start(self._decode, self._decoders, queue.take(JPEG, MOST_JPEGS))
+        self._start_decoders(has_waited)
         while self._uploaders and queue.count(PIXELS):
             self._start(self._upload, self._uploaders, queue.take(PIXELS, 1))
         has_room = len(self._suppressors) == MOST_OVERFLOWS and (has_waited or not self._is_busy)
         if has_room and queue.count(PARKED):
             queue.move(queue.take(PARKED, MOST_OVERFLOWS), READY)
             self._step()
+
+    def _start_decoders(self, has_waited: bool) -> None:
+        """Too few JPEGs for a good batch wait while there is other work to wait for."""
+        queue, decoders = self._queue, self.device.decoders
+        while self._decoders and queue.count(JPEG) >= decoders.least:
+            self._start(self._decode, self._decoders, queue.take(JPEG, decoders.most))
+        if len(self._decoders) == len(decoders.batched):
+            if decoders.kind == "software":
+                self._start_hybrids(JPEG)
+            elif (has_waited or not self._is_busy) and queue.count(JPEG):
+                self._start(self._decode, self._decoders, queue.take(JPEG, decoders.most))
+        self._start_hybrids(PROGRESSIVE)
+
+    def _start_hybrids(self, state: int) -> None:
+        while self._hybrids and (jpegs := self._queue.count(state)):
+            share = min(MOST_FOR_A_CORE, -(-jpegs // len(self.device.decoders.hybrid)))
+            self._start(self._decode, self._hybrids, self._queue.take(state, share))
 
     def _admit(self) -> None:
         """From the inbox to the queue."""

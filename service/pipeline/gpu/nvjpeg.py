@@ -1,4 +1,4 @@
-"""The few calls of nvJPEG that drive a GPU's JPEG hardware.
+"""The few calls of nvJPEG that decode batches of JPEGs.
 
 NVIDIA's Python package for it, nvImageCodec, gives up the interpreter's lock several times for each
 image, and then queues for it behind the HTTP server. These calls give it up once for each batch.
@@ -7,6 +7,7 @@ image, and then queues for it behind the HTTP server. These calls give it up onc
 import ctypes
 from collections.abc import Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
+from enum import IntEnum
 from functools import cache
 
 import numpy as np
@@ -14,8 +15,16 @@ import numpy as np
 from yoloserve.plugins.errors import Error
 
 # From nvjpeg.h.
-BACKEND_HARDWARE, OUTPUT_RGB_INTERLEAVED, ARCH_MISMATCH = 3, 5, 7
+OUTPUT_RGB_INTERLEAVED, ARCH_MISMATCH = 5, 7
 SMOOTH_CHROMA = 1 << 5  # with this, its pixels are the CPU decoder's
+
+
+class Backend(IntEnum):
+    """Where the Huffman codes are read, which is most of the work."""
+
+    HYBRID = 1  # on the calling thread
+    CUDA = 2  # in a kernel, which takes as long for one baseline file as for a hundred
+    HARDWARE = 3
 
 
 class NvJpegError(Error):
@@ -45,22 +54,23 @@ def require_library() -> None:
 class NvJpeg:
     """For the calling thread's GPU, and one thread at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, backend: Backend) -> None:
         self._slow, self._quick = _libraries()
         self._handle, self._state, self._parsed = c_void_p(), c_void_p(), c_void_p()
         create = self._slow.nvjpegCreateEx
-        status = create(BACKEND_HARDWARE, None, None, SMOOTH_CHROMA, byref(self._handle))
+        status = create(backend, None, None, SMOOTH_CHROMA, byref(self._handle))
         if status == ARCH_MISMATCH:
             raise NoJpegHardware("this GPU has no JPEG hardware")
         _check(status, "start (a container needs the driver capability `video`)")
         _check(self._slow.nvjpegJpegStateCreate(self._handle, byref(self._state)), "start")
         _check(self._slow.nvjpegJpegStreamCreate(self._handle, byref(self._parsed)), "start")
-        # Only after this call, whatever its sizes, does it reuse memory from batch to batch.
-        preallocate = self._slow.nvjpegDecodeBatchedPreAllocate
-        _check(preallocate(self._handle, self._state, 1, 1, 1, 0, OUTPUT_RGB_INTERLEAVED), "start")
+        if backend == Backend.HARDWARE:
+            # Only after this call, whatever its sizes, does it reuse memory from batch to batch.
+            preallocate, sizes = self._slow.nvjpegDecodeBatchedPreAllocate, (1, 1, 1, 0)
+            _check(preallocate(self._handle, self._state, *sizes, OUTPUT_RGB_INTERLEAVED), "start")
 
     def takes(self, file: int, length: int) -> bool:
-        """Whether the hardware reads the file at that address."""
+        """Whether its backend reads the file at that address."""
         library, handle, parsed, refused = self._quick, self._handle, self._parsed, c_int(1)
         if not library.nvjpegJpegStreamParseHeader(
             handle, c_void_p(file), c_size_t(length), parsed

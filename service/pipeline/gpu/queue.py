@@ -15,9 +15,9 @@ from .memory import Block
 from .records import Kind
 
 # A row's state. One is PARKED while there is no room for the CPU's NMS, which it has shown to need.
-FREE, JPEG, PIXELS, READY, PARKED, WAITING, TAKEN, TAKEN_AND_CANCELLED = range(8)
+FREE, JPEG, PROGRESSIVE, PIXELS, READY, PARKED, WAITING, TAKEN, TAKEN_AND_CANCELLED = range(9)
 _FIRST_STATE = np.zeros(max(Kind) + 1, np.uint8)
-_FIRST_STATE[[Kind.JPEG, Kind.PIXELS, Kind.FRAME]] = JPEG, PIXELS, WAITING
+_FIRST_STATE[Kind.JPEG : Kind.CANCEL] = JPEG, PROGRESSIVE, PIXELS, WAITING
 
 
 @dataclass(slots=True)

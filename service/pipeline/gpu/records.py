@@ -27,9 +27,10 @@ class Kind(IntEnum):
     """Where a job's picture is."""
 
     JPEG = 1  # in the batcher's memory, still to be decoded
-    PIXELS = 2  # there too, to be copied to the GPU as they are
-    FRAME = 3  # on the GPU, from its video decoder
-    CANCEL = 4  # no picture: the job with this ticket is cancelled
+    PROGRESSIVE = 2  # a progressive JPEG, likewise
+    PIXELS = 3  # there too, to be copied to the GPU as they are
+    FRAME = 4  # on the GPU, from its video decoder
+    CANCEL = 5  # no picture: the job with this ticket is cancelled
 
 
 class Outcome(IntEnum):

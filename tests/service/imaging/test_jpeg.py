@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 from tests.support.models import blob_picture, encode, with_scans
 from yoloserve.service.errors import TooLarge
 from yoloserve.service.imaging.decode import open_image
-from yoloserve.service.imaging.jpeg import count_scans, read_baseline
+from yoloserve.service.imaging.jpeg import count_scans, read_baseline, read_progressive
 from yoloserve.service.imaging.tiff import exif_orientation
 from yoloserve.service.pipeline.gpu.records import Layout
 
@@ -88,3 +88,15 @@ def test_a_segment_with_room_for_a_second_frame_is_not_for_the_gpu(marker):
     content = PLAIN[start + 2 : start + length] + hidden
     longer = PLAIN[:start] + (len(content) + 2).to_bytes(2) + content + PLAIN[start + length :]
     assert read_baseline(PLAIN) and read_baseline(longer) is None
+
+
+def test_a_gpu_gets_a_progressive_file_only_with_all_its_scans_and_one_frame():
+    whole = saved(Image.fromarray(PICTURE), progressive=True)
+    jpeg = read_progressive(whole + b"more")
+    assert (jpeg.length, jpeg.height, jpeg.width) == (len(whole), *PICTURE.shape[:2])
+    assert read_progressive(PLAIN) is None
+    last_scan, frame = whole.rindex(b"\xff\xda"), whole.index(b"\xff\xc2")
+    assert not any(read_progressive(whole[:end]) for end in range(len(whole)))
+    assert not any(read_progressive(whole[:end] + b"\xff\xd9") for end in range(last_scan + 9))
+    second_frame = whole[frame : frame + 19]
+    assert read_progressive(whole[:last_scan] + second_frame + whole[last_scan:]) is None

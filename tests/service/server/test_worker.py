@@ -22,6 +22,7 @@ from yoloserve.engines.errors import EngineError
 from yoloserve.plugins.errors import CudaError, OutOfGpuMemory
 from yoloserve.service import Detector
 from yoloserve.service.errors import Unsupported
+from yoloserve.service.pipeline.gpu import device
 from yoloserve.service.pipeline.gpu.device import GpuDevice
 from yoloserve.service.pipeline.gpu.frame import frame_memory
 from yoloserve.service.pipeline.gpu.lane import GpuLane
@@ -32,6 +33,7 @@ from yoloserve.service.server.worker import memory, wire
 
 PICTURE = blob_picture((0, 1, 1), (2, 4, 2, 0.8), scale=2)
 JPEG = encode(PICTURE, ".jpg")
+PROGRESSIVE = cv2.imencode(".jpg", PICTURE, [cv2.IMWRITE_JPEG_PROGRESSIVE, 1])[1].tobytes()
 
 
 def turned():
@@ -89,7 +91,9 @@ def test_every_kind_of_input_gets_the_cpus_answer_here_and_in_a_worker(site, blo
     replica = site.replica(blobs, backend="auto", preprocess=preprocess)
     remote, (worker,) = replica.models.pipeline(None), site.named("worker")
     refused = encode(cv2.resize(PICTURE, (192, 256)), ".jpg")
-    cases = [(image, {}) for image in (JPEG, turned(), refused, encode(PICTURE), PICTURE)]
+    cases = [
+        (image, {}) for image in (JPEG, PROGRESSIVE, turned(), refused, encode(PICTURE), PICTURE)
+    ]
     cases += [(JPEG, {"tile": 256}), (PICTURE, {"tile": 256}), (JPEG, {"classes": (2,)})]
     for pipeline in (remote, worker.models.pipeline(None)):
         futures = [pipeline.submit(image, Query(**options)) for image, options in cases]
@@ -187,7 +191,7 @@ def test_a_replica_is_replaced_if_the_new_worker_lacks_a_decoder(site, replica, 
             return replica.member.check_health()
         return True
 
-    monkeypatch.setattr(GpuDevice, "_decoders", lambda *_: [])
+    monkeypatch.setattr(device, "open_decoders", lambda *_: device.JpegDecoders())
     site.end(*site.named("worker"))
     wait_until(is_failing)
     with pytest.raises(EngineError, match="in another way"):

@@ -1,0 +1,62 @@
+"""Which of nvJPEG's backends gets which JPEGs, on a simulated GPU."""
+
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.support import simulated_gpu
+from tests.support.models import blob_picture, encode
+from yoloserve.engines.backends.choice import choose_backend
+from yoloserve.engines.loaders.sources import load_model
+from yoloserve.engines.options import Options
+from yoloserve.service.pipeline.gpu import decoder, jpeg_decoders
+from yoloserve.service.pipeline.gpu.nvjpeg import Backend, NoJpegHardware
+from yoloserve.service.pipeline.local import LocalPipeline
+from yoloserve.service.query import Query
+
+JPEG = encode(blob_picture((0, 1, 1)), ".jpg")
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """Each one's backend and size, on a GPU with no JPEG hardware. `seconds` is by backend."""
+
+    class Batches(list):
+        seconds, gate = {Backend.HYBRID: 0.002, Backend.CUDA: 0}, threading.Event()
+
+    class NvJpeg(simulated_gpu.NvJpeg):
+        def __init__(self, backend):
+            if backend == Backend.HARDWARE:
+                raise NoJpegHardware("this GPU has no JPEG hardware")
+            super().__init__(backend)
+
+        def decode(self, files, *others):
+            if files.min() == files.max() and others[0][0] != len(JPEG):  # the start's own
+                return time.sleep(seen.seconds[self.backend])
+            seen.gate.wait(60)
+            seen.append((self.backend, len(files)))
+            return super().decode(files, *others)
+
+    seen = Batches()
+    simulated_gpu.simulate_gpu(monkeypatch)
+    monkeypatch.setattr(decoder, "NvJpeg", NvJpeg)
+    monkeypatch.setattr(jpeg_decoders.comparison, "check_decoder", lambda one, *_: one.open())
+    monkeypatch.setattr(jpeg_decoders, "CUDA_BATCHES", (8, 12))
+    monkeypatch.setattr(jpeg_decoders, "available_cores", lambda: 2)
+    return seen
+
+
+@pytest.mark.parametrize("cuda_is_quick", [True, False])
+def test_without_hardware_a_crowd_goes_to_cuda_if_that_is_quicker(blobs, batches, cuda_is_quick):
+    batches.seconds[Backend.CUDA] = 0 if cuda_is_quick else 0.1
+    with closing(LocalPipeline(load_model(blobs), choose_backend("auto"), Options())) as pipeline:
+        futures = [pipeline.submit(JPEG, Query()) for _ in range(30)]
+        batches.gate.set()
+        assert {len(future.result(60).detections) for future in futures} == {1}
+        assert any(backend == Backend.CUDA for backend, _ in batches) == cuda_is_quick
+        assert all(size >= 8 for backend, size in batches if backend == Backend.CUDA)
+        pipeline.submit(JPEG, Query()).result(60)
+        assert batches[-1] == (Backend.HYBRID, 1)
+        assert [one.kind for one in pipeline.fallbacks.so_far()] == ["no_jpeg_hardware"]
