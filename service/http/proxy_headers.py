@@ -1,5 +1,6 @@
 """The headers that a replica trades with the proxy. The other side is in ray/proxy/rules.cfg."""
 
+import itertools
 import logging
 import re
 from collections.abc import Mapping
@@ -12,13 +13,14 @@ log = logging.getLogger(__name__)
 
 # X-Refused has a count for each of these, in this order.
 REFUSED_ROUTES = tuple(route.path for route in ROUTES if route.detects)
+WARN_AFTER = 10  # just after a start, a stray request comes without the header
 _COUNTS = re.compile(b" ".join([rb"(\d{1,9})"] * len(REFUSED_ROUTES)))
 
 
 class ProxyHeaders:
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
-        self._warned = False
+        self._unmarked = itertools.count(1)  # requests without the proxy's header
         self._expects_cors = bool(replica.settings.cors_origin)
 
     def read(self, headers: Mapping[bytes, bytes]) -> None:
@@ -27,8 +29,7 @@ class ProxyHeaders:
             for route, count in zip(REFUSED_ROUTES, map(int, counts.groups()), strict=True):
                 if count:
                     self._replica.metrics.count_refused(route, count)
-        elif not self._warned:
-            self._warned = True
+        elif next(self._unmarked) == WARN_AFTER:
             log.warning(
                 "requests do not pass through yoloserve-haproxy, so overload will slow the "
                 "server; see Overload in docs/faults.md"
