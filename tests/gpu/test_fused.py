@@ -60,7 +60,7 @@ def test_stock_cfgs_agree_with_the_cpu(gpu, shared, tmp_path, name):
     assert error < 0.03
 
 
-@pytest.mark.parametrize("is_mixed", [False, True])
+@pytest.mark.parametrize("precision", ["fp16", "int8", "mixed"])
 @pytest.mark.parametrize(
     ("name", "hopper_tile"),
     [
@@ -68,9 +68,11 @@ def test_stock_cfgs_agree_with_the_cpu(gpu, shared, tmp_path, name):
         *((name, tile) for name in ("stages", "csp", "windows") for tile in (0, -1)),
     ],
 )
-def test_int8_agrees_with_the_cpu(gpu, tmp_path, monkeypatch, name, hopper_tile, is_mixed):
+def test_each_kernel_agrees_with_the_cpu(gpu, tmp_path, monkeypatch, name, hopper_tile, precision):
     """The portable kernels, then Hopper's largest and smallest tile. The tuner would keep one."""
-    model = quantized(load_model(write_zoo_model(tmp_path, name)), is_mixed)
+    model, limit = load_model(write_zoo_model(tmp_path, name)), 0.004
+    if precision != "fp16":
+        model, limit = quantized(model, precision == "mixed"), 0.06
     if hopper_tile is not None:
         if gpu.capability != hopper.CAPABILITY:
             pytest.skip("needs a Hopper GPU")
@@ -86,7 +88,7 @@ def test_int8_agrees_with_the_cpu(gpu, tmp_path, monkeypatch, name, hopper_tile,
     program = LoadedProgram.from_members(gpu, members, [3])
     with FusedRunner(program, model.output.heads) as runner, CpuRunner(model, 1) as cpu:
         for ours, theirs in zip(runner.raw_outputs(images), cpu.raw_outputs(images), strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=0.06 * np.abs(theirs).max())
+            np.testing.assert_allclose(ours, theirs, atol=limit * np.abs(theirs).max())
 
 
 def test_int8_passes_its_guard_on_the_gpu(shared, tiny, caplog):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .arguments import Pointer
-from .hopper.matrices import later_matrices
+from .hopper.matrices import later_matrices, width
 from .planner.steps import (
     Attend,
     Chain,
@@ -67,10 +67,10 @@ class Weights:
         return [Constants(Pointer("weights", self._append(_table(step)), "i32"))]
 
     def _first_link(self, link: Convolution) -> Constants:
-        filters, _, height, width = link.kernel.shape
-        rows = round_up(filters, min(block_width(link.output), WIDEST_TILE))
+        filters, _, down, across = link.kernel.shape
+        rows = round_up(filters, min(width(link.output), WIDEST_TILE))
         # The input's few planes are not padded cell by cell, which would be mostly zeros.
-        cells = 1 if link.source.is_input else height * width
+        cells = 1 if link.source.is_input else down * across
         kernel = link.kernel.transpose(0, 2, 3, 1).reshape(filters, cells, -1)
         depth = round_up(kernel.shape[2], channel_multiple(link))
         return self._with_vectors(link, self._kernel(_padded(kernel, rows, cells, depth)), rows)

@@ -29,6 +29,8 @@ class HopperTile(NamedTuple):
     columns: int
     blocks_per_sm: int
     multiprocessors: int
+    depth: int  # channels of each cell in a stage
+    shifts: int  # a window's cells that share one copy of their pixels: see convolution.cu
 
 
 def candidates(step: Step, gpu: Gpu) -> list[HopperTile]:
@@ -47,8 +49,9 @@ def candidates(step: Step, gpu: Gpu) -> list[HopperTile]:
         shapes = [(3, 256, 1), (2, 256, 1), (4, 128, 1), (3, 128, 1), (2, 128, 2)]
         shapes += [(1, 128, 2), (1, 64, 2), (1, 32, 2)]  # for a few images
     tiles = (
-        HopperTile(groups, min(columns, filters), per_sm, gpu.multiprocessors)
+        HopperTile(groups, min(columns, filters), per_sm, gpu.multiprocessors, depth, shifts)
         for groups, columns, per_sm in shapes
+        for depth, shifts in _stage_shapes(step)
     )
     return [tile for tile in dict.fromkeys(tiles) if _stages(step, tile) >= 2]
 
@@ -57,7 +60,7 @@ def _suits(step: Chain) -> bool:
     first, window = step.links[0], step.links[0].window
     reach = max(window.height * window.dilation_y, window.width * window.dilation_x)
     return (
-        min(first.source.channels, first.output.channels) > 16
+        not first.source.is_input
         and max(reach, window.pad_top, window.pad_left) <= MOST_REACH
         and max(window.stride_y, window.stride_x) <= MOST_STRIDE
         and all(link.activation.kind in ACTIVATIONS for link in step.links)
@@ -71,11 +74,20 @@ def _has_epilogue(link: Convolution, is_int8: bool) -> bool:
     return all(one.is_int8 == is_int8 for one in read) and (is_int8 or not link.output.is_int8)
 
 
+def _stage_shapes(step: Chain) -> list[tuple[int, int]]:
+    """Each is a depth, and the shifts. With those a stage is larger, so half the depth may win."""
+    first, window, depth = step.links[0], step.links[0].window, _depth(step)
+    across = (window.width, window.stride_x, window.dilation_x, window.pad_left)
+    if across != (3, 1, 1, 1) or first.source.width != first.output.width:
+        return [(depth, 1)]
+    return [(depth, 3), (max(depth // 2, min(depth, 64 // _value_bytes(step))), 3)]
+
+
 def _depth(step: Chain) -> int:
     """Past a map's last channel the copy engine gives zeros, but they cost as much as values."""
     source = step.links[0].source
-    depths = (128, 64, 32) if source.is_int8 else (64, 32)
-    most = 1.25 * round_up(source.channels, 32)
+    depths = (128, 64, 32) if source.is_int8 else (64, 32, 16)
+    most = 1.25 * round_up(source.channels, channel_multiple(step.links[0]))
     return next(depth for depth in depths if round_up(source.channels, depth) <= most)
 
 
@@ -84,7 +96,9 @@ def _value_bytes(step: Chain) -> int:
 
 
 def _stage_bytes(step: Chain, tile: HopperTile) -> int:
-    return (64 * tile.groups + tile.columns) * _value_bytes(step) * _depth(step)
+    row_bytes = _value_bytes(step) * tile.depth
+    cell_bytes = round_up((64 * tile.groups + tile.shifts - 1) * row_bytes, 1024)
+    return cell_bytes + tile.shifts * tile.columns * row_bytes
 
 
 def _matrix_bytes(step: Chain) -> int:
@@ -103,13 +117,15 @@ def call(
     images: int,
     map_of: Callable[[FeatureMap | None], Map],
 ) -> Call:
-    first, depth, stages = step.links[0], _depth(step), _stages(step, tile)
+    first, depth, stages = step.links[0], tile.depth, _stages(step, tile)
     source, output, window = map_of(first.source), first.output, first.window
-    rows, pixels = 64 * tile.groups, images * output.height * output.width
+    line = output.width + tile.shifts // 2
+    rows = images * output.height * line
     cell_values = round_up(first.source.channels, channel_multiple(first))
     column_tiles = blocks(output.channels, tile.columns)
-    geometry = [pixels, output.height, output.width, *window]
-    geometry += [blocks(source.channels, depth), cell_values, column_tiles]
+    tiles = blocks(rows, 64 * tile.groups) * column_tiles
+    geometry = [rows, output.height, line, *window]
+    geometry += [blocks(source.channels, depth), cell_values, column_tiles, tiles]
 
     layers: list[int | Pointer] = []
     for link, own in zip(step.links, constants, strict=True):
@@ -126,8 +142,8 @@ def call(
     return Call(
         kernel=KERNEL,
         arguments={
-            "source": _source_map(first, source, images, rows, depth),
-            "weights": _weight_map(first, constants[0].weights, cell_values, tile, depth),
+            "source": _source_map(first, source, images, line, tile),
+            "weights": _weight_map(first, constants[0].weights, cell_values, tile),
             "geometry": Struct(tuple(geometry)),
             "layers": Struct(tuple(layers)),
             "matrices": constants[0].later_matrices or constants[0].weights,
@@ -137,6 +153,7 @@ def call(
             "VALUE_BYTES": _value_bytes(step),
             "GROUPS": tile.groups,
             "DEPTH": depth,
+            "SHIFTS": tile.shifts,
             "STAGES": stages,
             "THREADS": 128 * tile.groups + (128 if registers else 32),
             "GROUP_REGISTERS": registers,
@@ -146,11 +163,13 @@ def call(
             "SHARED_BYTES": OVERHEAD + _matrix_bytes(step) + stages * _stage_bytes(step, tile),
             "CHAIN": tuple(step.describe(link, tile.columns, width) for link in step.links),
         },
-        blocks=min(blocks(pixels, rows) * column_tiles, tile.multiprocessors * tile.blocks_per_sm),
+        blocks=min(tiles, tile.multiprocessors * tile.blocks_per_sm),
     )
 
 
-def _source_map(first: Convolution, source: Map, images: int, rows: int, depth: int) -> WindowMap:
+def _source_map(
+    first: Convolution, source: Map, images: int, line: int, tile: HopperTile
+) -> WindowMap:
     window, output, pixel_bytes = (
         first.window,
         first.output,
@@ -166,18 +185,16 @@ def _source_map(first: Convolution, source: Map, images: int, rows: int, depth: 
         ),
         first_corner=(-window.pad_left, -window.pad_top),
         last_corner=(
-            (output.width - 1) * window.stride_x - window.pad_left - (source.width - 1),
+            (line - 1) * window.stride_x - window.pad_left - (source.width - 1),
             (output.height - 1) * window.stride_y - window.pad_top - (source.height - 1),
         ),
         steps=(window.stride_x, window.stride_y),
-        channels=depth,
-        pixels=rows,
+        channels=tile.depth,
+        pixels=64 * tile.groups + tile.shifts - 1,
     )
 
 
-def _weight_map(
-    first: Convolution, weights: Pointer, cell_values: int, tile: HopperTile, depth: int
-) -> BoxMap:
+def _weight_map(first: Convolution, weights: Pointer, cell_values: int, tile: HopperTile) -> BoxMap:
     """Its three middle dimensions put each 32 filters in the order of `matrices.ORDER`."""
     values = first.window.height * first.window.width * cell_values
     filter_bytes = first.source.value_bytes * values
@@ -185,5 +202,5 @@ def _weight_map(
         data=weights,
         sizes=(values, 2, 4, 4, blocks(first.output.channels, 32)),
         strides=(filter_bytes, 8 * filter_bytes, 2 * filter_bytes, 32 * filter_bytes),
-        box=(depth, 2, 4, 4, tile.columns // 32),
+        box=(tile.depth, 2, 4, 4, tile.columns // 32),
     )

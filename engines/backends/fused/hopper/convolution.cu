@@ -5,19 +5,23 @@
 // warps multiplies 64 of the tile's pixels by all its filters. While the groups finish a tile, the
 // ring already fills with the next.
 //
-// source.py puts before this file the constants VALUE_BYTES, GROUPS, DEPTH, STAGES, THREADS,
-// BLOCKS_PER_SM, GROUP_REGISTERS, WIDEST and CHAIN, the `multiply` functions, maps.cuh, and either
-// fp16.cuh or int8.cuh.
+// With a stride of 1, a window's three cells across are the same pixels, shifted by one. Then SHIFTS
+// is 3: a stage has one copy of them, and the weights of all three. Each line of the map counts one
+// more pixel for that, which holds the padding's zeros, and whose result is dropped.
+//
+// source.py puts before this file the constants that calls.py gives, the `multiply` functions,
+// maps.cuh, and either fp16.cuh or int8.cuh.
 
 constexpr int ROWS = 64 * GROUPS, COLUMNS = CHAIN[0].filters, ROW_BYTES = VALUE_BYTES * DEPTH;
-constexpr int CELL_BYTES = ROWS * ROW_BYTES, STAGE_BYTES = CELL_BYTES + COLUMNS * ROW_BYTES;
+constexpr int CELL_BYTES = (ROWS + SHIFTS - 1) * ROW_BYTES, WEIGHT_BYTES = COLUMNS * ROW_BYTES;
+constexpr int WEIGHTS_AT = (CELL_BYTES + 1023) & ~1023, STAGE_BYTES = WEIGHTS_AT + SHIFTS * WEIGHT_BYTES;
 
 struct Geometry {
-  i64 pixels, height, width;  // of the output
+  i64 rows, height, width;  // of the output, with the pixels that are dropped
   i64 window_height, window_width, stride_y, stride_x, pad_top, pad_left, dilation_y, dilation_x;
   i64 pieces;       // of DEPTH channels, in each cell
   i64 cell_values;  // from one cell's weights to the next
-  i64 column_tiles;
+  i64 column_tiles, tiles;
 };
 
 struct Layers {
@@ -52,7 +56,6 @@ struct Ring {
   int stage = 0, parity = 0;
 
   __device__ unsigned cells() const { return stages + stage * STAGE_BYTES; }
-  __device__ unsigned weights() const { return cells() + CELL_BYTES; }
   __device__ unsigned full() const { return barriers + 16 * stage; }
   __device__ unsigned empty() const { return full() + 8; }
   __device__ void advance() {
@@ -60,19 +63,34 @@ struct Ring {
   }
 };
 
+// A tile's first row and first filter.
+__device__ inline int2 corner_of(unsigned tile, const Geometry& g) {
+  unsigned across = LINKS > 1 ? 1 : g.column_tiles;
+  return {(int)(tile / across) * ROWS, (int)(tile % across) * COLUMNS};
+}
+
+// The output's pixel for a row of the product, or -1 for one that is dropped.
+__device__ inline int pixel_of(unsigned row, const Geometry& g) {
+  unsigned line = SHIFTS > 1 ? row / (unsigned)g.width : 0;
+  bool is_padding = SHIFTS > 1 && row + 1 == (line + 1) * (unsigned)g.width;
+  return is_padding || row >= (unsigned)g.rows ? -1 : row - line;
+}
+
 __device__ inline void fill_ring(Ring ring, const TensorMap& source, const TensorMap& weights, const Geometry& g,
                                  int tiles) {
   for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-    int pixel = tile / (int)g.column_tiles * ROWS, column = tile % (int)g.column_tiles * COLUMNS;
-    int line = pixel / (int)g.width, image = line / (int)g.height;
-    int x = pixel % (int)g.width * g.stride_x - g.pad_left, y = line % (int)g.height * g.stride_y - g.pad_top;
+    auto [row, column] = corner_of(tile, g);
+    int line = row / (int)g.width, image = line / (int)g.height;
+    int x = row % (int)g.width * g.stride_x - g.pad_left, y = line % (int)g.height * g.stride_y - g.pad_top;
     for (int channel = 0; channel < (int)g.pieces * DEPTH; channel += DEPTH)
       for (int down = 0, offset = channel; down < (int)g.window_height; ++down)
-        for (int across = 0; across < (int)g.window_width; ++across, offset += g.cell_values) {
+        for (int across = 0; across < (int)g.window_width; across += SHIFTS) {
           barrier_wait(ring.empty(), ring.parity ^ 1);
-          barrier_arrive_expecting(ring.full(), STAGE_BYTES);
+          barrier_arrive_expecting(ring.full(), CELL_BYTES + SHIFTS * WEIGHT_BYTES);
           copy_cells(ring.cells(), source, ring.full(), channel, x, y, image, across * g.dilation_x, down * g.dilation_y);
-          copy_box(ring.weights(), weights, ring.full(), offset, column / 32);
+#pragma unroll
+          for (int shift = 0; shift < SHIFTS; ++shift, offset += g.cell_values)
+            copy_box(ring.cells() + WEIGHTS_AT + shift * WEIGHT_BYTES, weights, ring.full(), offset, column / 32);
           ring.advance();
         }
   }
@@ -82,13 +100,16 @@ __device__ inline void multiply_ring(Sum (&sums)[COLUMNS / 2], Ring& ring, int g
   unsigned previous = 0;
   for (int step = 0; step < steps; ++step) {
     barrier_wait(ring.full(), ring.parity);
-    u64 cells = describe<ROW_BYTES>(ring.cells() + group * 64 * ROW_BYTES), weights = describe<ROW_BYTES>(ring.weights());
+    Matrix<ROW_BYTES> stage(ring.cells());
     begin_products();
 #pragma unroll
-    for (int k = 0; k < ROW_BYTES / 32; ++k)
+    for (int shift = 0; shift < SHIFTS; ++shift)
 #pragma unroll
-      for (int first = 0; first < COLUMNS; first += WIDEST)  // descriptions count in 16 bytes
-        multiply(*(Sum(*)[WIDEST / 2])(sums + first / 2), cells + 2 * k, weights + 2 * k + first * ROW_BYTES / 16);
+      for (int k = 0; k < ROW_BYTES; k += 32)
+#pragma unroll
+        for (int first = 0; first < COLUMNS; first += WIDEST)
+          multiply(*(Sum(*)[WIDEST / 2])(sums + first / 2), stage.from((64 * group + shift) * ROW_BYTES + k),
+                   stage.from(WEIGHTS_AT + shift * WEIGHT_BYTES + first * ROW_BYTES + k));
     commit_products();
     wait_for_products<1>();
     if (step && threadIdx.x % 32 == 0) barrier_arrive(previous);
@@ -119,17 +140,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   __syncthreads();
   await_inputs();
 
-  int tiles = ((int)geometry.pixels + ROWS - 1) / ROWS * geometry.column_tiles;
+  int tiles = geometry.tiles;
   int group = __shfl_sync(~0u, threadIdx.x / 128, 0);  // so that the compiler knows it is the warp's
   if (group == GROUPS) {
     if constexpr (GROUP_REGISTERS > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
     if (copies) fill_ring(ring, source, weights, geometry, tiles);
   } else {
     if constexpr (GROUP_REGISTERS > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(GROUP_REGISTERS));
-    int steps = geometry.pieces * geometry.window_height * geometry.window_width;
+    int steps = geometry.pieces * geometry.window_height * geometry.window_width / SHIFTS;
     for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-      int row = tile / (int)geometry.column_tiles * ROWS + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-      Place place{row, tile % (int)geometry.column_tiles * COLUMNS, (int)geometry.pixels};
+      auto [row, column] = corner_of(tile, geometry);
+      row += threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+      Place place{{pixel_of(row, geometry), pixel_of(row + 8, geometry)}, column};
       constexpr Link FIRST = CHAIN[0], LAST = CHAIN[LINKS - 1];
       if (FIRST.has_shortcut) place.prefetch<Eight, COLUMNS>(layers.at[0].shortcut);
       place.prefetch<Eight, LAST.joined_channels>(layers.at[LINKS - 1].joined);

@@ -43,7 +43,7 @@ __device__ inline void finish(const float (&sums)[COUNT], const Layer& layer, Pl
         if (LINK.has_shortcut) asm("add.f16x2 %0, %0, %1;" : "+r"(packed) : "r"((&shortcut.x)[pair]));
       }
       if constexpr (INDEX + 1 < LINKS) kept.at[block][half_row] = result;
-      if (uint4* address = place.in<Eight>(layer.output, block, half_row); LINK.is_stored && address) *address = result;
+      if (LINK.is_stored) place.store(layer.output, block, half_row, result);
     }
 }
 
@@ -56,7 +56,7 @@ __device__ inline void multiply_values(float (&sums)[COUNT], const Values& value
   for (int k = 0; k < CHANNELS / 16; ++k) {
     const uint4 &upper = values.at[k / 2][0], &lower = values.at[k / 2][1];
     uint4 operand = k % 2 ? uint4{upper.z, lower.z, upper.w, lower.w} : uint4{upper.x, lower.x, upper.y, lower.y};
-    multiply(sums, operand, describe<128>(matrix + k / 4 * PLANE_BYTES + k % 4 * 32));
+    multiply(sums, operand, Matrix<128>(matrix).from(k / 4 * PLANE_BYTES + k % 4 * 32));
   }
   matrix += (CHANNELS + 63) / 64 * PLANE_BYTES;
 }

@@ -45,6 +45,31 @@ __device__ inline void copy_box(unsigned target, const TensorMap& map, unsigned 
 
 __device__ inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
+// With an `if`, the compiler would branch round each of these, and work its address out anew.
+#define IF(instruction) "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p " instruction "; }"
+
+__device__ inline void prefetch_if(int wanted, const void* address) {
+  asm volatile(IF("prefetch.global.L2 [%0]") ::"l"(address), "r"(wanted));
+}
+
+__device__ inline void store_if(int wanted, uint2* address, uint2 v) {
+  asm volatile(IF("st.global.v2.b32 [%0], {%2, %3}") ::"l"(address), "r"(wanted), "r"(v.x), "r"(v.y));
+}
+
+__device__ inline void store_if(int wanted, uint4* address, uint4 v) {
+  asm volatile(IF("st.global.v4.b32 [%0], {%2, %3, %4, %5}") ::"l"(address), "r"(wanted), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+}
+
+__device__ inline void load_if(int wanted, const uint2* address, uint2& v) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2]; }"
+               : "+r"(v.x), "+r"(v.y) : "l"(address), "r"(wanted));
+}
+
+__device__ inline void load_if(int wanted, const uint4* address, uint4& v) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w) : "l"(address), "r"(wanted));
+}
+
 // Makes ordinary writes to shared memory visible to the copy engine and the tensor cores.
 __device__ inline void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -54,11 +79,15 @@ __device__ inline void await_inputs() {
 }
 
 // Tells the tensor cores of a matrix in shared memory, whose swizzled rows have 32, 64 or 128 bytes.
+// The swizzle follows the address, so they may start at any row. Descriptions count in 16 bytes.
 template <int ROW_BYTES>
-__device__ inline u64 describe(unsigned address) {
-  constexpr u64 SWIZZLE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3, EIGHT_ROWS = 8 * ROW_BYTES / 16;
-  return SWIZZLE << 62 | EIGHT_ROWS << 32 | 1 << 16 | (address & 0x3ffff) >> 4;
-}
+struct Matrix {
+  static constexpr u64 SWIZZLE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3, EIGHT_ROWS = 8 * ROW_BYTES / 16;
+  unsigned start;
+
+  __device__ Matrix(unsigned address) : start(1 << 16 | (address & 0x3ffff) >> 4) {}
+  __device__ u64 from(unsigned byte) const { return SWIZZLE << 62 | EIGHT_ROWS << 32 | (start + byte / 16); }
+};
 
 // Products start after `begin_products`, and run on by themselves until they are waited for.
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

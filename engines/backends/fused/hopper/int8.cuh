@@ -78,7 +78,7 @@ __device__ inline void finish(const int (&sums)[COUNT], const Layer& layer, Plac
 #pragma unroll
         for (int i = 0; i < 4; ++i) {  // pairs of filters alternate between the two rows
           int sum = sums[16 * block + 8 * run + 4 * (i / 2) + 2 * half_row + i % 2];
-          float value = activate<LINK.kind>(fmaf(sum, scales.at[i], bias.at[i]), LINK.slope);
+          float value = activate<LINK.kind, LINK.writes_int8>(fmaf(sum, scales.at[i], bias.at[i]), LINK.slope);
           int level = signed_byte((&shortcut[half_row].x)[run], i);
           if (LINK.has_shortcut) value = fmaf(level, shortcut_factors.at[i], value);
           result.at[i] = LINK.writes_int8 ? value * factors.at[i] : value;
@@ -92,9 +92,9 @@ __device__ inline void finish(const int (&sums)[COUNT], const Layer& layer, Plac
     for (int half_row = 0; half_row < 2; ++half_row)
       if constexpr (LINK.writes_int8) {
         if constexpr (INDEX + 1 < LINKS) kept.at[block][half_row] = levels[half_row];
-        if (Eight* address = place.in<Eight>(layer.output, block, half_row); LINK.is_stored && address) *address = levels[half_row];
-      } else if (uint4* address = place.in<uint4>(layer.output, block, half_row); LINK.is_stored && address) {
-        *address = halves[half_row];
+        if (LINK.is_stored) place.store(layer.output, block, half_row, levels[half_row]);
+      } else if (LINK.is_stored) {
+        place.store(layer.output, block, half_row, halves[half_row]);
       }
   }
 }
@@ -106,7 +106,7 @@ __device__ inline void multiply_values(int (&sums)[COUNT], const Values& values,
 #pragma unroll
   for (int k = 0; k < CHANNELS / 32; ++k) {
     const Eight &upper = values.at[k][0], &lower = values.at[k][1];
-    multiply(sums, uint4{upper.x, lower.x, upper.y, lower.y}, describe<128>(matrix + 32 * k));
+    multiply(sums, uint4{upper.x, lower.x, upper.y, lower.y}, Matrix<128>(matrix).from(32 * k));
   }
   if (CHANNELS) matrix += 2 * COUNT * 128;
 }

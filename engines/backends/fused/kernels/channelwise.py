@@ -35,9 +35,11 @@ def slide(
     image, top, left = window_corner(tl.minimum(rows, pixels - 1), output, WINDOW)
     corners = addresses(source, (image * source.height + top) * source.width + left, columns)
     is_channel = columns < output.channels
-    LOWEST: tl.constexpr = -128 if source.data.dtype.element_ty == tl.int8 else float("-inf")
+    IS_INT8: tl.constexpr = source.data.dtype.element_ty == tl.int8
+    LOWEST: tl.constexpr = -128 if IS_INT8 else float("-inf")
+    COMPARED: tl.constexpr = tl.int32 if IS_INT8 else tl.float16
     NOTHING: tl.constexpr = LOWEST if KIND == "max" else 0
-    result = tl.full((ROWS, COLUMNS), NOTHING, tl.float16 if KIND == "max" else tl.float32)
+    result = tl.full((ROWS, COLUMNS), NOTHING, COMPARED if KIND == "max" else tl.float32)
     count = tl.zeros((ROWS,), tl.float32)
     await_inputs(EARLY_START)
     for row in range(WINDOW.height):
@@ -47,7 +49,7 @@ def slide(
             cells = corners + (down * source.width + across) * source.pitch
             values = tl.load(cells, mask=inside[:, None] & is_channel[None, :], other=NOTHING)
             if KIND == "max":
-                result = tl.maximum(result, values.to(tl.float16)).to(tl.float16)
+                result = tl.maximum(result, values.to(COMPARED)).to(COMPARED)
             elif KIND == "average":
                 result += values.to(tl.float32)
                 count += inside.to(tl.float32)
