@@ -2,7 +2,8 @@
 
     python -m tools.peers.families PHOTO.jpg MODEL.onnx...
 
-Needs a GPU. TensorRT runs each file's own graph in FP16. Each side is taken at its best batch.
+Needs a GPU. TensorRT runs each file's own graph in FP16. Each side is taken at its best batch, on
+one stream and on two.
 """
 
 from functools import partial
@@ -10,39 +11,33 @@ from pathlib import Path
 
 import typer
 
-from .networks import Peer, fused, measure_networks, tensorrt_on_the_file, tune_fused
+from .networks import Peer, fused, measure_networks, tensorrt_on_the_file
 
 BATCHES = (16, 32)
-STREAMS = {"one stream": 1, "two streams": 2}
-
-
-def peers_for(model: Path) -> list[Peer]:
-    sides = {
-        "fused": partial(fused, decode=True, max_batch=max(BATCHES)),
-        "TensorRT": tensorrt_on_the_file,
-    }
-    return [
-        Peer(f"{side}, {name}", model, batch, partial(prepare, streams=streams))
-        for side, prepare in sides.items()
-        for name, streams in STREAMS.items()
-        for batch in BATCHES
-    ]
+SIDES = {
+    "fused": partial(fused, streams=2, decode=True, max_batch=max(BATCHES)),
+    "TensorRT": partial(tensorrt_on_the_file, streams=2),
+}
 
 
 def main(photo: Path, models: list[Path], seconds: float = 0.5) -> None:
+    peers = [
+        Peer(f"{model.name}, {side}", model, batch, prepare)
+        for model in models
+        for side, prepare in SIDES.items()
+        for batch in BATCHES
+    ]
+    results = measure_networks(peers, photo, seconds)
+    print(*results, sep="\n")
     for model in models:
-        tune_fused(model, max(BATCHES))
-        results = measure_networks(peers_for(model), photo, seconds)
-        print(*results, sep="\n")
-        for name in STREAMS:
-            ours, theirs = (_best(results, f"{side}, {name}") for side in ("fused", "TensorRT"))
+        for name, key in (("one stream", "on_one_stream"), ("two streams", "per_second")):
+            ours, theirs = (_best(results, f"{model.name}, {side}", key) for side in SIDES)
             ratio = f"{ours / theirs:.2f} times" if ours and theirs else "one side failed"
-            rates = f"fused {ours:.0f} a second, TensorRT {theirs:.0f}"
-            print(f"{model.name}, {name}: {rates}; {ratio}", flush=True)
+            print(f"{model.name}, {name}: fused {ours:.0f}, TensorRT {theirs:.0f}; {ratio}")
 
 
-def _best(results: list[dict], peer: str) -> float:
-    return max(result.get("per_second", 0) for result in results if result["peer"] == peer)
+def _best(results: list[dict], peer: str, key: str) -> float:
+    return max(result.get(key, 0) for result in results if result["peer"] == peer)
 
 
 if __name__ == "__main__":

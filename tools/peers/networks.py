@@ -154,7 +154,7 @@ def tune_fused(path: Path, max_batch: int | None = None) -> None:
     prepare_engine(model, options, cuda.gpus()[0], Fallbacks(model.name), backend="fused")
 
 
-def _measure(peer: Peer, photo: Path, seconds: float, ready: Barrier, turn: Lock) -> float:
+def _measure(peer: Peer, photo: Path, seconds: float, ready: Barrier, turn: Lock) -> dict:
     try:
         model = load_model(peer.model)
         image = to_input(open_image(photo.read_bytes()).decode(model.channels), model)
@@ -162,15 +162,22 @@ def _measure(peer: Peer, photo: Path, seconds: float, ready: Barrier, turn: Lock
     finally:
         ready.wait(PREPARE_SECONDS)
     with turn:
-        for length in (seconds / 10, seconds):  # the first round warms up
-            started, images = time.perf_counter(), 0
-            while time.perf_counter() < started + length:
-                for replay in replays * 10:
-                    replay.launch()
-                    images += peer.batch
-                for replay in replays:
-                    replay.wait()
-        return round(images / (time.perf_counter() - started), 1)
+        rates = {"per_second": _rate(replays, peer.batch, seconds)}
+        if len(replays) > 1:
+            rates["on_one_stream"] = _rate(replays[:1], peer.batch, seconds)
+        return rates
+
+
+def _rate(replays: list[Replay], batch: int, seconds: float) -> float:
+    for length in (seconds / 10, seconds):  # the first round warms up
+        started, images = time.perf_counter(), 0
+        while time.perf_counter() < started + length:
+            for replay in replays * 4:
+                replay.launch()
+                images += batch
+            for replay in replays:
+                replay.wait()
+    return round(images / (time.perf_counter() - started), 1)
 
 
 def measure_networks(peers: Sequence[Peer], photo: Path, seconds: float) -> list[dict]:
@@ -182,6 +189,6 @@ def measure_networks(peers: Sequence[Peer], photo: Path, seconds: float) -> list
         results = []
         for peer, run in zip(peers, runs, strict=True):
             error = run.exception()
-            outcome = {"error": repr(error)} if error else {"per_second": run.result()}
+            outcome = {"error": repr(error)} if error else run.result()
             results.append({"peer": peer.name, "batch": peer.batch, **outcome})
         return results
