@@ -23,6 +23,7 @@ from ..query import (
     class_confidences,
     class_numbers,
 )
+from ..ray.tuning import tune_process
 from ..settings import Settings
 from ..video.addresses import is_address
 from ..video.frames import FrameResult
@@ -179,6 +180,8 @@ def track(
             saver.check(target)
         # Python aborts if it ends while the network is running.
         with closing(common.pipeline_of(settings, loaded)) as pipeline:
+            if pipeline.device.is_gpu and sys.platform == "linux":
+                tune_process()
             # A camera is opened after the model, or its frames would pile up during a build.
             video = open_source(source, settings.max_pixels, tls_verify)
             tracked = Tracking(pipeline, video, scene, pictures=bool(save)).run()

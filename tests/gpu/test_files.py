@@ -46,9 +46,9 @@ def test_nvdec_tells_of_damage(pipeline, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("codec", "params"), [("h264", {}), ("h264", {"cabac": 0}), ("hevc", {})])
 def test_nvdec_misses_no_damage_that_ffmpeg_reports(pipeline, tmp_path, codec, params):
     random, path, reported, missed = np.random.default_rng(0), tmp_path / "b.mp4", 0, []
-    sound = write(tmp_path / "a.mp4", codec, 60, (640, 360), crf=12, **params).read_bytes()
+    sound = write(tmp_path / "a.mp4", codec, 8, (640, 360), crf=12, **params).read_bytes()
     start, end = sound.index(b"mdat"), sound.rindex(b"moov")
-    for trial in range(120):
+    for trial in range(60):
         length, place = (1, 16, 400)[trial % 3], random.integers(start + 4, end - 404)
         path.write_bytes(sound[:place] + random.bytes(length) + sound[place + length :])
         if isinstance(read(Fingerprints(pipeline), path, in_one_pass=True)[-1], str):

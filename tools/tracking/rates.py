@@ -66,7 +66,8 @@ def run(line: list[str], frames: int) -> dict[str, float]:
     with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
         assert process.stdout
         while data := os.read(process.stdout.fileno(), 1 << 20):
-            first = first or time.perf_counter()
+            last = time.perf_counter()
+            first = first or last
             lines, boxes = lines + data.count(b"\n"), boxes + data.count(b'"box"')
         _, status, usage = os.wait4(process.pid, 0)
     ended = time.perf_counter()
@@ -75,6 +76,7 @@ def run(line: list[str], frames: int) -> dict[str, float]:
     return {
         "frames": frames,
         "seconds": round(ended - first, 1),
+        "of_them_ending": round(ended - last, 1),
         "streaming": round(frames / (ended - first)),
         "whole": round(frames / (ended - started)),
         "boxes_a_frame": round(boxes / frames, 1),
