@@ -19,8 +19,10 @@ class StoredEvent(BaseModel):
     direction: Literal["in", "out"] | None = None
     track_id: int | None = None
     label: str | None = None
-    seconds: float | None = Field(None, description="Of `exit`, the time inside.")
-    error: str | None = Field(None, description="Of `down`, the cause.")
+    seconds: float | None = Field(
+        None, description="Of `exit` or an alert, the time inside or down."
+    )
+    error: str | None = Field(None, description="Of `down` or its alert, the cause.")
     rule: dict[str, Any] = Field({}, description="An alert's, as it was written.")
     inside: int | None = Field(None, description="Of an alert, how many were in its zone.")
     picture: str | None = Field(None, description="The path of an alert's picture.")

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ...logs import printable
 from ...store.database import StoreAway
 from ...store.records import NewEvent
 from ...store.store import Store
@@ -72,6 +73,6 @@ class Outages:
             if is_due and is_new and not rule.is_cooling(watch.alerted, now):
                 watch.alerted[rule.name] = now
                 self.raised[name, rule.name] += 1
-                cause = state.status.error or "no host has begun to read it"
+                cause = printable(state.status.error or "it has yet to connect")
                 alert = Alert(rule, now, {"seconds": round(now - watch.seen, 3), "error": cause})
                 self._history.append(NewEvent(name, round(now, 6), "alert", alert.to_json()))
