@@ -10,6 +10,7 @@ import pytest
 from tests.support.families import boxes_of, expected_boxes, write_kind
 from tests.support.models import blob_picture, encode
 from tests.support.parity import partnered, rows_of
+from tests.support.server import run
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.loaders.sources import load_model
@@ -54,7 +55,9 @@ def test_each_layout_gives_its_boxes(tmp_path, trt, kind):
 
 
 @pytest.mark.parametrize("name", ["yolov5n", "yolov8n", "yolo11n-320", "yolo26n", "yolox-nano"])
-def test_stock_files_give_their_frameworks_answers_in_fp16(shared, tmp_path, backend, name):
+def test_stock_files_give_their_frameworks_answers_in_fp16(
+    shared, tmp_path, monkeypatch, backend, name
+):
     answers = json.loads((shared / f"expected/onnx/{name}.json").read_text())
     path = shared / answers["onnx"]
     if answers["to_float"]:
@@ -68,6 +71,14 @@ def test_stock_files_give_their_frameworks_answers_in_fp16(shared, tmp_path, bac
         matched = sum(partnered(expected, actual, score=0.03) for expected, actual in pairs)
     print(matched, "of", rows := sum(map(len, answers["images"].values())))
     assert matched >= 0.97 * rows
+
+    monkeypatch.setenv("YOLOSERVE_MAX_BATCH", "4")  # so that the engine is the same
+    coco = shared / "data/coco"
+    command = ["eval", "--json", "--model", path, "--images", coco / "images"]
+    command += ["--annotations", coco / "instances.json", "--backend"]
+    ap, on_cpu = (json.loads(run(*command, one).stdout)["ap"] for one in (backend.name, "cpu"))
+    print(f"AP {ap:.4f}, and {on_cpu:.4f} on the CPU")
+    assert ap == pytest.approx(on_cpu, abs=0.003)
 
 
 def test_a_file_that_another_tool_quantised_runs_in_fp16(shared, backend):
