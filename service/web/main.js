@@ -2,15 +2,24 @@
 
 import { byId, setShown, setText } from "./lib/dom.js";
 import { save } from "./lib/files.js";
+import { currentPlace } from "./lib/place.js";
+import * as add from "./panels/add.js";
+import * as alerts from "./panels/alerts.js";
 import * as anchors from "./panels/anchors.js";
 import * as banners from "./panels/banners.js";
 import * as boxes from "./panels/boxes.js";
+import * as changes from "./panels/changes.js";
 import * as classes from "./panels/classes.js";
 import * as command from "./panels/command.js";
 import * as counts from "./panels/counts.js";
 import * as detections from "./panels/detections.js";
 import * as gallery from "./panels/gallery.js";
+import * as heading from "./panels/heading.js";
+import * as history from "./panels/history.js";
+import * as options from "./panels/options.js";
+import * as overview from "./panels/overview.js";
 import * as regions from "./panels/regions.js";
+import * as rules from "./panels/rules.js";
 import * as saves from "./panels/saves.js";
 import * as settings from "./panels/settings.js";
 import * as snippet from "./panels/snippet.js";
@@ -25,8 +34,6 @@ import { onFiles } from "./sources/intake.js";
 import { Source } from "./sources/source.js";
 import { askForWebcam, Webcam } from "./sources/webcam.js";
 
-const CAMERAS = "#cameras"; // in the address, so that the view can be reloaded and bookmarked
-
 let source = new Source(render);
 let failure = null; // the last click's `action`, with its `error`, or `waiting` for the server
 let sceneError; // the message of the scene's own
@@ -38,6 +45,7 @@ function render() {
   sceneError = scene.error?.message;
   if (failure) banners.showError(failure.error);
   else banners.showError(scene.error, scene.name);
+  heading.show(scene);
   viewer.show(scene, saves.busy() ?? scene.busy);
   boxes.show(scene);
   anchors.show(scene);
@@ -48,13 +56,13 @@ function render() {
   transport.show(scene.player);
   regions.show(scene);
   snippet.show(scene);
-  counts.show(scene.counts);
+  counts.show(scene);
   command.show(scene);
   saves.show(scene);
-  setShown(byId("settings"), !scene.hidesSettings);
+  for (const panel of [overview, add, history, alerts, options, rules, changes]) panel.show(scene);
+  setShown(byId("settings"), !scene.roster);
   setText(byId("webcam"), source instanceof Webcam ? "Stop the webcam" : "Use the webcam");
   byId("webcam").classList.toggle("live", source instanceof Webcam);
-  byId("cameras").ariaPressed = source instanceof Cameras;
 }
 
 function update() {
@@ -76,8 +84,14 @@ function open(Kind, ...details) {
   source = new Kind(render, ...details);
   failure = null;
   classes.forgetFound();
-  history.replaceState(null, "", Kind === Cameras ? CAMERAS : location.pathname + location.search);
+  if (Kind !== Cameras && currentPlace()) location.hash = ""; // a file was dropped on the cameras
   update();
+}
+
+function followAddress() {
+  const wantsCameras = Boolean(currentPlace());
+  if (wantsCameras === source instanceof Cameras) settingsChanged();
+  else open(wantsCameras ? Cameras : Source);
 }
 
 async function startWebcam() {
@@ -116,10 +130,10 @@ async function perform(action) {
 const CLICKS = {
   sample: async () => open(Files, [await api.sample()], "sample"),
   webcam: () => (source instanceof Webcam ? stopWebcam() : startWebcam()),
-  cameras: () => open(source instanceof Cameras ? Source : Cameras),
   cancel: () => (saves.busy() ? saves : source).cancel(),
   "save-picture": () => saves.savePicture(source.scene, render),
   "save-json": () => save(source.scene.saves.json()),
+  "save-csv": async () => save(await source.scene.history.csv()),
 };
 
 for (const [id, action] of Object.entries(CLICKS)) {
@@ -128,8 +142,13 @@ for (const [id, action] of Object.entries(CLICKS)) {
 byId("retry").addEventListener("click", () => perform(failure?.action ?? (() => source.retry())));
 gallery.onChoose((item) => perform(() => source.choose(item)));
 onFiles((files, origin) => perform(async () => open(Files, await files, origin)));
-for (const panel of [settings, transport, regions, snippet]) panel.onChange(settingsChanged);
-addEventListener("hashchange", () => location.hash === CAMERAS && open(Cameras));
+for (const panel of [settings, transport, regions, snippet, history, options, rules, changes]) {
+  panel.onChange(settingsChanged);
+}
+for (const button of document.querySelectorAll("dialog .close")) {
+  button.addEventListener("click", () => button.closest("dialog").close());
+}
+addEventListener("hashchange", followAddress);
 banners.onKey(connection.useKey);
 connection.connect(connectionChanged);
-open(location.hash === CAMERAS ? Cameras : Source);
+followAddress();

@@ -1,5 +1,8 @@
 // Lines, zones and masks.
 
+import { isSame, withoutEmpty } from "./json.js";
+import { freeName } from "./names.js";
+
 /** By the names of their options in a query. Those that count have the `anchor` of a new one. */
 export const KINDS = {
   line: { title: "Line", anchor: "centre" },
@@ -16,18 +19,19 @@ export const KINDS = {
 export class Regions {
   items = [];
   size = null; // unknown until the first frame
+  saved = null; // for a camera, the regions that it counts with
 
   /** The items keep their place in the picture. */
   resize({ width, height }) {
     const before = this.size ?? { width, height };
     if (this.size?.width === width && this.size.height === height) return;
-    const scale = ([x, y]) => [(x * width) / before.width, (y * height) / before.height];
+    const scale = scaler(before, { width, height });
     this.items = this.items.map((item) => ({ ...item, points: item.points.map(scale) }));
     this.size = { width, height };
   }
 
   add(kind, points, settings = {}) {
-    const [name, { anchor }] = [this.#freeName(kind), KINDS[kind]];
+    const [name, { anchor }] = [freeName(kind, this.items), KINDS[kind]];
     this.items = [...this.items, { kind, name, points, anchor, classes: [], ...settings }];
   }
 
@@ -53,11 +57,38 @@ export class Regions {
     });
   }
 
-  #freeName(kind) {
-    let number = 1;
-    while (this.items.some(({ name }) => name === `${kind}${number}`)) number++;
-    return `${kind}${number}`;
+  /** As a camera has them in the cameras file. */
+  get settings() {
+    if (!this.items.length) return {};
+    const groups = [...Map.groupBy(this.items, ({ kind }) => `${kind}s`)].map(([group, items]) => [
+      group,
+      Object.fromEntries(items.map((item) => [item.name, entry(item)])),
+    ]);
+    const size = this.size ? `${this.size.width}x${this.size.height}` : undefined;
+    return withoutEmpty({ size, ...Object.fromEntries(groups) });
+  }
+
+  /** Says so if the item is not in use as it is shown. */
+  whyIdle(item) {
+    if (!this.saved || this.saved.has(item)) return "";
+    return item.anchor ? "not counting yet" : "not saved yet";
+  }
+
+  has(item) {
+    const isAlike = (own) => own.kind === item.kind && own.name === item.name;
+    return this.items.some((own) => isAlike(own) && isSame(entry(own), entry(item)));
   }
 }
 
-export const numbers = ({ points }) => points.flat().map((number) => Number(number.toFixed(2)));
+/** Takes a point to the same place in a picture of another size. */
+export function scaler(from, to) {
+  return ([x, y]) => [(x * to.width) / from.width, (y * to.height) / from.height];
+}
+
+/** It always names the anchor, as the file that it goes into may have another default. */
+function entry(item) {
+  const { anchor, classes } = item;
+  return anchor ? withoutEmpty({ points: numbers(item), anchor, classes }) : numbers(item);
+}
+
+const numbers = ({ points }) => points.flat().map((number) => Number(number.toFixed(2)));

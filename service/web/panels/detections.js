@@ -27,6 +27,7 @@ list.addEventListener("keydown", (event) => {
 export function show(scene) {
   const { found, live, reply } = scene;
   const detections = found?.detections ?? [];
+  setShown(byId("found"), scene.layout !== "overview");
   count.setAttribute("aria-live", live ? "off" : "polite");
   setText(count, found ? `${found.truncated ? "more than " : ""}${detections.length} found` : "");
   setMessage(byId("hint"), scene.hint || hint(scene));

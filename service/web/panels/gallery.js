@@ -1,7 +1,6 @@
-// A button for each of several files or cameras.
+// A button for each of several files.
 
-import { byId, element, setChildren, setShown, setText, svg } from "../lib/dom.js";
-import { blackOut } from "./privacy.js";
+import { byId, element, setChildren, setShown, setText } from "../lib/dom.js";
 
 const gallery = byId("gallery");
 
@@ -19,14 +18,13 @@ export function show({ items = [], chosen, describe } = {}) {
     setChildren(gallery, entries.map(({ button }) => button));
   }
   setShown(gallery, items.length);
-  for (const { item, button, image, masks, caption, status } of entries) {
-    const { name, thumbnail, regions, badge, bad = false } = describe(item);
+  for (const { item, button, image, caption, status } of entries) {
+    const { name, thumbnail, badge, bad = false } = describe(item);
     button.title = name;
     button.setAttribute("aria-current", item === chosen);
     button.classList.toggle("failed", bad);
     setText(caption, name);
     setText(status, badge);
-    blackOut(masks, regions);
     setShown(image, thumbnail);
     if (thumbnail && image.src !== thumbnail) image.src = thumbnail;
   }
@@ -34,15 +32,14 @@ export function show({ items = [], chosen, describe } = {}) {
 
 function entry(item) {
   const image = element("img", { alt: "", loading: "lazy", draggable: false });
-  const masks = svg("svg", { class: "privacy", preserveAspectRatio: "xMidYMid slice" });
   const caption = element("span", { className: "name" });
   const status = element("span", { className: "badge" });
   const button = element(
     "button",
     { type: "button", onclick: () => choose(item) },
-    element("span", { className: "thumbnail" }, image, masks),
+    element("span", { className: "thumbnail" }, image),
     caption,
     status,
   );
-  return { item, button, image, masks, caption, status };
+  return { item, button, image, caption, status };
 }

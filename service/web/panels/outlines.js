@@ -1,19 +1,20 @@
 // Lines, zones and masks over the picture, and the one that is being drawn.
 
 import { byId, svg } from "../lib/dom.js";
+import { scaler } from "../lib/regions.js";
 
 const [ARROW, BARB, DOT, CROSS] = [30, 7, 4, 10]; // in pixels of the screen
 
 const layer = byId("outlines");
 
 let [regions, draft] = [null, null];
-let drawn = [];
+let [drawn, saved] = [[], null];
 
 new ResizeObserver(draw).observe(layer.parentElement);
 
 export function showRegions(next) {
   regions = next;
-  if (drawn !== regions?.items) draw();
+  if (drawn !== regions?.items || saved !== regions?.saved) draw();
 }
 
 /** A draft has the `kind` and `points` of a region, and a `cursor` where the next would go. */
@@ -23,20 +24,27 @@ export function showDraft(next) {
 }
 
 function draw() {
-  drawn = regions?.items;
+  [drawn, saved] = [regions?.items, regions?.saved];
   if (!regions?.size) return layer.replaceChildren();
   const { width, height } = layer.getBoundingClientRect();
-  const { size } = regions;
-  const place = ([x, y]) => [(x * width) / size.width, (y * height) / size.height];
-  const nodes = drawn.flatMap(({ kind, name, points }) => region(kind, name, points.map(place)));
+  const place = scaler(regions.size, { width, height });
+  // What the user has moved or removed still counts until that is saved, so a trace of it stays.
+  const leaving = saved?.items.filter((item) => !regions.has(item)) ?? [];
+  const nodes = [
+    ...leaving.map(({ kind, points }) =>
+      svg("g", { class: "leaving" }, ...outline(kind, points.map(place))),
+    ),
+    ...drawn.map((item) => region(item, item.points.map(place), regions.whyIdle(item))),
+  ];
   if (draft) nodes.push(...sketch(draft.kind, draft.points.map(place), place(draft.cursor)));
   layer.replaceChildren(...nodes);
   for (const text of layer.querySelectorAll("text")) keepInside(text, width, height);
 }
 
-function region(kind, name, points) {
+function region({ kind, name }, points, whyIdle) {
   const [x, y] = points[0];
-  return [...outline(kind, points), svg("text", { x: x + 8, y: y + 18 }, name)];
+  const label = svg("text", { x: x + 12, y: y + 20 }, whyIdle ? `${name} (${whyIdle})` : name);
+  return svg("g", { class: whyIdle ? "idle" : "" }, ...outline(kind, points), label);
 }
 
 function sketch(kind, points, [x, y]) {

@@ -2,6 +2,7 @@
 
 import { byId, setMessage, setShown, setText } from "../lib/dom.js";
 import { polygonFault } from "../lib/polygon.js";
+import { scaler } from "../lib/regions.js";
 import * as anchors from "./anchors.js";
 import * as outlines from "./outlines.js";
 
@@ -29,6 +30,13 @@ export function start(kind, size, done) {
   pad.focus();
 }
 
+/** The points keep their place if the picture's size changes, as when a camera comes back. */
+export function resize(size) {
+  if (!draft || draft.size === size) return;
+  const scale = scaler(draft.size, size);
+  Object.assign(draft, { size, points: draft.points.map(scale), cursor: scale(draft.cursor) });
+}
+
 export function stop() {
   if (!draft) return;
   const button = byId(`draw-${draft.kind}`);
@@ -36,6 +44,13 @@ export function stop() {
   draft = null;
   refresh();
   if (hadFocus) button.focus({ preventScroll: true });
+}
+
+/** How far a key moves a point in a picture of this size, if it is an arrow key. */
+export function arrowStep({ key, shiftKey }, { width, height }) {
+  if (!(key in ARROWS)) return null;
+  const [across, down] = ARROWS[key];
+  return shiftKey ? [across, down] : [across * STEP * width, down * STEP * height];
 }
 
 byId("finish").addEventListener("click", finish);
@@ -54,7 +69,8 @@ pad.addEventListener("pointerup", (event) => {
   place();
 });
 pad.addEventListener("keydown", (event) => {
-  if (event.key in ARROWS) step(ARROWS[event.key], event.shiftKey);
+  const step = arrowStep(event, draft.size);
+  if (step) moveTo(draft.cursor[0] + step[0], draft.cursor[1] + step[1]);
   else if (event.key === " " || (event.key === "Enter" && !canFinish())) place();
   else if (event.key === "Enter") finish();
   else if (event.key === "Backspace") undo();
@@ -67,13 +83,6 @@ function follow({ clientX, clientY }) {
   const { left, top, width, height } = pad.getBoundingClientRect();
   const { size } = draft;
   moveTo(((clientX - left) / width) * size.width, ((clientY - top) / height) * size.height);
-}
-
-function step([across, down], finely) {
-  const [x, y] = draft.cursor;
-  const { width, height } = draft.size;
-  if (finely) moveTo(x + across, y + down);
-  else moveTo(x + across * STEP * width, y + down * STEP * height);
 }
 
 function moveTo(x, y) {
@@ -117,6 +126,7 @@ function refresh() {
   setMessage(byId("pen-fault"), draft?.fault);
   setShown(byId("pen"), draft);
   setShown(pad, draft);
+  setShown(byId("handles"), !draft);
   setText(byId("pen-help"), draft ? HELP[draft.kind] : "");
   outlines.showDraft(draft);
   anchors.showDraft(draft);

@@ -10,10 +10,13 @@ const tile = byId("tile");
 const limit = byId("limit");
 
 let models = [];
+let defaultName;
 let version = ""; // of the chosen model
 
 export const model = () => models[picker.selectedIndex];
-export const labelsOf = (name) => models.find((one) => one.name === name)?.labels;
+export const modelNames = () => models.map(({ name }) => name);
+export const defaultModel = () => defaultName;
+export const labelsOf = (name = defaultName) => models.find((one) => one.name === name)?.labels;
 export const isTiled = () => tile.value !== "";
 
 /** By the names that a query and a cameras file both have for them. */
@@ -49,7 +52,7 @@ export function setModels(listing) {
   // The counts of fallbacks change all the time, and rebuilding a list would close it.
   const next = listing.models.map(({ fallbacks, ...rest }) => rest);
   if (JSON.stringify(next) === JSON.stringify(models)) return;
-  models = next;
+  [models, defaultName] = [next, listing.default];
   picker.replaceChildren(...models.map(({ name }) => new Option(name, name)));
   picker.value = models.some(({ name }) => name === before?.name) ? before.name : listing.default;
   byId("settings").disabled = false;

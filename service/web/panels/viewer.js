@@ -13,6 +13,9 @@ let busyTimer = null;
 
 export function show(scene, busy) {
   const { name = "", view, placeholder, frozen, note, warning, found, outdated, regions } = scene;
+  setShown(byId("viewer"), scene.layout !== "overview");
+  setShown(byId("intake"), !scene.camera);
+  setMessage(byId("stamp"), view && scene.stamp);
   setShown(byId("welcome"), !view && !placeholder);
   setMessage(byId("no-picture"), !view && placeholder);
   setText(byId("caption"), found ? `${name} · ${found.width} × ${found.height}` : name);
@@ -24,7 +27,7 @@ export function show(scene, busy) {
   setShown(byId("paused-frame"), view?.video);
   if (view) setVariables(frame, { ratio: view.width / view.height });
   if (view?.url && still.src !== view.url) Object.assign(still, { src: view.url, alt: name });
-  frame.classList.toggle("frozen", Boolean(frozen));
+  still.classList.toggle("frozen", Boolean(frozen));
   setShown(byId("outdated"), outdated);
   setMessage(byId("warning"), warning);
   setMessage(byId("note"), note);

@@ -57,6 +57,14 @@ export async function attempt(work, signal) {
   }
 }
 
+/** For work that must not be done later, unasked. It throws if the server is away. */
+export async function attemptOnce(work) {
+  const outcome = await attempt(work);
+  if (outcome && !outcome.error) return outcome.result;
+  const away = status.state === "locked" ? "wants its key" : "cannot be reached";
+  throw outcome?.error ?? new ApiError(`The server ${away}.`);
+}
+
 function check() {
   checking ??= probe().finally(() => (checking = null));
   return checking;

@@ -1,26 +1,20 @@
 // The API key. It lasts as long as the tab, through reloads and visits to other pages.
 
-const NAME = `yoloserve key ${location.pathname}`; // servers may share a host behind a proxy
+import { stored } from "../lib/storage.js";
 
-let key = withStorage((storage) => storage.getItem(NAME)) ?? "";
+const storage = stored("sessionStorage", "key");
+
+let key = storage.read();
 
 export const getKey = () => key;
 
 export function setKey(text) {
   key = text.trim();
-  withStorage((storage) => (key ? storage.setItem(NAME, key) : storage.removeItem(NAME)));
+  storage.write(key);
 }
 
-export function authorization() {
+export function authorization(text) {
   // A header holds bytes, and the server expects UTF-8.
-  const bytes = String.fromCharCode(...new TextEncoder().encode(key));
-  return key ? { Authorization: `Bearer ${bytes}` } : {};
-}
-
-function withStorage(use) {
-  try {
-    return use(sessionStorage);
-  } catch {
-    return null; // the browser blocks site data, so the key lasts as long as the page
-  }
+  const bytes = String.fromCharCode(...new TextEncoder().encode(text));
+  return text ? { Authorization: `Bearer ${bytes}` } : {};
 }

@@ -20,7 +20,10 @@ export class ApiError extends Error {
 
 export const address = (path) => new URL(path, location.origin + location.pathname).href;
 
-/** The options are a `file` to post, an abort `signal`, and the `seconds` to wait for a reply. */
+/**
+ * The options are a `file` to post or a `method` and its `json`, an abort `signal`, the `seconds`
+ * to wait for a reply, and a `key` in place of the tab's.
+ */
 export async function fetchBlob(path, options) {
   const exchange = new Exchange(options);
   const response = await exchange.open(path);
@@ -67,19 +70,19 @@ class Exchange {
   #closer = new AbortController();
   #answered = false;
 
-  constructor({ file, signal, seconds = SECONDS } = {}) {
-    this.file = file;
+  constructor({ file, method, json, signal, seconds = SECONDS, key = getKey() } = {}) {
+    Object.assign(this, { file, json, key, method: method ?? (file ? "POST" : "GET") });
     this.signal = signal ? AbortSignal.any([signal, this.#closer.signal]) : this.#closer.signal;
     this.seconds = seconds + Math.round((file?.size ?? 0) / SLOW_UPLOAD);
   }
 
   async open(path) {
-    const key = getKey();
+    const { method, json, key } = this;
     const response = await this.wait(
       fetch(address(path), {
-        method: this.file ? "POST" : "GET",
-        headers: authorization(),
-        body: this.file && this.#body(),
+        method,
+        headers: { ...authorization(key), ...(json && { "Content-Type": "application/json" }) },
+        body: this.file ? this.#form() : JSON.stringify(json),
         signal: this.signal,
         cache: "no-store",
       }),
@@ -108,7 +111,7 @@ class Exchange {
     this.#closer.abort();
   }
 
-  #body() {
+  #form() {
     const form = new FormData();
     form.append("image", this.file);
     return form;

@@ -119,7 +119,7 @@ export class Player {
   #tick(now, before, knownFrames) {
     if (this.#closer.signal.aborted) return;
     const [index, playing, count] = [this.index, this.playing, this.frames.length];
-    if (this.#moving) this.#advance((now - before) / 1000);
+    if (this.#moving && this.playing) this.#advance((now - before) / 1000);
     if (this.complete && this.#isAtLastFrame()) this.playing = false;
     this.#move(this.playing && this.playable !== null && this.#hasResultsAhead());
     if (index !== this.index || playing !== this.playing || count !== knownFrames) this.changed();

@@ -26,9 +26,17 @@ import * as settings from "../panels/settings.js";
  * @property {import("../lib/regions.js").Regions} [regions] which the user may change
  * @property {object} [options] of the detection, by name, that the regions count with
  * @property {string[]} [labels] of the model
- * @property {{now: object, last?: object, partial?: string, events: object[]}} [counts]
- * @property {string} [camera] its name
- * @property {boolean} [hidesSettings] as they do not apply
+ * @property {object} [counts] see panels/counts.js
+ *
+ * Only the cameras have the rest.
+ * @property {"overview" | "counts" | "setup"} [layout]
+ * @property {import("../cameras/roster.js").Roster} [roster]
+ * @property {import("../cameras/camera.js").Camera} [camera]
+ * @property {string} [missing] the name of a camera that was asked for, and is not there
+ * @property {string} [stamp] the time of the view
+ * @property {boolean} [isReadOnly] the regions are only shown
+ * @property {import("../cameras/history.js").History} [history]
+ * @property {import("../cameras/alerts.js").Alerts} [alerts]
  */
 
 /** Where the pictures on the page come from. This one has none: it is the page as it opens. */

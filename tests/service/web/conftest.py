@@ -26,7 +26,13 @@ def browser():
 
 
 @pytest.fixture
-def blank(browser):
+def context_options():
+    """For a file's tests to override."""
+    return {}
+
+
+@pytest.fixture
+def blank(browser, context_options):
     """A tab that fails its test on a script error, a policy breach or a request to another host."""
     faults = []
 
@@ -34,7 +40,7 @@ def blank(browser):
         if not re.match(rf"blob:|data:|http://(127\.0\.0\.1|{INSECURE_HOST}):", request.url):
             faults.append(request.url)
 
-    with browser.new_context() as context:
+    with browser.new_context(**context_options) as context:
         tab = context.new_page()
         tab.on("pageerror", lambda error: faults.append(error))
         tab.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
@@ -46,5 +52,5 @@ def blank(browser):
 @pytest.fixture
 def page(blank, server):
     blank.goto(server.url)
-    expect(blank.get_by_label("Model")).to_have_value("blobs")
+    expect(blank.get_by_role("combobox", name="Model")).to_have_value("blobs")
     return blank

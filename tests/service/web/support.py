@@ -130,8 +130,17 @@ def clipboard(page):
     return field.evaluate("field => (field.remove(), field.value)")
 
 
-def unlock(page, server):
-    page.get_by_label("API key").fill(server.key)
+def follow(page, name):
+    page.get_by_role("link", name=name, exact=True).click()
+
+
+def assert_fits_a_phone(page):
+    page.set_viewport_size(PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+def unlock(page, server, key=None):
+    page.get_by_label("API key").fill(key or server.key)
     press(page, "Use key")
     expect(page.get_by_label("API key")).to_be_hidden()
 
@@ -146,13 +155,15 @@ def tab_to(page, selector):
 
 
 def assert_tab_reaches_every_control(page):
-    controls = page.locator("a, button, input, select, summary, [tabindex]").filter(visible=True)
+    controls = page.locator("a, button, input, select, summary, [tabindex='0']").filter(
+        visible=True
+    )
     controls.evaluate_all("nodes => { window.unreached = new Set(nodes); nodes[0].focus() }")
     note = """() => {
         const node = document.activeElement;
         if (getComputedStyle(node).outlineStyle === "solid") unreached.delete(node);
     }"""
-    for key in ["Tab", "Shift+Tab"] + ["Tab"] * controls.count():
+    for key in ["Tab", "Shift+Tab"] + ["Tab"] * (controls.count() + 3):  # a date has four stops
         page.keyboard.press(key)
         page.evaluate(note)
     assert page.evaluate("[...unreached].map(node => node.outerHTML)") == []
@@ -173,6 +184,15 @@ def click_picture(page, *places):
     for across, down in places:
         position = {"x": across * frame["width"], "y": down * frame["height"]}
         page.locator("#pad").click(position=position)
+
+
+def drag(page, handle, across, down):
+    """To these shares of the picture's width and height."""
+    page.get_by_role("button", name=handle, exact=True).hover()
+    frame = page.locator("#frame").bounding_box()
+    page.mouse.down()
+    page.mouse.move(frame["x"] + across * frame["width"], frame["y"] + down * frame["height"])
+    page.mouse.up()
 
 
 def colour_under_box(page):
@@ -205,6 +225,6 @@ def expect_tracked(page):
 
 
 def go_to_frame(page, number):
-    page.get_by_label("Frame").fill(str(number))
+    page.get_by_role("slider", name="Frame").fill(str(number))
     expect(page.locator("#json")).to_contain_text(f'"frame": {number},')
     page.wait_for_function("() => !document.querySelector('video').seeking")

@@ -88,7 +88,7 @@ def test_webcam_has_one_request_in_flight_and_stops(page, tmp_path):
     press(page, "Use the webcam")
     for confidence in ("0.1", "0.2", "0.3"):
         with page.expect_response(f"**/detect?*confidence={confidence}"):
-            page.get_by_label("Confidence").fill(confidence)
+            page.get_by_role("slider", name="Confidence").fill(confidence)
     expect(page.locator("#video")).to_be_visible()
     expect(page.locator("#timing")).to_be_visible()
     track = page.evaluate_handle("document.querySelector('video').srcObject.getTracks()[0]")

@@ -28,7 +28,7 @@ def test_the_key_holds_for_the_tab_alone(blank, keyed_server):
     blank.goto(keyed_server.url)
     unlock(blank, keyed_server)
     blank.reload()
-    expect(blank.get_by_label("Model")).to_have_value("blobs")
+    expect(blank.get_by_role("combobox", name="Model")).to_have_value("blobs")
     blank.get_by_role("link", name="Metrics").evaluate("link => link.href = 'healthz'")
     blank.get_by_role("link", name="Metrics").click()
     blank.wait_for_url("**/healthz")
@@ -61,7 +61,7 @@ def test_the_form_calls_a_key_wrong_only_when_it_is(blank, keyed_server):
         expect(blank.get_by_role("alert")).to_contain_text("cannot be reached")
         expect(hint).not_to_contain_text("not accepted")
         relay.start()
-        expect(blank.get_by_label("Model")).to_have_value("blobs")
+        expect(blank.get_by_role("combobox", name="Model")).to_have_value("blobs")
 
 
 def test_key_is_asked_for_and_never_shown(blank, keyed_server, tmp_path):
@@ -120,7 +120,7 @@ def test_a_failed_request_can_be_repeated(page, fail, message):
 def test_it_goes_on_by_itself_when_the_server_is_back(blank, server):
     with Relay(server) as relay:
         blank.goto(relay.url)
-        blank.get_by_label("Model").select_option("odd")
+        blank.get_by_role("combobox", name="Model").select_option("odd")
         for act in (lambda: pick(blank), lambda: press(blank, "Try the sample")):
             relay.stop()
             act()
@@ -141,7 +141,7 @@ def test_a_request_that_hangs_can_be_cancelled_or_left_behind(page):
     expect(page.get_by_title("squares.png")).to_be_focused()
     press(page, "Try again")
     expect(page.get_by_role("button", name="Cancel")).to_be_visible()
-    page.get_by_label("Confidence").fill("0.75")
+    page.get_by_role("slider", name="Confidence").fill("0.75")
     expect_labels(page, ["red", "green"])
 
 

@@ -182,7 +182,7 @@ def test_a_bad_file_among_several_fails_alone(page):
 
 def test_filters(page):
     pick(page)
-    page.get_by_label("Confidence").fill("0.75")
+    page.get_by_role("slider", name="Confidence").fill("0.75")
     expect_labels(page, ["red", "green"])
     press(page, "Show only green")
     expect_labels(page, ["green"])
@@ -195,7 +195,7 @@ def test_labels_and_names_stay_text_and_fit_a_phone(page):
     name = f"<b>{'long' * 30}<img src=x>.png"
     page.set_viewport_size(PHONE)
     pick(page, file(name), file(name, b"words"))
-    page.get_by_label("Model").select_option("odd")
+    page.get_by_role("combobox", name="Model").select_option("odd")
     expect_labels(page, ODD_LABELS)
     for summary in page.locator("summary").all():
         summary.click()

@@ -178,7 +178,7 @@ def test_the_pen_takes_no_zone_that_the_server_would_refuse(page, walk):
     expect(page.locator(".box")).to_have_count(1)
     press(page, "Undo")
     press(page, "Finish")
-    expect(page.locator("#counts dt.total")).to_have_text("zone1")
+    expect(page.locator("#counts dt")).to_have_text("zone1")
 
 
 def test_masks_hide_objects_and_a_privacy_mask_hides_the_picture_too(page, walk):

@@ -1,7 +1,8 @@
-import { loadPicture, releasePicture } from "../lib/files.js";
-import { nextPaint, sleep } from "../lib/time.js";
+import { releasePicture } from "../lib/files.js";
 import * as api from "../server/api.js";
-import { attempt, isUp } from "../server/connection.js";
+import { attempt } from "../server/connection.js";
+import { repeat } from "../server/poll.js";
+import { fetchView } from "./camera.js";
 
 const RECONNECT_MS = 1000;
 const PICTURE_MS = 80; // between pictures, each of which the server has to encode
@@ -15,10 +16,9 @@ const KEPT_EVENTS = 20;
  */
 export class Feed {
   view = null;
-  events = [];
+  events = []; // each with its `time`
   error = null;
   #frames = []; // the latest results
-  #shown = null; // the frame number of `view`
   #wantsPicture;
   #closer = new AbortController();
 
@@ -26,27 +26,19 @@ export class Feed {
   constructor(name, hasPicture, changed) {
     Object.assign(this, { name, changed });
     this.#wantsPicture = hasPicture;
-    this.#repeat(RECONNECT_MS, (signal) => this.#listen(signal));
-    this.#repeat(PICTURE_MS, (signal) => this.#wantsPicture && this.#look(signal));
+    const { signal } = this.#closer;
+    repeat(RECONNECT_MS, signal, () => this.#listen(signal));
+    repeat(PICTURE_MS, signal, () => this.#wantsPicture && this.#look(signal));
   }
 
   /** The result for the picture on show or, until that comes, for the one before. */
   get frame() {
-    return this.#frames.findLast(({ frame }) => frame <= this.#shown);
+    return this.#frames.findLast(({ frame }) => frame <= this.view?.frame);
   }
 
   close() {
     this.#closer.abort();
     releasePicture(this.view);
-  }
-
-  async #repeat(milliseconds, work) {
-    const { signal } = this.#closer;
-    while (!signal.aborted) {
-      if (isUp()) await work(signal);
-      await sleep(milliseconds);
-      await nextPaint();
-    }
   }
 
   async #listen(signal) {
@@ -56,27 +48,28 @@ export class Feed {
         this.#take(frame);
       }
     }, signal);
+    // Others may follow unseen, and a server that has restarted may use their numbers again.
+    [this.#frames, this.events] = [[], []];
     this.error = outcome?.error;
-    if (this.error) this.changed();
+    this.changed();
   }
 
   #take(frame) {
+    const events = frame.events.map((event) => ({ ...event, time: frame.time }));
     this.error = null;
     this.#frames = [...this.#frames, frame].slice(-KEPT_FRAMES);
-    this.events = [...this.events, ...frame.events].slice(-KEPT_EVENTS);
-    if (frame.frame === this.#shown) this.changed();
+    this.events = [...this.events, ...events].slice(-KEPT_EVENTS);
+    if (frame.frame === this.view?.frame) this.changed();
     else this.#wantsPicture = true;
   }
 
   /** A picture that fails is passed over: the next result asks for another. */
   async #look(signal) {
     this.#wantsPicture = false;
-    const outcome = await attempt(() => api.preview(this.name, PICTURE_WIDTH, signal), signal);
-    const view = outcome?.result && (await loadPicture(outcome.result.jpeg));
-    if (!view || signal.aborted) return releasePicture(view);
+    const view = await fetchView(this.name, PICTURE_WIDTH, signal);
+    if (!view) return;
     releasePicture(this.view);
     this.view = view;
-    this.#shown = outcome.result.frame;
     this.changed();
   }
 }
