@@ -9,6 +9,7 @@ import logging
 import math
 import os
 import pickle
+import socket
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -24,6 +25,7 @@ from ray.exceptions import RayError
 from yoloserve.engines.errors import EngineError
 from yoloserve.engines.model import Model
 
+from ..errors import BadOption
 from ..pipeline.int8 import check_precision
 from ..pool.child import Logged
 from ..pool.helper import Results
@@ -42,6 +44,7 @@ BLOCKS_EACH = 4  # at least, for each actor
 OUTPUT_BYTES = 8 << 20  # an actor passes its results on when it has so many
 # With no block finished. One loss can take two, as a run may start before Ray knows of it.
 ATTEMPTS = 5
+CONNECT_SECONDS = 10
 
 Block = list[bytes]  # pickled lists of items
 
@@ -53,12 +56,14 @@ class ClusterPool(Pool):
         """`samples` are some of the inputs, by which a node sees whether it has them."""
         os.environ["RAY_DATA_USAGE_DISABLED"] = "1"  # it would ask a Prometheus on this host
         internals.keep_off_stdout()
+        _require_head(str(settings.ray_address))
         joined, gpus = join_cluster(settings, log_to_driver=False)
         self._backend, self._resource = joined.backend, "GPU" if gpus else "CPU"
         self._is_large, self._imports = is_large, imports
         self._samples = [(str(one), one.stat().st_size) for one in samples if os.path.isfile(one)]
         self._models: list[ModelSource] = []
         self._logged: set[Logged] = set()
+        self._is_closed = False
         if ray.available_resources().get(self._resource, 0) < max(self._actors()[1].values()):
             log.warning("other work has the cluster's %ss; this waits for its turn", self._resource)
 
@@ -86,7 +91,18 @@ class ClusterPool(Pool):
         even = math.ceil(len(pieces) / (BLOCKS_EACH * self._actors()[0]))
         most = int(MOST_CHUNKS[self._resource] * chunk / piece)
         blocks = chunks(pieces, max(1, min(even, most)))
-        return each_once(partial(self._run, assignment), blocks)
+        return each_once(partial(self._run_unless_closed, assignment), blocks)
+
+    def _run_unless_closed(
+        self, assignment: Assignment, blocks: Sequence[Block]
+    ) -> Generator[Results, None, None]:
+        """After a signal, `track` closes the pool while a thread still waits for results."""
+        try:
+            yield from self._run(assignment, blocks)
+        except RayError:
+            if self._is_closed:
+                raise EngineError("the pool is closed") from None
+            raise
 
     def _run(
         self, assignment: Assignment, blocks: Sequence[Block]
@@ -123,7 +139,18 @@ class ClusterPool(Pool):
         return len(amounts), {"num_cpus": min(amounts)}  # a pipeline takes all of a node's cores
 
     def close(self) -> None:
+        self._is_closed = True
         ray.shutdown()
+
+
+def _require_head(address: str) -> None:
+    """Ray would go on trying for minutes."""
+    host, _, port = address.rpartition(":")
+    if host and port.isdecimal():
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+        except (OSError, OverflowError) as error:
+            raise BadOption(f"cannot join Ray at {address}: {error}") from None
 
 
 def each_once(

@@ -142,7 +142,7 @@ def join_cluster(settings: Settings, **options: Any) -> tuple[Settings, int]:
 
     try:
         _init(address=settings.ray_address, **options)
-    except (ConnectionError, ValueError) as error:
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise BadOption(f"cannot join Ray at {settings.ray_address}: {error}") from None
     gpus = 0 if settings.backend == "cpu" else int(ray.cluster_resources().get("GPU", 0))
     if settings.backend in ("fused", "tensorrt") and not gpus:

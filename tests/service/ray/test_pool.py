@@ -21,6 +21,7 @@ from tests.support import simulated_gpu
 from tests.support.server import titled, wait_until
 from yoloserve.engines.errors import EngineError
 from yoloserve.service.pool.helper import Results
+from yoloserve.service.ray.local import reserve_ports
 
 pytestmark = pytest.mark.slow
 
@@ -48,11 +49,11 @@ def cluster():
     with subprocess.Popen([sys.executable, "-c", NODES], env=env, **pipes) as process:
         address, environment, second = json.loads(process.stdout.readline())
 
-        def start(*arguments, **options):
+        def start(*arguments, address=address, variables=None, **options):
             line = [sys.executable, "-m", "yoloserve.service.cli", *map(str, arguments)]
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
             line += ["--json", "--ray-address", address]
-            return subprocess.Popen(line, env=environment, **pipes, **options)
+            return subprocess.Popen(line, env=environment | (variables or {}), **pipes, **options)
 
         def actors(pid=process.pid):
             return titled("MapWorker", psutil.Process(pid).children(recursive=True))
@@ -115,6 +116,15 @@ def test_track_prints_and_saves_what_one_machine_does(cluster, blobs, tmp_path, 
     assert (command.returncode, stdout) == (1, alone.stdout), log[-2000:]
     saved = files_in(Path("spread"))
     assert (saved, len(saved), stdout.count("\n")) == (files_in(Path("alone")), 6, 15)
+
+
+def test_a_cluster_that_cannot_be_joined_is_an_error(cluster, blobs, photos):
+    closed, token = f"127.0.0.1:{reserve_ports(1)[0]}", {"RAY_AUTH_TOKEN": "another"}
+    for mistake in ({"address": closed}, {"variables": token}):
+        _, log = cluster.start("detect", "--model", blobs, photos, **mistake).communicate(
+            timeout=90
+        )
+        assert "error: cannot join Ray at 127.0.0.1" in log and "Traceback" not in log, log
 
 
 def test_a_node_without_the_files_is_an_error(cluster, blobs, photos):
