@@ -105,6 +105,6 @@ def _ids_between(
     return first or 1, last or 0
 
 
-def _as_json(row: Row[Any]) -> dict[str, Any]:
+def _as_json(row: Row[int, float, str, str, str]) -> dict[str, Any]:
     id, time, camera, kind, details = row
     return {"id": id, "time": time, "camera": camera, "kind": kind, **orjson.loads(details)}

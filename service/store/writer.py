@@ -231,7 +231,8 @@ class Writer:
         self, transaction: Transaction, items: list[_Item], stored: dict[str, int]
     ) -> list[NewEvent]:
         """Updates `stored`. Returns the exits that it has written for hosts that died."""
-        leases = transaction.connection.execute(select(schema.leases.c["name", "holder"])).all()
+        table = schema.leases.c
+        leases = transaction.connection.execute(select(table.name, table.holder)).all()
         own = [name for name, holder in leases if holder == self._server]
         others = {name for name, holder in leases if holder != self._server}
         cameras = {one.record.camera for one in items if not isinstance(one.record, HostEnded)}

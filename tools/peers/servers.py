@@ -1,8 +1,10 @@
 """Servers under load from wrk."""
 
+import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -42,7 +44,12 @@ def serving(
     port, started = reserve_ports(1)[0], time.perf_counter()
     url = f"http://127.0.0.1:{port}/detect"
     arguments = [sys.executable, "-m", *command, "--model", str(cfg), "--port", port]
-    with psutil.Popen(arguments, stdout=subprocess.DEVNULL) as process:
+    with (
+        tempfile.TemporaryDirectory() as data,  # so that no store is left in the user's folder
+        psutil.Popen(
+            arguments, stdout=subprocess.DEVNULL, env=os.environ | {"XDG_DATA_HOME": data}
+        ) as process,
+    ):
         try:
             while process.poll() is None and time.perf_counter() < started + START_SECONDS:
                 with suppress(requests.ConnectionError):

@@ -16,7 +16,8 @@ from ...store.writer import Writer
 READ_SECONDS = 8  # less than a replica waits for the hub
 CLOSE_SECONDS = 5
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class History:
