@@ -88,15 +88,15 @@ function column(index) {
     node,
     show(next, { top, tickEvery, chosen }) {
       period = next;
-      const { start, values = [], watched, unwatched, isFuture } = period;
+      const { start, values, watched, unwatched, isFuture } = period;
       node.ariaLabel = reading(period);
       node.ariaSelected = period === chosen;
       node.ariaDisabled = isFuture;
       setShown(gap, unwatched);
-      setVariables(gap, { share: unwatched && unwatched / (watched + unwatched) });
+      setVariables(gap, { share: values ? unwatched / (watched + unwatched) : 1 });
       bars.forEach((bar, at) => {
-        setShown(bar, typeof values[at] === "number");
-        setVariables(bar, { share: (values[at] ?? 0) / top });
+        setShown(bar, typeof values?.[at] === "number");
+        setVariables(bar, { share: (values?.[at] ?? 0) / top });
       });
       setText(tick, index % tickEvery ? "" : tickText(start));
     },
@@ -113,7 +113,7 @@ function reading({ start, end, values, watched, unwatched, isFuture }) {
   const when = every === "1h" ? `${CLOCK.format(start)} – ${CLOCK.format(end)}` : DAY.format(start);
   if (isFuture) return `${when}: still to come`;
   if (!values)
-    return `${when}: ${watched ? "not counted, as it had not been drawn" : "not watched"}`;
+    return `${when}: ${watched ? "not counted, as it did not exist then" : "not watched"}`;
   const figures = measure.series.flatMap(({ word }, at) =>
     values[at] === null ? [] : `${measure.format(values[at])} ${word}`,
   );

@@ -93,5 +93,5 @@ const number = (count = 0) => count.toLocaleString();
 
 function words(counts) {
   const known = ["in", "out", "inside"].filter((what) => what in counts);
-  return known.map((what) => `${number(counts[what])} ${what}`).join(" · ");
+  return known.map((what) => `${number(counts[what])}\u00a0${what}`).join(" · ");
 }

@@ -121,10 +121,11 @@ function showCounts(countsNow, periods, choices) {
 
   const columns = periods.map((period) => {
     const all = ownValue(period.counts, region);
+    // A line or zone that had not been drawn was not watched, though the camera was live.
+    if (!all) return { ...period, unwatched: period.unwatched + period.watched };
     const counts = label ? (ownValue(classesIn(period), label) ?? {}) : all;
-    const values =
-      all && measure.series.map(({ key }) => counts[key] ?? (measure.isTime ? null : 0));
-    return { ...period, values: period.watched || values?.some(Boolean) ? values : undefined };
+    const values = measure.series.map(({ key }) => counts[key] ?? (measure.isTime ? null : 0));
+    return { ...period, values: period.watched || values.some(Boolean) ? values : undefined };
   });
   setShown(byId("no-regions"), periods.length && !regions.size);
   showTotals(measure, columns);

@@ -7,7 +7,8 @@ import { shellWord } from "./curl.js";
 
 const LEFT_OUT = "***"; // in a camera's address, for a login or another secret
 const FOR_FILE =
-  "Put it in a file, below any other camera's, and start the server with --cameras FILE.yaml.";
+  "Put it in a file, below any other camera's, and start the server with --cameras FILE.yaml " +
+  "and no --camera of this name.";
 
 const target = byId("setting-for");
 

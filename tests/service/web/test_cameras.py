@@ -110,7 +110,7 @@ def test_all_cameras_at_a_glance(watching):
     expect(tiles.locator("[data-state]")).to_have_text(["live", "live", "down"])
     expect(tiles.locator(".stamp")).to_have_text([CLOCK, CLOCK, "No picture"])
     expect(tiles.locator("img:visible")).to_have_count(2)
-    expect(tiles.locator("dl").first).to_have_text(re.compile(r"sill\d in · 0 out"))
+    expect(tiles.locator("dl").first).to_have_text(re.compile(r"sill\d\sin · 0\sout"))
     expect(tiles.locator(".trouble").last).to_contain_text("refused", ignore_case=True)
     expect(watching.locator("#overview")).to_contain_text("start the server with --admin-key")
     expect(watching.get_by_role("button", name="Add a camera")).to_be_hidden()

@@ -113,7 +113,7 @@ def test_a_zones_measures_and_the_time_before_it_was_drawn(chart):
         chart.get_by_label("Measure").select_option(measure)
         expect(period(chart, "9:00")).to_have_accessible_name(re.compile(f": {words}$"))
         expect(period(chart, "8:00")).to_have_accessible_name(re.compile(": not counted"))
-        assert heights(period(chart, "8:00"), ".bar") == []
+        assert [heights(period(chart, "8:00"), part) for part in (".bar", ".gap")] == [[], [1]]
 
 
 def test_days_are_kept_in_the_address_and_open_by_keyboard(chart):

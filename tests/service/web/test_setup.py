@@ -125,7 +125,7 @@ def test_from_a_new_camera_to_its_alert_and_its_removal(blank, shop, address):
     assert settings["classes"] == settings["lines"]["<i>door"]["classes"] == ["red"]
 
     follow(page, "Counts")
-    expect(page.locator("#counts .total")).to_have_text(re.compile(r"^[1-9]\d* in"))
+    expect(page.locator("#counts .total")).to_have_text(re.compile(r"^[1-9]\d*\sin"))
     expect(page.locator("#alert-list li")).to_have_text(
         re.compile(r"^<b>arrival red #\d+ crossed <i>door: in\d+:\d\d")
     )
@@ -194,6 +194,19 @@ def test_each_kind_of_rule_and_option_is_saved(door, shop):
     door.locator("#region-list li").last.get_by_role("button", name="Remove").click()
     save(door)
     assert list(cameras(shop)["door"]["settings"]["alerts"]) == ["alert2"]
+
+
+def test_the_longest_names_fit_a_phone(blank, shop):
+    name, line = "w" * 64, {"W" * 64: [0, 0, 9, 9]}
+    settings = {"url": "rtsp://127.0.0.1:1/", "lines": line, "alerts": {name: {"line": "W" * 64}}}
+    shop.client.put(f"/cameras/{name}", json=settings, headers=ADMIN).raise_for_status()
+    blank.goto(f"{shop.url}/#cameras/{name}")
+    unlock(blank, shop)
+    for link in ("Counts", "Set up", "All cameras"):
+        follow(blank, link)
+        expect(blank.get_by_role("term").filter(has_text="W" * 64)).to_be_visible()
+        assert_fits_a_phone(blank)
+    shop.client.delete(f"/cameras/{name}", headers=ADMIN).raise_for_status()
 
 
 def test_an_admins_copy_of_the_setting_lacks_only_the_login(door, address, tmp_path, monkeypatch):
