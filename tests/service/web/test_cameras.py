@@ -228,7 +228,8 @@ def test_the_copied_setting_counts_as_the_page_does(watching, tmp_path, monkeypa
     )
     expect(page.locator("#counts dt")).to_have_text(["line1", "zone1"])
     box = only_box(page)
-    dots = [dot.bounding_box() for dot in page.locator("#anchors circle").all()]
+    places = "dots => dots.map(dot => dot.getBoundingClientRect().toJSON())"
+    dots = page.locator("#anchors circle").evaluate_all(places)  # at once, as they are redrawn
     assert [(dot["y"] + dot["height"] / 2 - box["y"]) / box["height"] for dot in dots] == (
         pytest.approx([0.5, 1], abs=0.02)
     )
