@@ -31,7 +31,11 @@ PIXELS_EACH = 8 * 1920 * 1088  # of a thread's cameras; it decodes 600 frames of
 # The driver frees one decoder at a time, in about 30 ms, and Python waits meanwhile. When many
 # cameras go down together, these pauses let the event loop answer health checks in between.
 CLOSING_PAUSE = 0.05  # seconds
+# Each batch costs the worker's interpreter the same. So its cameras' threads together take at most
+# this many a second, and each waits longer between batches when there are many.
+BATCHES_A_SECOND = 1200
 
+_camera_servers: set["VideoServer"] = set()
 _closing = threading.Lock()
 _connections: list["_Connection"] = []  # that have decoders
 _lock = threading.Lock()
@@ -156,7 +160,8 @@ class VideoServer:
 
     def open(self, key: int, video: VideoFormat) -> None:
         self._decoders[key] = self._group.open(video)
-        self._pause = 0 if video.is_file else CLOSING_PAUSE
+        if not video.is_file:
+            _camera_servers.add(self)
 
     def decode(self, key: int, place: int, length: int, time: int) -> list[tuple[int, int]]:
         decoded = self._group.decode(self._decoders[key], self._start + place, length, time)
@@ -181,7 +186,7 @@ class VideoServer:
         if decoder := self._decoders.pop(key, None):
             with _closing:
                 decoder.close()
-                sleep(self._pause)
+                sleep(CLOSING_PAUSE if self in _camera_servers else 0)
 
     def serve(self, connection: socket.socket, busy_since: dict[object, float]) -> None:
         """Returns when the host hangs up."""
@@ -190,15 +195,19 @@ class VideoServer:
             try:
                 wire.send(connection, None)
                 while data := connection.recv(1 << 16):
-                    busy_since[self] = perf_counter()
+                    busy_since[self] = began = perf_counter()
                     replies = [self._answer(*pickle.loads(call)) for call in reader.feed(data)]
                     self._group.finish()
                     del busy_since[self]
                     wire.send(connection, replies)
+                    rest = began + len(_camera_servers) / BATCHES_A_SECOND - perf_counter()
+                    if rest > 0 and self in _camera_servers:
+                        sleep(rest)
             finally:
                 busy_since.pop(self, None)
                 for key in list(self._decoders):
                     self.close(key)
+                _camera_servers.discard(self)
 
     def _answer(self, number: int, unused: list[int], method: str, *arguments: object) -> object:
         for frame in unused:
