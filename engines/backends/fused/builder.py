@@ -1,7 +1,6 @@
 """Builds a plan's program: compiles its steps' tiles, and takes the fastest on the GPU."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -103,7 +102,7 @@ class _Timer:
     def _seconds(self, launch: Launch) -> float:
         key = (launch.kernel, *_sizes(launch))
         if key not in self._known:
-            work = partial(self._runner.launch, launch)
+            work = self._runner.launcher(launch)
             seconds = self._runner.stream.time(work, LEAST_REPEATS)
             if (repeats := round(TIMED_SECONDS / seconds)) > 2 * LEAST_REPEATS:
                 seconds = self._runner.stream.time(work, repeats)

@@ -1,7 +1,8 @@
 """Runs a program on a stream, with memory of its own. Runners of one program work side by side."""
 
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -90,12 +91,12 @@ class FusedRunner(GpuRunner):
     def enqueue_network(self, batch: int) -> None:
         """All but YoloLayer."""
         for launch in self._loaded.program.schedules[batch].launches:
-            self.launch(launch)
+            self.launcher(launch)()
 
-    def launch(self, launch: Launch) -> None:
+    def launcher(self, launch: Launch) -> Callable[[], None]:
         arguments = [*map(self._pack, launch.arguments), *SCRATCH_POINTERS]
         kernel = self._loaded.kernels[launch.kernel]
-        kernel.launch(arguments, blocks=launch.blocks, stream=self.stream.handle)
+        return partial(kernel.launch, arguments, blocks=launch.blocks, stream=self.stream.handle)
 
     def _pack(self, argument: Argument) -> bytes:
         match argument:
