@@ -1,17 +1,13 @@
 """The cameras' routes: their states, counts and settings, their frames and pictures."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing
 from typing import Any
 
 import orjson
 from pydantic import ValidationError
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.responses import Response
 
 from ..errors import BadOption, RequestError
-from ..server.cameras.listeners import Listeners
 from ..server.hub.messages import Changed
 from ..server.replica import Replica
 from ..video.cameras.config import CameraConfig
@@ -27,6 +23,7 @@ from .cameras_schema import (
     PUT_DOCS,
     PreviewOptions,
 )
+from .event_stream import EventStream
 from .json_body import read_json
 from .keys import admin_access
 from .native import error_reply
@@ -36,11 +33,6 @@ from .replies import json_reply
 
 COUNTS_DEPEND_ON = {*DetectionOptions.model_fields, "fps"} - {"model"}
 UNSAVED = "the store has yet to take this change, which is lost if the server stops before it does"
-EVENTS_HEADERS = {
-    "Cache-Control": "no-store",
-    "X-Accel-Buffering": "no",  # or nginx, as an ingress, would hold the events back
-    "Connection": "close",  # which is what ends the stream after a HEAD request
-}
 
 
 async def cameras(replica: Replica, request: Request) -> Response:
@@ -123,23 +115,11 @@ async def camera_events(replica: Replica, request: Request) -> Response:
     name, listeners = request.path_params["name"], replica.cameras.listeners
     replica.cameras.require(name)
     replica.cameras.require_room()
-    return _EventStream(listeners, name)
+    return EventStream(listeners.listen(name), _as_events)
 
 
-class _EventStream(StreamingResponse):
-    def __init__(self, listeners: Listeners, camera: str) -> None:
-        self._frames = listeners.listen(camera)
-        super().__init__(self._events(), 200, EVENTS_HEADERS, "text/event-stream")
-
-    async def _events(self) -> AsyncIterator[bytes]:
-        yield b"retry: 1000\n\n"
-        async for frames in self._frames:
-            # With no frame, a comment keeps proxies from closing the connection.
-            yield b"".join([b"data: %s\n\n" % frame for frame in frames]) or b":\n\n"
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with aclosing(self._frames):  # even if the client hangs up in the middle of a write
-            await super().__call__(scope, receive, send)
+def _as_events(frames: list[bytes]) -> bytes:
+    return b"".join([b"data: %s\n\n" % frame for frame in frames])
 
 
 async def camera_preview(replica: Replica, request: Request) -> Response:

@@ -1,24 +1,20 @@
 """What the cameras have seen: stored events, their pictures, and counts by period."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import aclosing
 from dataclasses import replace
 from datetime import datetime
 
 import orjson
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.responses import Response
 
 from ..errors import NotFound
-from ..server.cameras.feed import EventFeed
 from ..server.replica import Replica
 from ..store.counts import counts_csv, counts_json
-from ..store.records import EventQuery
+from ..store.records import EventPage
 from ..store.store import Store
 from ..video.cameras.listing import NAME
-from .cameras import EVENTS_HEADERS
+from .event_stream import EventStream
 from .history_options import (
     LAST_ID,
     CountsOptions,
@@ -59,26 +55,13 @@ async def event_stream(replica: Replica, request: Request) -> Response:
     await _require_known(replica, query.camera)
     if options.after is None and query.start is None:
         query = replace(query, after=await replica.member.ask("read", Store.last_id))
-    return _EventStream(replica.cameras.feed, query)
+    return EventStream(replica.cameras.feed.follow(query), _as_events, b"id: %d\n" % query.after)
 
 
-class _EventStream(StreamingResponse):
-    def __init__(self, feed: EventFeed, query: EventQuery) -> None:
-        self._pages = feed.follow(query)
-        super().__init__(self._events(query.after), 200, EVENTS_HEADERS, "text/event-stream")
-
-    async def _events(self, after: int) -> AsyncIterator[bytes]:
-        # An id with no data is no event, but a client that connects again goes on from it.
-        yield b"retry: 1000\nid: %d\n\n" % after
-        async for page in self._pages:
-            parts = [
-                b"id: %d\ndata: %s\n\n" % (one["id"], orjson.dumps(one)) for one in page.events
-            ]
-            yield b"".join(parts) or b"id: %d\n\n" % page.read_to
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with aclosing(self._pages):
-            await super().__call__(scope, receive, send)
+def _as_events(page: EventPage) -> bytes:
+    """An id with no data is no event, but a client that connects again goes on from it."""
+    parts = [b"id: %d\ndata: %s\n\n" % (one["id"], orjson.dumps(one)) for one in page.events]
+    return b"".join(parts) or b"id: %d\n\n" % page.read_to
 
 
 async def event_picture(replica: Replica, request: Request) -> Response:
