@@ -8,13 +8,10 @@ import math
 import pickle
 import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-
-from yoloserve.engines.cores import available_cores
 
 from ..results import Detections
 from .datasets.annotation import is_counted
@@ -24,7 +21,6 @@ MAX_DETECTIONS = 100  # that COCO's AP takes of one class in one picture
 RECALLS = np.linspace(0, 1, 101)
 CONFIDENCES = np.linspace(0, 1, 201)
 BUFFER_BYTES = 1 << 20  # each write gives up the interpreter's lock
-THREADS = 4  # each holds a class's outcomes a few times over
 
 _OUTCOME = np.dtype(
     [("class_id", "i4"), ("score", "f4"), ("hits", "u2"), ("ignored", "u2"), ("in_ap", "?")]
@@ -117,18 +113,19 @@ class Scorer:
         """
         self._outcomes.seek(0)
         outcomes = np.frombuffer(self._outcomes.read(), _OUTCOME)
+        classes = self._class_scores(outcomes)
+        precisions = np.mean([one.precisions for one in classes], axis=0)
+        return [self._score("all", outcomes, sum(self._objects), precisions), *classes]
 
+    def _class_scores(self, outcomes: np.ndarray) -> list[Score]:
         def of_class(class_id: int) -> Score:
             own, objects = outcomes.compress(class_ids == class_id), self._objects[class_id]
             precisions = _precisions(own.compress(own["in_ap"]), objects)
             return self._score(self.labels[class_id], own, objects, precisions)
 
-        class_ids = outcomes["class_id"].copy()  # which is quicker to search
-        with ThreadPoolExecutor(min(THREADS, available_cores())) as threads:
-            overall = threads.submit(self._score, "all", outcomes, sum(self._objects), np.empty(0))
-            classes = list(threads.map(of_class, np.flatnonzero(self._objects).tolist()))
-        precisions = np.mean([one.precisions for one in classes], axis=0)
-        return [replace(overall.result(), precisions=precisions), *classes]
+        # A dense copy is several times as quick to search.
+        class_ids = outcomes["class_id"].astype(np.min_scalar_type(len(self.labels)))
+        return [of_class(class_id) for class_id in np.flatnonzero(self._objects).tolist()]
 
     def pictures(self) -> Iterator[bytes]:
         """The pickle of each one's `Scored`."""
