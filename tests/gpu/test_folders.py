@@ -31,7 +31,8 @@ def copies(gpu, shared, tiny, tmp_path_factory):
     return root, alone["images"]
 
 
-def test_detect_gives_each_photo_its_own_boxes_in_order(copies, tiny, tmp_path):
+def test_detect_and_eval_give_each_photo_its_own_boxes(copies, tiny, tmp_path):
+    """One test, so that pytest's workers do not each build the engine."""
     root, alone = copies
     (tmp_path / "bad.jpg").write_bytes((root / "0" / alone[0]["name"]).read_bytes()[:5000])
     done, body = run("detect", "--model", tiny, tmp_path / "bad.jpg", root)
@@ -42,9 +43,6 @@ def test_detect_gives_each_photo_its_own_boxes_in_order(copies, tiny, tmp_path):
     expected = [rows_of(one) for one in alone] * 10
     assert sum(map(partnered, expected, map(rows_of, images))) >= 0.98 * sum(map(len, expected))
 
-
-def test_eval_finds_what_detect_has_labelled(copies, tiny):
-    root, alone = copies
     done, scores = run("eval", "--model", tiny, "--images", root)
     assert (done.returncode, scores["images"]) == (0, 10 * len(alone))
     assert scores["f1"] > 0.98
