@@ -40,7 +40,7 @@ class Pen:
     def place(self, points: Sequence[tuple[float, float]], size: tuple[int, int]) -> np.ndarray:
         """Points in a picture of `size`, as pixels of this one."""
         scale = self._width / size[0], self._height / size[1]
-        return np.rint(np.reshape(points, (-1, 2)) * scale).astype(np.int32)
+        return np.rint(np.array(points).reshape(-1, 2) * scale).astype(np.int32)
 
     def path(self, points: np.ndarray, ink: Colour, closed: bool = False) -> None:
         cv2.polylines(self._picture, [points], closed, ink[self._order], self._stroke, cv2.LINE_AA)

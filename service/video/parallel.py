@@ -41,6 +41,7 @@ class Submitted:
     time_base: Fraction
     size: tuple[int, int]
     future: Future[ImageResult]
+    decoded: av.VideoFrame | None = None  # the CPU's own, where pictures are wanted
 
 
 @dataclass(slots=True)
@@ -56,8 +57,10 @@ class ParallelReader:
         pipeline: Pipeline,
         submit: Callable[[GpuFrame, float], Future[ImageResult]],
         cores: int,
+        pictures: bool,
     ) -> None:
         """`submit` takes a frame and its pixels' aspect, on any thread."""
+        self._has_pictures = pictures
         self._video, self._pipeline = video, pipeline
         self._submit, self._threads = submit, min(max(2, cores), MOST_THREADS)
         self._ahead: deque[_Ahead] = deque()
@@ -79,6 +82,8 @@ class ParallelReader:
         self._pool = ThreadPoolExecutor(self._threads, "stretch")
         try:
             self._try_first_keyframe()
+            if self._has_pictures:
+                yield from self._from_both()
             while self._read_ahead():
                 if frames := self._from_gpu():
                     self._ahead.popleft()
@@ -139,6 +144,23 @@ class ParallelReader:
                 self._start(frame)
             if frame.pts not in foreign:
                 yield frame
+
+    def _from_both(self) -> Iterator[av.VideoFrame | Submitted]:
+        """The CPU decodes every frame for its picture, but uploads only those that NVDEC lacks."""
+        recent = deque[dict[int | None, Submitted]](maxlen=2)  # two stretches' frames, by pts
+
+        def packets() -> Iterator[av.Packet]:
+            while self._read_ahead():
+                ahead = self._ahead.popleft()
+                frames = (ahead.work.result() if ahead.work else None) or []
+                recent.append({frame.pts: frame for frame in frames if frame.pts is not None})
+                yield from ahead.stretch.packets
+
+        for frame in self._video.decode(packets()):
+            if self._orientation is None:
+                self._start(frame)
+            known = next((own.pop(frame.pts) for own in recent if frame.pts in own), None)
+            yield replace(known, dts=frame.dts, decoded=frame) if known else frame
 
     def _start(self, first: av.VideoFrame) -> None:
         self._orientation = orientation_of(first)

@@ -61,10 +61,7 @@ class Tracking:
         *,
         pictures: bool = False,
     ) -> None:
-        """`videos` says how many share the batches and the cores just now. Each takes its share.
-
-        Where `pictures` are wanted, the CPU decodes.
-        """
+        """`videos` says how many share the batches and the cores just now. Each takes a share."""
         self._pipeline, self._scene, self._videos = pipeline, scene, videos
         self._has_pictures = pictures
         self._submitter = Submitter(scene)
@@ -125,16 +122,20 @@ class Tracking:
             cores = max(1, available_cores() // max(1, self._videos()))
             video.stream.codec_context.thread_count = min(cores + 1, MOST_THREADS)
             decoded: Iterable[av.VideoFrame | Submitted] = video.decode(video.packets())
-            if self._takes_planes and video.is_stored and not self._has_pictures:
+            if self._takes_planes and video.is_stored:
                 submit = partial(self._submitter.detect, self._pipeline)
-                reader = ParallelReader(video, self._pipeline, submit, cores)
+                reader = ParallelReader(video, self._pipeline, submit, cores, self._has_pictures)
                 decoded = held.enter_context(closing(reader.frames()))
             for number, time, frame in video.numbered(decoded):
-                if isinstance(frame, Submitted):
-                    yield _Pending(number, time, frame.size, frame.future, None)
-                else:
+                if not isinstance(frame, Submitted):
                     video.note_shape(frame)
                     yield self._submit(number, time, self._picture_of(frame), video.pixel_aspect)
+                elif frame.decoded is None:
+                    yield _Pending(number, time, frame.size, frame.future, None)
+                else:
+                    video.note_shape(frame.decoded)
+                    show = self._shown(partial(picture_of, frame.decoded))
+                    yield _Pending(number, time, frame.size, frame.future, show)
 
     def _picture_of(self, frame: av.VideoFrame) -> np.ndarray | HostFrame:
         """A GPU gets the planes, as from NVDEC. So it finds the same, whichever has decoded."""
@@ -147,5 +148,8 @@ class Tracking:
         self, number: int, time: float, picture: np.ndarray | HostFrame, aspect: Fraction | int
     ) -> _Pending:
         future = self._submitter.submit(self._pipeline, picture, time, float(aspect))
-        show = (lambda: self._scene.redacted(as_array(picture))) if self._has_pictures else None
+        show = self._shown(partial(as_array, picture)) if self._has_pictures else None
         return _Pending(number, time, size_of(picture), future, show)
+
+    def _shown(self, make_picture: Callable[[], np.ndarray]) -> Show:
+        return lambda: self._scene.redacted(make_picture())

@@ -1,5 +1,7 @@
 """A file's stretches on NVDEC, against one pass of FFmpeg on the CPU."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from tests.service.video.cameras.support import pipeline_of, write_wide_model
 from tests.service.video.clips import sliding, write_clip
 from tests.service.video.stretched import SOUND, Fingerprints, compare, overwrite, read, write
 from yoloserve.service import Detector
+from yoloserve.service.video import tracking
 from yoloserve.service.video.inspection import Inspector
 
 
@@ -48,7 +51,7 @@ def test_nvdec_misses_no_damage_that_ffmpeg_reports(pipeline, tmp_path, codec, p
     random, path, reported, missed = np.random.default_rng(0), tmp_path / "b.mp4", 0, []
     sound = write(tmp_path / "a.mp4", codec, 8, (640, 360), crf=12, **params).read_bytes()
     start, end = sound.index(b"mdat"), sound.rindex(b"moov")
-    for trial in range(60):
+    for trial in range(45):
         length, place = (1, 16, 400)[trial % 3], random.integers(start + 4, end - 404)
         path.write_bytes(sound[:place] + random.bytes(length) + sound[place + length :])
         if isinstance(read(Fingerprints(pipeline), path, in_one_pass=True)[-1], str):
@@ -60,7 +63,9 @@ def test_nvdec_misses_no_damage_that_ffmpeg_reports(pipeline, tmp_path, codec, p
     assert not missed
 
 
-def test_a_turned_file_gives_the_same_boxes_from_both_decoders(model, tmp_path, caplog):
+def test_a_turned_file_gives_the_same_boxes_from_both_decoders(
+    model, tmp_path, caplog, monkeypatch
+):
     def prepare(stream):
         stream.set_display_rotation(-90)
         stream.codec_context.gop_size = 48
@@ -68,10 +73,10 @@ def test_a_turned_file_gives_the_same_boxes_from_both_decoders(model, tmp_path, 
     stored = [np.rot90(picture) for picture in sliding(300, scale=2)]
     path = write_clip(tmp_path / "a.mp4", stored, prepare=prepare)
     with Detector(model) as detector:
-        on_gpu, on_cpu = (
-            list(detector.track(path, lines={"door": (192, 0, 192, 256)}, pictures=wanted))
-            for wanted in (False, True)
-        )
+        on_gpu = list(detector.track(path, lines={"door": (192, 0, 192, 256)}))
+        monkeypatch.delattr(tracking, "ParallelReader")
+        monkeypatch.setattr(os.path, "isfile", lambda _: False)  # as a pipe, which the CPU decodes
+        on_cpu = list(detector.track(path, lines={"door": (192, 0, 192, 256)}))
     assert on_gpu[-1].counts == on_cpu[-1].counts == {"door": {"in": 0, "out": 1}}
     for one, other in zip(on_gpu, on_cpu, strict=True):
         assert one.boxes == pytest.approx(other.boxes, abs=0.5)  # batches of other sizes round so

@@ -127,10 +127,12 @@ def untracked(tracking):
         yield replace(result, detections=[found.box for found in result.detections])
 
 
-def read(pipeline, path, in_one_pass=False):
+def read(pipeline, path, in_one_pass=False, pictures=False):
     """Each frame's result, and then any error's text."""
     scene, results = Scene(["thing"], Query(), parse_regions(None, None, None, None, "centre")), []
-    tracking = Tracking(pipeline, open_source(path), scene, pictures=in_one_pass)
+    video = open_source(path)
+    video.is_stored = not in_one_pass
+    tracking = Tracking(pipeline, video, scene, pictures=pictures)
     try:
         results.extend(result for result in untracked(tracking))
     except RequestError as error:
@@ -151,6 +153,7 @@ def compare(pipeline, path, damaged=None):
         ] + results[-1:]
 
     expected = read(Fingerprints(pipeline), path, in_one_pass=True)
+    assert told(read(Fingerprints(pipeline), path, pictures=True)) == told(expected)
     record = Fingerprints(pipeline)
     assert told(read(record, path)) == told(expected)
     return expected, record

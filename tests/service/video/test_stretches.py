@@ -103,6 +103,11 @@ def test_the_cpu_reads_only_the_keyframes_of_a_sound_file(pipeline, sound, monke
     assert len(read(Fingerprints(pipeline), sound)) == FRAMES
 
 
+def test_frames_whose_pictures_are_wanted_are_not_uploaded(pipeline, sound):
+    read(record := Fingerprints(pipeline), sound, pictures=True)
+    assert record.on_gpu == [True] * FRAMES
+
+
 def test_damage_is_reported_where_nvdec_tells_of_none(tmp_path, copy, monkeypatch):
     simulated_gpu.simulate_gpu(monkeypatch)
     monkeypatch.setattr(simulated_gpu.NvVideoDecoder, "complain", lambda _: None)
@@ -197,7 +202,9 @@ def test_planes_for_which_the_gpu_lacks_memory_go_as_a_picture(pipeline, tmp_pat
 
     usual, path = pipeline.executor.device.upload, write_clip(tmp_path / "a.mp4", sliding(1))
     monkeypatch.setattr(pipeline.executor.device, "upload", upload)
-    ((_, result),) = Tracking(pipeline, open_source(path), new_scene(pipeline), pictures=True).run()
+    video = open_source(path)
+    video.is_stored = False
+    ((_, result),) = Tracking(pipeline, video, new_scene(pipeline)).run()
     assert [found.label for found in result.detections] == ["red"]
 
 
@@ -208,15 +215,17 @@ def test_an_early_end_leaves_no_thread(pipeline, sound):
     assert not [one for one in threading.enumerate() if one.name.startswith("stretch")]
 
 
-def test_the_network_finds_the_same_with_and_without_pictures(pipeline, tmp_path):
+def test_the_network_finds_the_same_from_both_decoders(pipeline, tmp_path):
     def prepare(stream):
         stream.set_display_rotation(180)
         stream.codec_context.gop_size = 48
 
     path = write_clip(tmp_path / "a.mp4", sliding(60), prepare=prepare)
+    in_one_pass = open_source(path)
+    in_one_pass.is_stored = False
     plain, shown = (
-        list(Tracking(pipeline, open_source(path), new_scene(pipeline), pictures=wanted).run())
-        for wanted in (False, True)
+        list(Tracking(pipeline, video, new_scene(pipeline), pictures=True).run())
+        for video in (in_one_pass, open_source(path))
     )
     assert [result for _, result in plain] == [result for _, result in shown]
     assert plain[-1][1].counts == {"door": {"in": 1, "out": 0}}
