@@ -34,7 +34,7 @@ class Gaps:
         return not self._is_broken
 
     def follows(self, data: bytes | memoryview) -> bool:
-        """Whether no frame is missing just before this packet."""
+        """Whether no frame is missing just before this packet. Of a keyframe it says nothing."""
         if self._numbers is None:
             return True
         try:

@@ -25,7 +25,6 @@ from .reader import Video
 from .stretches import Stretch
 from .timing import LEAP
 
-THREADS = 2  # of an inspection
 # What a container may tell a decoder beyond the bitstream.
 HANDED_ON = (
     "extradata",
@@ -68,9 +67,11 @@ class Inspector:
         units = [list(bitstream.units(bytes(packet))) for packet in packets]
         data = bitstream.with_start_codes(units)
         # NVDEC would scale other sizes, and each decoder makes up for missing frames in its way.
-        if not bitstream.has_one_sequence(units) or not all(map(Gaps(self._codec).follows, data)):
+        follows = zip(map(Gaps(self._codec).follows, data), packets, strict=True)
+        has_gap = not all(is_next or packet.is_keyframe for is_next, packet in follows)
+        if has_gap or not bitstream.has_one_sequence(units):
             return None
-        decoder = self._decoder(threads=1)
+        decoder = self._decoder()
         try:
             (keyframe,) = self._decode(decoder, packets[0]) + self._decode(decoder, None)
         except (av.FFmpegError, TooLarge, ValueError):
@@ -90,7 +91,7 @@ class Inspector:
 
     def inspect(self, stretch: Stretch, stopped: Event) -> list[Stamps] | None:
         """Its frames, unless one is damaged or missing. Their pixels are thrown away."""
-        packets, decoder, frames = stretch.alone, self._decoder(THREADS), []
+        packets, decoder, frames = stretch.alone, self._decoder(), []
         decoder.options = {"skip_loop_filter": "all", "err_detect": "bitstream+buffer+explode"}
         try:
             for packet in [*packets, None]:
@@ -102,12 +103,13 @@ class Inspector:
             return None
         return frames if len(frames) == len(packets) else None
 
-    def _decoder(self, threads: int) -> av.VideoCodecContext:
+    def _decoder(self) -> av.VideoCodecContext:
+        """With one thread: of several, one may give out a frame before another marks it corrupt."""
         decoder = av.CodecContext.create(self._codec, "r")
         assert isinstance(decoder, av.VideoCodecContext)
         for name, value in self._settings.items():
             setattr(decoder, name, value)
-        decoder.thread_type, decoder.thread_count = "FRAME", threads
+        decoder.thread_count = 1
         return decoder
 
     def _decode(

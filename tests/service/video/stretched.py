@@ -26,7 +26,7 @@ GOP, FRAMES = 50, 260
 
 def write(path, codec="h264", frames=FRAMES, size=(192, 146), first=0, prepare=None, **params):
     """No two frames are alike. `first` is the first one's pts; an MP4 hides those before 0."""
-    params = {"keyint": GOP, "min-keyint": GOP, "scenecut": 0, "open-gop": 0, "b-adapt": 0} | params
+    params = {"keyint": GOP, "min-keyint": 1, "scenecut": 0, "open-gop": 0, "b-adapt": 0} | params
     library = {"h264": "x264", "hevc": "x265"}[codec]
     params |= {"log-level": "none"} if codec == "hevc" else {"threads": 1}
     listed = ":".join(f"{name}={value}" for name, value in params.items())
@@ -93,6 +93,11 @@ SOUND = {
     "one gop": ("mp4", lambda path: write(path, keyint=999), 260),
     "h265": ("mp4", lambda path: write(path, "hevc", 160), 160),
     "h265's open gops": ("mkv", lambda path: write(path, "hevc", 160, **{"open-gop": 1}), 160),
+    "h265's short open gops": (
+        "ts",
+        lambda path: write(path, "hevc", 160, keyint=12, **{"open-gop": 1}),
+        160,
+    ),
     "h265's leading frames": ("hevc", lambda path: write(path, "hevc", 160, radl=2), 160),
     "size changes": (
         "ts",
