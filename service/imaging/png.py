@@ -46,7 +46,7 @@ def without_surplus(data: bytes) -> bytes:
     compressed = b"".join(chunk[8:-4] for kind, chunk in parts if kind == b"IDAT")
     try:
         stored = memoryview(zlib.compress(zlib.decompressobj().decompress(compressed, most), 0))
-    except zlib.error:  # libpng stops there too, and judges whether the picture is whole
+    except zlib.error:  # type: ignore[misc]  # libpng stops there too, and judges the picture
         return data
     pieces: list[bytes | memoryview] = [chunk for kind, chunk in parts if kind != b"IDAT"]
     first = kinds.index(b"IDAT")
