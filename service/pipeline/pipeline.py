@@ -32,8 +32,8 @@ from ..query import Query
 from ..results import Detection, ImageResult
 from .batcher import Batcher
 from .gpu.batcher import GpuBatcher
-from .gpu.decoders import FileDecoders
 from .gpu.frame import FrameFormat, GpuFrame, HostFrame, VideoDecoder
+from .gpu.nvdec_pool import NvDecPool
 from .intake import LARGE, SMALL, DecodeQueue, Intake, LargeImages
 from .job import Job
 from .scheduler import Scheduler
@@ -210,8 +210,8 @@ class Pipeline:
         return self._gpu.open_video(codec, format, reorders)
 
     @property
-    def file_decoders(self) -> FileDecoders:
-        return self._gpu.file_decoders
+    def nvdec_pool(self) -> NvDecPool:
+        return self._gpu.nvdec_pool
 
     def check_ready(self) -> None:
         self._batcher.check_ready()

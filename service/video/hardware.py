@@ -5,9 +5,9 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from ..pipeline.gpu.decoders import FileDecoders
 from ..pipeline.gpu.frame import GpuFrame
 from ..pipeline.gpu.nvdec import NvDecError
+from ..pipeline.gpu.nvdec_pool import NvDecPool
 from ..results import ImageResult
 from .inspection import Outline
 
@@ -16,7 +16,7 @@ FRAME_MILLISECONDS = 40  # NVDEC wants times, though only the frames' order coun
 
 
 def detect_on_gpu(
-    stretch: Outline, decoders: FileDecoders, submit: Callable[[GpuFrame], Future[ImageResult]]
+    stretch: Outline, decoders: NvDecPool, submit: Callable[[GpuFrame], Future[ImageResult]]
 ) -> tuple[list[Future[ImageResult]], bool]:
     """A future for each frame, and whether NVDEC vouches that none is damaged.
 

@@ -191,7 +191,7 @@ class ParallelReader:
                 raise CancelledError
             return self._submit(GpuFrame(frame.number, format, frame.download), aspect)
 
-        futures, is_sound = detect_on_gpu(outline, self._pipeline.file_decoders, submit)
+        futures, is_sound = detect_on_gpu(outline, self._pipeline.nvdec_pool, submit)
         shown = (is_sound and outline.frames) or self._inspector.inspect(stretch, self._stopped)
         if not shown:
             return None

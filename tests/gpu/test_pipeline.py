@@ -31,8 +31,8 @@ from yoloserve.service.imaging.tiff import exif_orientation
 from yoloserve.service.pipeline.gpu import lane as lane_module
 from yoloserve.service.pipeline.gpu import nvjpeg
 from yoloserve.service.pipeline.gpu.comparison import run_views
-from yoloserve.service.pipeline.gpu.decoder import GpuDecoder
 from yoloserve.service.pipeline.gpu.device import GpuDevice
+from yoloserve.service.pipeline.gpu.jpeg_decoder import JpegDecoder
 from yoloserve.service.pipeline.gpu.lane import GpuLane
 from yoloserve.service.pipeline.gpu.memory import PictureMemory
 from yoloserve.service.pipeline.gpu.records import Layout
@@ -267,7 +267,7 @@ def test_nvjpegs_software_gives_the_cpus_pixels_in_a_mixed_batch(
     with (
         Stream() as stream,
         closing(PictureMemory(stream)) as memory,
-        closing(GpuDecoder(gpu, memory, nvjpeg.Backend[backend])) as decoder,
+        closing(JpegDecoder(gpu, memory, nvjpeg.Backend[backend])) as decoder,
     ):
         errors = {}
         for (file, *case), block in zip(files, decoder.decode(*columns.T), strict=True):

@@ -18,7 +18,7 @@ from yoloserve.engines.build.loading import Loaded
 from yoloserve.engines.errors import EngineError
 from yoloserve.plugins import cuda
 from yoloserve.service.imaging.jpeg import read_baseline, read_progressive
-from yoloserve.service.pipeline.gpu import comparison, decoder, device, frame, nvdec
+from yoloserve.service.pipeline.gpu import comparison, device, frame, jpeg_decoder, nvdec
 from yoloserve.service.pipeline.gpu.nvjpeg import Backend, NvJpegError
 
 from .frames import nv12_of
@@ -120,10 +120,10 @@ def simulate_gpu(monkeypatch):
     monkeypatch.setattr(cuda, "current_context", lambda: 0)
     monkeypatch.setattr(choice, "triton_version", lambda: "simulated")
     monkeypatch.setattr(choice, "tensorrt", no_tensorrt)
-    for module in (cuda, device, decoder, frame):
+    for module in (cuda, device, frame, jpeg_decoder):
         monkeypatch.setattr(module, "Stream", HostStream)
     monkeypatch.setattr(device, "load_runners", load_runners)
     for check in ("check_lane", "check_decoder"):  # they are slow here, and have their own tests
         monkeypatch.setattr(comparison, check, lambda *_: None)
-    monkeypatch.setattr(decoder, "NvJpeg", NvJpeg)
+    monkeypatch.setattr(jpeg_decoder, "NvJpeg", NvJpeg)
     monkeypatch.setattr(nvdec, "library", lambda: PY_NV_VIDEO_CODEC)

@@ -24,9 +24,9 @@ from ...imaging.tiff import exif_orientation
 from ...results import Detections
 from ..batcher import Batcher
 from ..job import Job
-from .decoders import FileDecoders
 from .frame import FrameFormat, GpuFrame, HostFrame, VideoDecoder, VideoFormat
 from .link import Link, Shared
+from .nvdec_pool import NvDecPool
 from .records import (
     ANSWER_STRUCT,
     COLUMNS,
@@ -60,7 +60,7 @@ class GpuBatcher(Batcher):
         self._ahead = Counter[Hashable]()  # each request's unanswered views
         self._lock = threading.Lock()
         self._resizer = ThreadPoolExecutor(1, "resize")
-        self.file_decoders = FileDecoders(link.open_video)
+        self.nvdec_pool = NvDecPool(link.open_video)
         link.start(self)
 
     # From a job to its records.
@@ -208,5 +208,5 @@ class GpuBatcher(Batcher):
 
     def close(self) -> None:
         self._resizer.shutdown()
-        self.file_decoders.close()
+        self.nvdec_pool.close()
         self._link.close()

@@ -21,7 +21,7 @@ from ...imaging.resize import to_input
 from ...imaging.tiling import Window
 from ...query import Query
 from ...results import Detections
-from .decoder import GpuDecoder
+from .jpeg_decoder import JpegDecoder
 from .lane import GpuLane
 from .memory import Block
 from .nvjpeg import NvJpegError
@@ -75,7 +75,7 @@ def check_lane(lane: GpuLane, model: Model, upload: Callable[[int, int], Block])
 
 
 def check_decoder(
-    decoder: GpuDecoder, lane: GpuLane, count: int, is_progressive: bool = False
+    decoder: JpegDecoder, lane: GpuLane, count: int, is_progressive: bool = False
 ) -> None:
     """Raises NvJpegError unless a JPEG reaches the network as it would from the CPU's decoder."""
     decoder.open()
@@ -95,7 +95,7 @@ def probe_jpeg(model: Model, is_progressive: bool = False) -> np.ndarray:
     return cv2.imencode(".jpg", _probe(model, channels=3), options)[1]
 
 
-def decode_copies(decoder: GpuDecoder, probe: np.ndarray, count: int) -> list[Block | None]:
+def decode_copies(decoder: JpegDecoder, probe: np.ndarray, count: int) -> list[Block | None]:
     facts = (probe.ctypes.data, probe.nbytes, WHOLE.width, WHOLE.height)
     return decoder.decode(*(np.full(count, fact) for fact in facts))
 

@@ -15,8 +15,8 @@ from yoloserve.plugins.cuda import Stream
 from ...settings import Preprocess
 from ..batcher import DeviceInfo
 from . import comparison, nvjpeg
-from .decoder import GpuDecoder
-from .jpeg_decoders import JpegDecoders, open_decoders
+from .jpeg_backends import JpegBackends, open_backends
+from .jpeg_decoder import JpegDecoder
 from .lane import GpuLane
 from .memory import Block, PictureMemory
 
@@ -46,13 +46,13 @@ class GpuDevice:
             for lane in self.lanes:
                 comparison.check_lane(lane, model, self.upload)
 
-            def new_decoder(kind: nvjpeg.Backend) -> GpuDecoder:
-                return opened.enter_context(closing(GpuDecoder(self.gpu, self._pictures, kind)))
+            def new_decoder(kind: nvjpeg.Backend) -> JpegDecoder:
+                return opened.enter_context(closing(JpegDecoder(self.gpu, self._pictures, kind)))
 
-            self.decoders = JpegDecoders()
+            self.decoders = JpegBackends()
             if not (is_on_cpu := preprocess == "opencv"):
                 use_hardware = preprocess != "cuda"
-                self.decoders = open_decoders(new_decoder, self.lanes[0], use_hardware, fallbacks)
+                self.decoders = open_backends(new_decoder, self.lanes[0], use_hardware, fallbacks)
             self._opened = opened.pop_all()
         batch_sizes = tuple(loaded.runners[0].batch_sizes)
         self.info = DeviceInfo(

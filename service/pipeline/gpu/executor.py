@@ -26,9 +26,9 @@ from yoloserve.plugins.errors import CudaError, OutOfGpuMemory
 
 from ...imaging.nms import select_detections
 from ..scheduler import check_durations
-from .decoder import GpuDecoder
 from .device import GpuDevice
 from .frame import frame_memory
+from .jpeg_decoder import JpegDecoder
 from .lane import GpuLane
 from .memory import Block
 from .queue import JPEG, PARKED, PIXELS, PROGRESSIVE, READY, Batch, ViewQueue
@@ -155,7 +155,7 @@ class GpuExecutor:
 
     # The work on a batch.
 
-    async def _decode(self, decoder: GpuDecoder, jpegs: Batch) -> None:
+    async def _decode(self, decoder: JpegDecoder, jpegs: Batch) -> None:
         started, records = time.perf_counter(), jpegs.records
         sizes = (records[name] for name in ("length", "width", "height"))
         blocks = await self._wait_for(partial(decoder.decode, jpegs.addresses, *sizes), jpegs)

@@ -191,7 +191,7 @@ def test_a_replica_is_replaced_if_the_new_worker_lacks_a_decoder(site, replica, 
             return replica.member.check_health()
         return True
 
-    monkeypatch.setattr(device, "open_decoders", lambda *_: device.JpegDecoders())
+    monkeypatch.setattr(device, "open_backends", lambda *_: device.JpegBackends())
     site.end(*site.named("worker"))
     wait_until(is_failing)
     with pytest.raises(EngineError, match="in another way"):

@@ -111,7 +111,7 @@ class Fingerprints:
     """A pipeline whose one box in each frame spells a checksum of all that the GPU is given."""
 
     def __init__(self, pipeline):
-        self.device, self.file_decoders = pipeline.device, pipeline.file_decoders
+        self.device, self.nvdec_pool = pipeline.device, pipeline.nvdec_pool
         self.model = SimpleNamespace(input=SimpleNamespace(is_letterbox=False))
         self.fallbacks, self.on_gpu = Fallbacks("fingerprints"), []
 

@@ -170,7 +170,7 @@ def test_the_cpu_decodes_where_nvdec_is_missing(pipeline, sound, monkeypatch):
     def library():
         raise nvdec.NvDecError("PyNvVideoCodec is not installed")
 
-    pipeline.file_decoders.close()
+    pipeline.nvdec_pool.close()
     monkeypatch.setattr(nvdec, "library", library)
     assert reasons(compare(pipeline, sound)[1]) == [
         f"the CPU decodes {sound}, as PyNvVideoCodec is not installed"

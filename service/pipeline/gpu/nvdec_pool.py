@@ -12,7 +12,7 @@ MOST_DECODERS = 6  # of one process; each gives about 600 frames of 1080p a seco
 MOST_TRIALS = 3  # half of a black keyframe may pass for a whole one
 
 
-class FileDecoders:
+class NvDecPool:
     def __init__(self, open_video: Callable[[VideoFormat], VideoDecoder]) -> None:
         self._open = open_video
         self._idle: list[tuple[VideoFormat, VideoDecoder]] = []  # the longest idle first

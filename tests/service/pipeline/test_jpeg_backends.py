@@ -11,7 +11,7 @@ from tests.support.models import blob_picture, encode
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
-from yoloserve.service.pipeline.gpu import decoder, jpeg_decoders
+from yoloserve.service.pipeline.gpu import jpeg_backends, jpeg_decoder
 from yoloserve.service.pipeline.gpu.nvjpeg import Backend, NoJpegHardware
 from yoloserve.service.pipeline.local import LocalPipeline
 from yoloserve.service.query import Query
@@ -41,10 +41,10 @@ def batches(monkeypatch):
 
     seen = Batches()
     simulated_gpu.simulate_gpu(monkeypatch)
-    monkeypatch.setattr(decoder, "NvJpeg", NvJpeg)
-    monkeypatch.setattr(jpeg_decoders.comparison, "check_decoder", lambda one, *_: one.open())
-    monkeypatch.setattr(jpeg_decoders, "CUDA_BATCHES", (8, 12))
-    monkeypatch.setattr(jpeg_decoders, "available_cores", lambda: 2)
+    monkeypatch.setattr(jpeg_decoder, "NvJpeg", NvJpeg)
+    monkeypatch.setattr(jpeg_backends.comparison, "check_decoder", lambda one, *_: one.open())
+    monkeypatch.setattr(jpeg_backends, "CUDA_BATCHES", (8, 12))
+    monkeypatch.setattr(jpeg_backends, "available_cores", lambda: 2)
     return seen
 
 

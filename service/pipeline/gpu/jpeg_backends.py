@@ -10,7 +10,7 @@ from yoloserve.engines.cores import available_cores
 from yoloserve.engines.fallbacks import Fallbacks
 
 from . import comparison
-from .decoder import GpuDecoder
+from .jpeg_decoder import JpegDecoder
 from .lane import GpuLane
 from .nvjpeg import Backend, NvJpegError
 
@@ -21,40 +21,40 @@ CUDA_BATCHES = (51, 128)  # nvJPEG decodes a smaller one on the calling thread
 
 
 @dataclass(frozen=True)
-class JpegDecoders:
+class JpegBackends:
     kind: Literal["none", "hardware", "software"] = "none"
     # These take baseline files, in batches.
-    batched: Sequence[GpuDecoder] = ()
+    batched: Sequence[JpegDecoder] = ()
     least: int = 1
     most: int = 1
     # One for each core. They take progressive files, and what is too few for CUDA's batches.
-    hybrid: Sequence[GpuDecoder] = ()
+    hybrid: Sequence[JpegDecoder] = ()
 
 
-def open_decoders(
-    new: Callable[[Backend], GpuDecoder], lane: GpuLane, use_hardware: bool, fallbacks: Fallbacks
-) -> JpegDecoders:
+def open_backends(
+    new: Callable[[Backend], JpegDecoder], lane: GpuLane, use_hardware: bool, fallbacks: Fallbacks
+) -> JpegBackends:
     """Each backend has passed the start-up comparison. The caller closes what `new` makes."""
     hybrid = [new(Backend.HYBRID) for _ in range(min(available_cores(), MOST_HYBRID_DECODERS))]
     try:
         for is_progressive in (False, True):
             comparison.check_decoder(hybrid[-1], lane, 1, is_progressive)
         if use_hardware and (hardware := _hardware(new, lane, fallbacks)):
-            return JpegDecoders("hardware", hardware, *HARDWARE_BATCHES, hybrid)
+            return JpegBackends("hardware", hardware, *HARDWARE_BATCHES, hybrid)
         (least, most), cuda = CUDA_BATCHES, [new(Backend.CUDA) for _ in range(CUDA_DECODERS)]
         comparison.check_decoder(cuda[-1], lane, least)
     except NvJpegError as error:
         fallbacks.report("no_gpu_decoder", f"the CPU decodes all images, as {error}")
-        return JpegDecoders()
+        return JpegBackends()
     # A batch is worth its wait if half of the cores would take longer. HTTP needs the others.
     each = _seconds(hybrid[-1], lane, 1) / max(1, len(hybrid) // 2)
     least = max(least, math.ceil(_seconds(cuda[-1], lane, least) / each))
-    return JpegDecoders("software", cuda if least <= most else (), least, most, hybrid)
+    return JpegBackends("software", cuda if least <= most else (), least, most, hybrid)
 
 
 def _hardware(
-    new: Callable[[Backend], GpuDecoder], lane: GpuLane, fallbacks: Fallbacks
-) -> list[GpuDecoder]:
+    new: Callable[[Backend], JpegDecoder], lane: GpuLane, fallbacks: Fallbacks
+) -> list[JpegDecoder]:
     decoders = [new(Backend.HARDWARE) for _ in range(HARDWARE_DECODERS)]
     try:
         for decoder in decoders:
@@ -65,6 +65,6 @@ def _hardware(
     return decoders
 
 
-def _seconds(decoder: GpuDecoder, lane: GpuLane, count: int) -> float:
+def _seconds(decoder: JpegDecoder, lane: GpuLane, count: int) -> float:
     file = comparison.probe_jpeg(lane.model)
     return min(timeit.repeat(lambda: comparison.decode_copies(decoder, file, count), number=1))

@@ -11,7 +11,7 @@ from .memory import Block, PictureMemory
 from .nvjpeg import Backend, NvJpeg, NvJpegError
 
 
-class GpuDecoder:
+class JpegDecoder:
     def __init__(self, gpu: Gpu, memory: PictureMemory, backend: Backend) -> None:
         self._gpu, self._memory, self._backend = gpu, memory, backend
         self._opened: ExitStack | None = None
