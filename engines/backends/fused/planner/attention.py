@@ -17,7 +17,7 @@ from yoloserve.plugins.graphs import Reader, Writer, attributes, either_order
 
 from ....graph.network import Network
 from ..arguments import WIDEST_LOAD
-from .operators import ATTENTION, one_image_shapes
+from .operators import ATTENTION, one_image_shapes, own_places
 from .reordering import NONE, can_reorder, write_reordered
 
 LEAST_KEY_CHANNELS = 16  # the tensor cores' smallest depth
@@ -82,7 +82,7 @@ class _Tracer:
         if x != name:
             traced = self.trace(x)
             return replace(traced, scale=scale * traced.scale)
-        return _Traced(name, _own_places(shape))
+        return _Traced(name, own_places(shape))
 
     def unscaled(self, name: str) -> tuple[str, float]:
         """The tensor of which this one is a multiple, and the factor."""
@@ -143,7 +143,7 @@ def _block(tracer: _Tracer, source: Reader, term: str, shortcut: str) -> _Block 
         return None
     areas, heads, value_channels, _ = values.places.shape
     shape = (1, v.size, *size)
-    as_map = _own_places(values.places.shape).transpose(1, 2, 0, 3).reshape(shape)
+    as_map = own_places(values.places.shape).transpose(1, 2, 0, 3).reshape(shape)
     if not np.array_equal(result.places, as_map) or source.shape(shortcut) != shape:
         return None
     key_channels = max(LEAST_KEY_CHANNELS, 1 << (k.shape[1] - 1).bit_length())
@@ -169,9 +169,5 @@ def _channels(places: np.ndarray, pixels: int) -> np.ndarray | None:
     """Each head's channels, if `places` is areas x heads x channels x an area's run of pixels."""
     areas, _, _, length = places.shape
     channels = places[0, :, :, 0] // pixels
-    wanted = channels[:, :, None] * pixels + _own_places((areas, 1, 1, length))
+    wanted = channels[:, :, None] * pixels + own_places((areas, 1, 1, length))
     return channels if areas * length == pixels and np.array_equal(places, wanted) else None
-
-
-def _own_places(shape: tuple[int, ...]) -> np.ndarray:
-    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)

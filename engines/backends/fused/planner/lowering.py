@@ -1,6 +1,5 @@
 """From a network's nodes to steps. A node joins the step before it wherever it can."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -227,7 +226,7 @@ class _Lowering:
         if len(channels) == joined.channels:
             return joined
         # Each part starts at an aligned channel, which has left gaps between them.
-        return _Moved(joined, _own_places(joined)[:, channels])
+        return _Moved(joined, operators.own_places((1, *joined.shape))[:, channels])
 
     def _move(self, node: NodeProto) -> FeatureMap | _Moved:
         source, constants = self._tensors[node.input[0]], self._constants(node)
@@ -239,7 +238,7 @@ class _Lowering:
                 return replace(
                     self._new_map(node, source.is_int8), parent=source, offset=span.start
                 )
-            source = _Moved(source, _own_places(source))
+            source = _Moved(source, operators.own_places((1, *source.shape)))
         if node.op_type != "ReduceMax":
             return _Moved(source.source, operators.move(node, source.places, constants, shape))
         if (
@@ -259,7 +258,7 @@ class _Lowering:
         if isinstance(tensor, FeatureMap):
             if not tensor.is_input:
                 return tensor
-            tensor = _Moved(tensor, _own_places(tensor))
+            tensor = _Moved(tensor, operators.own_places((1, *tensor.shape)))
         if tensor.places.ndim != 4 or len(tensor.places) != 1:
             raise UnsupportedModel(f"the fused backend computes only on maps, and {name} is none")
         _, channels, height, width = tensor.places.shape
@@ -289,10 +288,6 @@ class _Lowering:
 
     def _constants(self, node: NodeProto) -> list[np.ndarray | None]:
         return [self._graph.constant(name) for name in node.input[1:]]
-
-
-def _own_places(source: FeatureMap) -> np.ndarray:
-    return np.arange(math.prod(source.shape), dtype=np.int32).reshape(1, *source.shape)
 
 
 def _without_groups(kernel: np.ndarray, groups: int) -> np.ndarray:

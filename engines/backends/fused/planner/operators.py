@@ -1,5 +1,6 @@
 """Which ONNX operators the fused backend has, and what their attributes mean to its kernels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -131,6 +132,11 @@ def repeats_pixels(resize: NodeProto) -> bool:
     place = given.get("coordinate_transformation_mode", b"half_pixel")
     rounding = given.get("nearest_mode", b"round_prefer_floor")
     return given.get("mode", b"nearest") == b"nearest" and (place, rounding) in REPEATING
+
+
+def own_places(shape: tuple[int, ...]) -> np.ndarray:
+    """The places of a tensor that nothing has moved: each element's own index."""
+    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
 
 
 def move(node: NodeProto, x: np.ndarray, constants: Sequence, shape: Sequence[int]) -> np.ndarray:
