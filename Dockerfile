@@ -21,6 +21,7 @@ ENV PATH=/opt/venv/bin:$PATH \
     PIP_NO_CACHE_DIR=1 \
     PYTHONUNBUFFERED=1 \
     RAY_USAGE_STATS_ENABLED=0 \
+    XDG_DATA_HOME=/data \
     YOLOSERVE_CACHE_DIR=/cache \
     YOLOSERVE_HOST=0.0.0.0 \
     YOLOSERVE_STORE=/data/store.db

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from platformdirs import user_data_dir
 
 from yoloserve.engines.storage import cache_dir
 
@@ -87,6 +88,7 @@ def private_environment(frugal: bool = False) -> Iterator[Path]:
             RAY_SERVE_FALLBACK_PROXY_GRPC_PORT=ports[3],
             RAY_USAGE_STATS_REPORT_URL=f"http://127.0.0.1:{ports[4]}",
             YOLOSERVE_CACHE_DIR=str(cache_dir()),
+            XDG_DATA_HOME=user_data_dir(),
             PYTHONUSERBASE=site.getuserbase(),
             RAY_AUTH_TOKEN=secrets.token_hex(32),
             HOME=name,

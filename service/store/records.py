@@ -48,6 +48,12 @@ class HostEnded(NamedTuple):
 Record = NewEvent | Progress | Outage | HostEnded
 
 
+class Numbered(NamedTuple):
+    host: str
+    number: int  # 0 for one that may be stored any number of times
+    record: Record
+
+
 class Batch(NamedTuple):
     """The next of a host's records. It keeps each until a `Receipt` says that it is stored."""
 

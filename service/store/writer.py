@@ -11,16 +11,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from contextlib import suppress
+from pathlib import Path
 
 import orjson
 from sqlalchemy import select
 
-from . import retention, schema
+from . import retention, schema, spool
 from .address import shown
 from .database import StoreAway, upsert
 from .leases import Leases, Standing
-from .records import Batch, Cursor, HostEnded, NewEvent, Progress, Receipt, Record
+from .records import Batch, Cursor, HostEnded, NewEvent, Numbered, Progress, Receipt
+from .spool import Spooled
 from .store import Store
 from .transaction import Transaction
 
@@ -35,32 +37,38 @@ MOST_WAITING = 250_000  # beyond this, records wait in their hosts alone
 DAY = 24 * 3600
 
 
-class _Item(NamedTuple):
-    host: str
-    number: int  # 0 for one that may be stored any number of times
-    record: Record
-
-
 class Writer:
     """No method waits for the store, but `close`. `on_change` is called on the writer's thread."""
 
     def __init__(
-        self, store: Store, server: str, keep_days: float, on_change: Callable[[], None]
+        self,
+        store: Store,
+        server: str,
+        keep_days: float,
+        on_change: Callable[[], None],
+        spool_file: Path | None = None,
     ) -> None:
-        """`server` is the same after a restart of the hub, and another for another cluster."""
+        """`server` is the same after a restart of the hub, and another for another cluster.
+
+        What the store has not taken at `close` waits in `spool_file` for the next writer.
+        """
         self.store, self.keep_days = store, keep_days
         self.standing = Standing()
-        self.last_id = self.waiting = 0
+        self._spool_file = spool_file
+        self._predecessors, spooled = spool.load(spool_file) if spool_file else ([], [])
+        self._spooled = len(spooled)  # the first items
+        self.last_id, self.waiting = 0, len(spooled)
         self.closing_exits: deque[NewEvent] = deque()  # written for hosts that died; take them
         self._server, self._on_change = server, on_change
         self._name = f"hub-{secrets.token_hex(4)}"  # as the host of its own records
         self._leases, self._wanted = Leases(server), frozenset[str]()
         self._lock = threading.Lock()
-        self._queue: deque[_Item] = deque()
+        self._queue: deque[Numbered] = deque(spooled)
         self._progress: dict[str, list[Progress]] = {}  # by host, as are the next two
         self._received: dict[str, int] = {}
         self._stored: dict[str, int] = {}
         self._cursors: dict[str, Cursor] = {}  # by receiver, those that are not yet saved
+        self._ended: set[str] = set()  # hosts whose last numbers are no longer needed
         self._done = 0  # items, ever
         self._has_leases = True  # until it is known
         self._error: str | None = None
@@ -88,7 +96,7 @@ class Writer:
             received = self._received.get(host, 0)
             # If this hub lacks earlier ones, the receipt makes the host begin again.
             if batch.after <= received and len(self._queue) < MOST_WAITING:
-                if new := [_Item(host, *one) for one in batch.records if one[0] > received]:
+                if new := [Numbered(host, *one) for one in batch.records if one[0] > received]:
                     self._queue += new
                     self.waiting += len(new)
                     self._received[host] = received = new[-1].number
@@ -103,7 +111,7 @@ class Writer:
                 self._queue_progress(record.host)
                 self._received.pop(record.host, None)
             self._received[self._name] = number = self._received.get(self._name, 0) + 1
-            self._queue.append(_Item(self._name, number, record))
+            self._queue.append(Numbered(self._name, number, record))
             self.waiting += 1
         self._has_news.set()
 
@@ -129,9 +137,17 @@ class Writer:
         self._has_news.set()
         self._thread.join(seconds)
         with self._lock:
-            lost = sum(isinstance(one.record, NewEvent) for one in self._queue)
-        if lost:
-            log.error("%d events are lost, as the store has not taken them before this stop", lost)
+            left = [one for one in self._queue if one.number]
+        events = sum(isinstance(one.record, NewEvent) for one in left)
+        if left and self._spool_file:
+            try:
+                spool.save(self._spool_file, Spooled([*self._predecessors, self._server], left))
+                log.warning("%d events wait in %s for the next start", events, self._spool_file)
+                return
+            except OSError as error:
+                log.error("cannot write %s: %s", self._spool_file, error.strerror)
+        if events:
+            log.error("%d events are lost: the store has not taken them before this stop", events)
 
     def _run(self) -> None:
         while not self._is_closing:
@@ -198,6 +214,10 @@ class Writer:
             row = {"name": self._server, "heartbeat": time.time()}
             row["started"] = own.started if own else time.time()
             stored: dict[str, int] = orjson.loads(own.stored) if own else {}
+            if self._predecessors:
+                stored = spool.take_over(connection, self._server, self._predecessors)
+            else:
+                stored = {host: last for host, last in stored.items() if host not in self._ended}
             if is_round := is_round or not own:
                 upsert(connection, schema.servers, [row | {"stored": own.stored if own else "{}"}])
                 # A file is locked, so whoever else is named in it has ended.
@@ -216,8 +236,17 @@ class Writer:
             self._cursors = {k: v for k, v in self._cursors.items() if v is not cursors.get(k)}
         self._has_leases = has_leases
         self._stored, self.standing, self.last_id = stored, standing, transaction.last_id
+        self._ended &= stored.keys()
+        if not self._predecessors:
+            # Only now, as a transaction is made again if the answer to its commit is lost.
+            self._ended |= {one.record.host for one in items if isinstance(one.record, HostEnded)}
+        elif self._spool_file and self.has_stored(self._spooled):
+            log.info("the events that waited in %s are stored", self._spool_file)
+            self._predecessors = []
+            with suppress(OSError):
+                self._spool_file.unlink()
 
-    def _next_items(self, with_progress: bool) -> list[_Item]:
+    def _next_items(self, with_progress: bool) -> list[Numbered]:
         with self._lock:
             if with_progress and not self._error:  # or it would fill the queue of a full store
                 for host in list(self._progress):
@@ -225,10 +254,10 @@ class Writer:
             return list(itertools.islice(self._queue, MOST_AT_ONCE))
 
     def _queue_progress(self, host: str) -> None:
-        self._queue += (_Item(host, 0, one) for one in self._progress.pop(host, ()))
+        self._queue += (Numbered(host, 0, one) for one in self._progress.pop(host, ()))
 
     def _apply(
-        self, transaction: Transaction, items: list[_Item], stored: dict[str, int]
+        self, transaction: Transaction, items: list[Numbered], stored: dict[str, int]
     ) -> list[NewEvent]:
         """Updates `stored`. Returns the exits that it has written for hosts that died."""
         table = schema.leases.c
@@ -243,7 +272,6 @@ class Writer:
                     continue
                 stored[host] = number
             if isinstance(record, HostEnded):
-                stored.pop(record.host, None)
                 before = len(transaction.events)
                 for ledger in transaction.ledgers({*own, *ledgers}).values():
                     if ledger.summary.host == record.host:

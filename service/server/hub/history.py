@@ -10,6 +10,7 @@ from ...settings import Settings
 from ...store.address import store_url
 from ...store.database import StoreAway
 from ...store.records import Batch, HostEnded, NewEvent, Receipt, StoreState
+from ...store.spool import spool_path
 from ...store.store import Store
 from ...store.writer import Writer
 
@@ -38,7 +39,10 @@ class History:
     def configure(self, settings: Settings) -> None:
         url = store_url(settings.store, settings.port)
         if self.writer is None:
-            self.writer = Writer(Store(url), self._server, settings.keep_days, self._on_change)
+            spool = spool_path(url, settings.port)
+            self.writer = Writer(
+                Store(url), self._server, settings.keep_days, self._on_change, spool
+            )
         elif url != self.writer.store.database.url:
             before, self.writer.store = self.writer.store, Store(url)
             self._threads.submit(before.database.close)

@@ -33,8 +33,9 @@ def address(request, tmp_path):
 def start_writer(address):
     """Each call is a hub's start."""
 
-    def start(server="shop", keep_days=36500, cameras=("door", "yard")):
-        started = writer.Writer(Store(store_url(address, 0)), server, keep_days, lambda: None)
+    def start(server="shop", keep_days=36500, cameras=("door", "yard"), spool=None):
+        store = Store(store_url(address, 0))
+        started = writer.Writer(store, server, keep_days, lambda: None, spool)
         started.want(cameras)
         stack.callback(started.close, 30)
         return started

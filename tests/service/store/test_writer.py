@@ -106,6 +106,34 @@ def test_events_are_found_by_camera_kind_time_and_id(start_writer):
     assert stored(writer, start=NOON + 1e6) == []
 
 
+def test_what_waits_at_a_stop_is_stored_once_by_a_later_server(
+    start_writer, address, request, tmp_path
+):
+    file = tmp_path / "waiting.json"
+    writer, host = start_writer("first", spool=file), Host()
+    host.frame(NOON, enter(1))
+    host.flush(writer)
+    with away(address, request):
+        host.frame(NOON + 5, cross(1), leave(1, 5))
+        host.outbox.add(NewEvent("door", NOON + 5, "alert", {"name": "a"}, b"\xff\xd8"))
+        host.outbox.interrupt("door", "stopped", is_final=True)
+        host.send(writer)
+        writer.append(HostEnded(host.name, "stopped"))
+        writer.close(30)
+        start_writer("second", spool=file).close(30)
+    saved = file.read_bytes()
+    assert file.stat().st_mode & 0o777 == 0o600
+    for server in ("third", "fourth"):
+        file.write_bytes(saved)  # as if the third had died before it could delete the file
+        writer = start_writer(server, spool=file)
+        soon(lambda: not file.exists())
+        events = stored(writer)
+        assert kinds(events) == "up enter1 cross1 exit1 alert down"
+        assert (events[3]["seconds"], events[5]["error"]) == (5, "stopped")
+        assert writer.store.picture(events[4]["id"]) == b"\xff\xd8"
+        writer.close(30)
+
+
 def test_old_events_pictures_and_minutes_go_and_the_rest_stays(start_writer, monkeypatch):
     monkeypatch.setattr(retention, "MOST_EVENTS", 2)
     writer, host, now = start_writer(), Host(), time.time()
