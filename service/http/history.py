@@ -34,7 +34,7 @@ UNCACHED = {"Cache-Control": "no-store"}
 
 async def events(replica: Replica, request: Request) -> Response:
     """Stored events, oldest first. For the next page, give the last one's id as `after`."""
-    options = await _options(EventsOptions, dict(request.query_params))
+    options = await _options(EventsOptions, request.query_params.multi_items())
     is_newest_first = options.order == "newest"
     query = options.query(
         before=options.before, limit=options.limit, is_newest_first=is_newest_first
@@ -46,9 +46,9 @@ async def events(replica: Replica, request: Request) -> Response:
 
 async def event_stream(replica: Replica, request: Request) -> Response:
     """Events as they are stored, as server-sent events. `Last-Event-ID` resumes it with no gap."""
-    given = dict(request.query_params)
+    given = request.query_params.multi_items()
     if last := request.headers.get("last-event-id", "").strip():
-        given["after"] = last
+        given = [*(one for one in given if one[0].strip().lower() != "after"), ("after", last)]
     options = await _options(StreamOptions, given)
     query = options.query()
     replica.cameras.require_room()
@@ -76,7 +76,7 @@ async def event_picture(replica: Replica, request: Request) -> Response:
 
 async def camera_counts(replica: Replica, request: Request) -> Response:
     """Counts by minute, hour or day. `watched` is the seconds for which the camera was live."""
-    options = await _options(CountsOptions, dict(request.query_params))
+    options = await _options(CountsOptions, request.query_params.multi_items())
     query = options.query(request.path_params["name"], replica.settings.keep_days)
     await _require_known(replica, query.camera)
     if options.format == "json":
@@ -88,7 +88,7 @@ async def camera_counts(replica: Replica, request: Request) -> Response:
     return Response(body, headers=headers, media_type="text/csv")
 
 
-async def _options(kind: type[Options], given: dict[str, str]) -> Options:
+async def _options(kind: type[Options], given: list[tuple[str, str]]) -> Options:
     if not time_zones.cache_info().currsize:
         await asyncio.to_thread(time_zones)
     return read_options(kind, given)

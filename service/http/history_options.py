@@ -3,7 +3,7 @@
 import difflib
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache
@@ -19,6 +19,7 @@ from ..store.records import KINDS, EventQuery
 from ..store.totals import QUARTER
 
 LAST_ID, LAST_TIME = 2**63 - 2, 7_258_118_400  # the year 2200
+FIRST_TIME = 1e8  # in 1973. A smaller number but 0 is a slip, such as 2026, 31.12 or 0930
 MOST_EVENTS, MOST_PERIODS = 10_000, 20_000
 TIME = "Unix seconds, ISO 8601 (in `tz` if it has no offset), `today` or `yesterday`."
 WORDS = {"minute": "1m", "hour": "1h", "day": "1d", "60m": "1h"}
@@ -37,6 +38,11 @@ class Range(BaseModel):
         for spelling in (typed.replace(" ", "_"), typed.replace(" ", "+")):
             if name := time_zones().get(spelling):
                 return ZoneInfo(name)
+        if re.search(r"\d", typed):  # the nearest name would be another offset's
+            raise BadOption(
+                f"tz: there is no time zone {self.tz[:64]!r}. An offset does not say when the "
+                "clocks change, so give a name such as Europe/Paris"
+            )
         cities = {key.rpartition("/")[2]: name for key, name in time_zones().items()}
         names = cities | time_zones()
         near = difflib.get_close_matches(typed[:64].replace(" ", "_"), names, n=1, cutoff=0.75)
@@ -99,10 +105,15 @@ class CountsOptions(Range):
 Options = TypeVar("Options", bound=BaseModel)
 
 
-def read_options(kind: type[Options], query: Mapping[str, str]) -> Options:
+def read_options(kind: type[Options], query: Iterable[tuple[str, str]]) -> Options:
     """An unknown one is refused, as a misspelt `from` would silently give other numbers."""
     known = [field.alias or name for name, field in kind.model_fields.items()]
-    given = {name.strip().lower(): value.strip() for name, value in query.items() if value.strip()}
+    given: dict[str, str] = {}
+    for name, value in ((name.strip().lower(), value.strip()) for name, value in query):
+        if name == "kind":  # as libraries send a list
+            given[name] = f"{given.get(name, '')},{value}"
+        elif value and given.setdefault(name, value) != value:
+            raise BadOption(f"the option {name[:40]!r} is given twice; it takes one value")
     for name in given.keys() - {*known, "_"}:  # which libraries add, to get past caches
         near = difflib.get_close_matches(name[:40], known, n=1)
         hint = f"did you mean {near[0]}?" if near else f"the options are {', '.join(known)}"
@@ -129,7 +140,7 @@ def _time(option: str, text: str | None, zone: tzinfo) -> float | None:
         seconds = _seconds(text.lower(), zone)
     if seconds is None or not 0 <= seconds <= LAST_TIME:
         raise BadOption(
-            f"{option}: {text[:40]!r} is no time from 1970 to 2200. Write it as 2026-03-29, "
+            f"{option}: {text[:40]!r} is no time that could have history. Write it as 2026-03-29, "
             "2026-03-29T09:30, yesterday, or Unix time in seconds"
         )
     return seconds
@@ -141,6 +152,8 @@ def _seconds(text: str, zone: tzinfo) -> float:
     if text in DAYS_AGO:
         text = str(datetime.now(UTC).astimezone(zone).date() - timedelta(DAYS_AGO[text]))
     if re.fullmatch(r"[\d.e+]+", text) and not re.fullmatch(r"20\d{6}", text):  # that is a date
+        if 0 < float(text) < FIRST_TIME:
+            raise ValueError
         return float(text)
     with_plus = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d(?::?\d\d)?)$", r"\1+\2", text)
     moment = datetime.fromisoformat(with_plus.upper())

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from itertools import pairwise
+from math import ceil
 from typing import Any, NamedTuple
 
 import orjson
 from sqlalchemy import select
 
+from ..errors import BadOption
 from ..spreadsheets import as_text
 from . import schema
 from .periods import boundaries
@@ -80,16 +82,26 @@ def _read(store: Store, query: CountsQuery) -> tuple[list[Period], Totals]:
     edges = boundaries(query.start, query.end, query.length, query.zone)
     sums = [Totals() for _ in edges[1:]]
     table = schema.totals.c
-    wanted = select(table.start, table.counts).where(
+    unit = MINUTE if query.length < QUARTER else QUARTER
+    wanted = select(table.seconds, table.start, table.counts).where(
         table.camera == query.camera,
-        table.seconds == (MINUTE if query.length < QUARTER else QUARTER),
-        table.start.between(edges[0], edges[-1] - 1),
+        table.seconds.in_({unit, QUARTER}),
+        table.start.between(edges[0] // QUARTER * QUARTER, ceil(edges[-1] / QUARTER) * QUARTER - 1),
     )
     with store.database.reading() as connection:
         summary = read_summaries(connection, [query.camera]).get(query.camera) or Summary()
         rows = connection.execute(wanted).all()
-    for start, counts in rows:
-        sums[bisect.bisect(edges, start) - 1].add(Totals.loads(counts))
+    stored: dict[int, dict[int, Totals]] = {MINUTE: {}, QUARTER: {}}
+    for seconds, start, counts in rows:
+        stored[seconds][start] = Totals.loads(counts)
+    if unit == MINUTE and _deleted_until(stored[MINUTE], stored[QUARTER]) > edges[0]:
+        raise BadOption(
+            "single minutes of that time have been deleted, as --keep-days was shorter then; ask "
+            "for every=15m or longer"
+        )
+    for start, totals in stored[unit].items():
+        if edges[0] <= start < edges[-1]:
+            sums[bisect.bisect(edges, start) - 1].add(totals)
     times = [datetime.fromtimestamp(edge, query.zone).isoformat() for edge in edges]
     periods = [
         # A clock that was set back has lived through some seconds twice.
@@ -101,6 +113,15 @@ def _read(store: Store, query: CountsQuery) -> tuple[list[Period], Totals]:
     return periods, Totals(
         lines={name: {} for name in lines}, zones_watched=dict.fromkeys(zones, 0)
     )
+
+
+def _deleted_until(minutes: dict[int, Totals], quarters: dict[int, Totals]) -> int:
+    """The oldest minutes go first, and leave a quarter that was watched for longer than they."""
+    for start, quarter in sorted(quarters.items(), reverse=True):
+        left = [one for one in range(start, start + QUARTER, MINUTE) if one in minutes]
+        if quarter.watched - sum(minutes[one].watched for one in left) > 1e-3:
+            return min(left, default=start + QUARTER)
+    return 0
 
 
 def _counts(totals: Totals) -> dict[str, Counts]:

@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from yoloserve.service.errors import BadOption
+from yoloserve.service.store import retention
 from yoloserve.service.store.counts import CountsQuery, counts_csv, counts_json
 from yoloserve.service.store.periods import DAY, boundaries
 from yoloserve.service.video.frames import Event
@@ -31,6 +33,28 @@ def rows(writer, *asked, with_classes=False):
 def zone(*figures):
     names = "entries mean_inside peak_inside mean_seconds longest_seconds"
     return dict(zip(names.split(), figures, strict=True))
+
+
+def test_minutes_that_were_deleted_do_not_read_as_unwatched(start_writer):
+    writer, host = start_writer(), Host()
+    host.frame(NOON, cross(1))
+    host.frame(NOON + 1800)
+    host.stop(writer)
+    with writer.store.database.writing() as connection:
+        retention.delete_some(connection, before=NOON + 1200)
+    for start, end, length in [(0, 60, 60), (1140, 1260, 60), (900, 1200, 300)]:
+        with pytest.raises(BadOption, match="have been deleted"):
+            periods(writer, NOON + start, NOON + end, length)
+    for start, length, watched in [(1200, 60, 60), (0, 900, 900), (-60, 60, 0), (1800, 60, 0)]:
+        (period,) = periods(writer, NOON + start, NOON + start + length, length)
+        assert period["watched"] == watched
+
+
+def test_a_name_is_no_formula_where_semicolons_part_the_cells(start_writer):
+    writer, host = start_writer(), Host()
+    host.frame(NOON, counts={"a;=1+1; b": {"in": 0, "out": 0}})
+    host.stop(writer)
+    assert rows(writer, NOON, NOON + 60, 60)[0][3] == "a;'=1+1; b in"
 
 
 def test_a_zones_figures_are_over_the_time_that_it_was_watched(start_writer):

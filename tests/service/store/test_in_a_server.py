@@ -122,6 +122,7 @@ def test_a_removed_cameras_history_is_read_with_times_as_people_write_them(quiet
         "from=2026-12-31 09:01&tz=europe/paris": 0,
         "from=20261231&to=2027-01-01&tz=America/New York&kind=Alert, up": 1,
         f"after={id}": 0,
+        "kind=alert&kind=up": 1,
     }.items():
         assert len(client.get(f"/events?camera=old&{query}").json()["events"]) == count, query
     assert client.get(f"/events/{id}/picture").content == b"jpeg"
@@ -138,6 +139,10 @@ def test_a_removed_cameras_history_is_read_with_times_as_people_write_them(quiet
         ("/events?form=today", 422, "did you mean from?"),
         ("/events?kind=crossing", 422, "is none of cross, enter"),
         ("/events?from=1798704000200", 422, "Unix time in seconds"),
+        ("/events?from=2026", 422, "Write it as 2026-03-29"),
+        ("/events?to=31.12", 422, "Write it as 2026-03-29"),
+        ("/events?camera=old&camera=gone", 422, "'camera' is given twice"),
+        ("/events?tz=UTC+2", 422, "give a name such as Europe/Paris"),
         ("/events?from=today&to=today", 422, "from must be before to"),
         ("/events?after=99999999999999999999", 422, "after"),
         ("/events/stream?after=x", 422, "after"),
