@@ -53,6 +53,7 @@ class Database:
 
     def __init__(self, url: URL) -> None:
         self.url, self.file = url, file_of(url)
+        self.renewals = 0  # times that its file was found removed
         self._opening = threading.Lock()
         self._is_open = self._is_closed = False
         self._lock: FileLock | None = None
@@ -88,6 +89,7 @@ class Database:
             if self._is_open and self.file and not self.file.exists():
                 log.error("the store %s has been removed, so a new one is begun", self.file)
                 self._disconnect()  # or SQLite would go on writing to a file that nobody can find
+                self.renewals += 1
             if not self._is_open:
                 if self.file:
                     self._take(self.file, patience)

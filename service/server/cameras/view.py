@@ -63,6 +63,11 @@ class CameraView:
                 drawing = self._member.call(host, "preview", name, boxes, width)
                 if preview := await asyncio.wait_for(drawing, ASK_SECONDS):
                     return preview
+        if self._member.roster.is_known and not self._member.roster.has_been_read:
+            raise Unavailable(
+                "no picture is shown until the store is back, as it may have privacy masks; "
+                "`store` in GET /cameras says why it is away"
+            )
         raise Unavailable(f"the camera {name} has no picture yet; GET /cameras gives its state")
 
     async def run(self, is_draining: Callable[[], bool]) -> None:

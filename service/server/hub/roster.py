@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
-from ...errors import BadOption, NotFound, TooLarge
+from ...errors import BadOption, NotFound, TooLarge, Unavailable
 from ...imaging import tiling
 from ...store.database import StoreAway
 from ...store.store import Store
@@ -22,6 +22,10 @@ log = logging.getLogger(__name__)
 
 MAX_CAMERAS = 1024
 POLL_SECONDS = 1.0  # another cluster may share the store
+UNREAD = (
+    "cameras start without their changes by PUT and DELETE, and show no picture, as those may "
+    "have privacy masks: %s"
+)
 
 
 class Roster:
@@ -34,6 +38,7 @@ class Roster:
         self.state = RosterState()
         self._history, self._is_settled, self._on_change = history, is_settled, on_change
         self._has_news = asyncio.Event()
+        self._renewals = 0
         self._reviewed: object = None  # the listed cameras that the edits were last held against
         self._made: dict[str, tuple[object, CameraConfig | None]] = {}  # each with its sources
 
@@ -58,7 +63,10 @@ class Roster:
             made_from, config = before.get(name, (None, None))
             cameras[name] = config if made_from == sources else _edited(name, *sources[:2], launch)
             self._made[name] = sources, cameras[name]
-        return {name: config for name, config in cameras.items() if config}
+        known = {name: config for name, config in cameras.items() if config}
+        for name in () if self.state.has_been_read else known.keys() - edits.keys():
+            known[name] = replace(known[name], may_lack_masks=True)
+        return known
 
     def set_listed(
         self, launch: Launch, cameras: Mapping[str, CameraConfig] | None, error: str | None
@@ -73,6 +81,11 @@ class Roster:
         """Returns whether the camera is new. `size` is that of its picture."""
         cameras, listed = self.cameras(launch), self.listed(launch).get(name)
         current, earlier = cameras.get(name), self.state.edits.get(name)
+        if current and current.may_lack_masks:
+            raise Unavailable(
+                f"the store has been away since the server started, and may have lines and privacy "
+                f"masks of camera {name} that this would replace unseen. Try again once it is back"
+            )
         if not current and len(cameras) >= MAX_CAMERAS:
             raise TooLarge(f"the server has {len(cameras):,} cameras; the limit is {MAX_CAMERAS:,}")
         earlier = earlier and earlier.after(listed)
@@ -107,6 +120,9 @@ class Roster:
         for name in left.keys() & listed.keys():
             if not left[name]:
                 log.info("camera %s goes by its listed settings again, as they have changed", name)
+                drawn = (edits[name].settings or {}).get("privacy_masks", {})
+                if lost := set(drawn) - {one.name for one in listed[name].regions.privacy_masks}:
+                    log.warning("camera %s loses its privacy masks %s", name, sorted(lost))
             elif is_first:
                 log.info("camera %s stays as a PUT or DELETE has left it, and not as listed", name)
         if changes:
@@ -124,7 +140,7 @@ class Roster:
                 await self._load()
             except StoreAway as error:
                 if not self.state.is_known:
-                    log.error("cameras start without their changes by PUT and DELETE: %s", error)
+                    log.error(UNREAD, error)
                     self._update(is_known=True)
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
@@ -140,6 +156,10 @@ class Roster:
 
     async def _load(self) -> None:
         rows = await self._history.call(Store.camera_settings)
+        assert self._history.writer
+        if (renewals := self._history.writer.store.database.renewals) != self._renewals:
+            self._renewals = renewals  # the file was removed, which is to undo no change in force
+            self._update(unsaved={**self.state.edits, **self.state.unsaved})
         edits = _with({name: Edit(**row) for name, row in rows.items()}, self.state.unsaved)
         if edits != self.state.edits or not self.state.has_been_read:
             self._update(edits=edits, is_known=True, has_been_read=True)

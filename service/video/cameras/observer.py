@@ -53,6 +53,7 @@ class Observer:
         self._latest: tuple[Picture, FrameResult, Overlay] | None = None
         self._drawn: tuple[tuple[int, bool, int | None], Preview] | None = None
         self._drawing = threading.Lock()
+        self._may_lack_masks = config.may_lack_masks
         self._alarms = Alarms()
         self._forget_other_counts()
 
@@ -68,7 +69,7 @@ class Observer:
         if config.options.fps != old.options.fps:
             self._rate = RateCheck(config.options.fps)
         with self._drawing:  # no preview is to lack a new privacy mask
-            self._drawn = None
+            self._drawn, self._may_lack_masks = None, config.may_lack_masks
             # With a fault, the labels are those of the model that it had before.
             if not is_same_source or self.labels is None or config.fault_with(self.labels):
                 last = self.end_tracks()
@@ -177,7 +178,7 @@ class Observer:
     def preview(self, boxes: bool, width: int | None) -> Preview | None:
         """The latest picture, no wider than `width`. Its viewers share one drawing of it."""
         with self._drawing:
-            if self._latest is None:
+            if self._latest is None or self._may_lack_masks:
                 return None
             picture, result, overlay = self._latest
             key = result.frame, boxes, width

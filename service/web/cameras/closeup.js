@@ -7,6 +7,7 @@ import { Feed } from "./feed.js";
 import { History } from "./history.js";
 
 const TODAY_MS = 1000;
+const WITHHELD = "No picture is shown until the store is back, as it may have privacy masks.";
 
 /** One camera: its live picture, with its history and alerts or with its settings. */
 export class Closeup {
@@ -40,7 +41,7 @@ export class Closeup {
       stamp: view
         ? `${found ? "Picture" : "Last picture"}: ${moment(view.time)}`
         : "No picture yet",
-      placeholder: "No picture yet.",
+      placeholder: isLive && roster.store?.state === "away" ? WITHHELD : "No picture yet.",
       note: roster.isCurrent && summary(status),
       warning: roster.isCurrent && (status.error ?? status.warning),
       hint: !isLive && (roster.isCurrent ? "The camera is not live." : "Not known at present."),

@@ -12,6 +12,8 @@ from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
 from tests.support.models import blob_picture
 from tests.support.server import wait_until
 from yoloserve.service.server.hub import roster
+from yoloserve.service.store import database
+from yoloserve.service.store.store import Store
 
 from .admin import serving
 from .test_hosts import LEFT, ONE_OUT, REGIONS, RIGHT, events_in, listening
@@ -48,6 +50,39 @@ def save(file, **cameras):
 
 def lines_of(admin):
     return {name: list(camera["lines"]) for name, camera in admin.cameras().items()}
+
+
+def test_no_picture_lacks_a_stored_privacy_mask_whatever_becomes_of_the_store(
+    tmp_path, model, source, monkeypatch
+):
+    def brightest():
+        reply = admin.client.get("/cameras/gate/preview?boxes=false")
+        return cv2.imdecode(np.frombuffer(reply.content, np.uint8), 1).max()
+
+    monkeypatch.setattr(database, "WAIT_SECONDS", 0.2)
+    listed = {**REGIONS, "alerts": {"any": {"zone": "hall", "more_than": 0}}}
+    cameras, store = {"gate": {"url": source.url, **listed}}, tmp_path / "store.db"
+    masks = {"all": [0, 0, 192, 0, 192, 128, 0, 128]}
+    with serving(tmp_path, model, cameras=cameras) as admin:
+        admin.put("gate", listed | {"privacy_masks": masks})
+    lock = sqlite3.connect(store, isolation_level=None)
+    (last,) = lock.execute("SELECT id FROM last_event").fetchone()
+    lock.execute("BEGIN IMMEDIATE")
+    with serving(tmp_path, model, cameras=cameras) as admin:
+        with closing(lock):
+            admin.wait_for("gate", counts={"door": {"in": 0, "out": 0}, "hall": {"inside": 1}})
+            refusal = admin.client.get("/cameras/gate/preview")
+            assert (refusal.status_code, "privacy masks" in refusal.text) == (503, True)
+            assert "replace unseen" in admin.put("gate", listed, 503)["detail"]
+        path = f"/events?kind=alert&after={last}"
+        wait_until(lambda: admin.client.get(path).json().get("events"), 60)
+        assert "picture" not in admin.client.get(path).json()["events"][0]
+        wait_until(lambda: admin.site.hub.history.last_id > last + 5, 60)  # it has reconnected
+        admin.wait_for("gate", state="live", privacy_masks=masks)
+        assert brightest() == 0
+        store.unlink()
+        wait_until(lambda: admin.site.ask("read", Store.camera_settings), 60)
+        assert admin.cameras()["gate"]["privacy_masks"] == masks
 
 
 def test_a_camera_is_added_changed_in_place_and_removed(tmp_path, model, source):
