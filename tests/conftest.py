@@ -16,7 +16,7 @@ from yoloserve.plugins.errors import PluginError
 from yoloserve.plugins.trt import is_rtx, tensorrt
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.server import models
-from yoloserve.service.server.hub import hub, supervisor
+from yoloserve.service.server.hub import controller, supervisor
 from yoloserve.service.server.rollout import watcher
 
 # Some tests import ONNX Runtime themselves, and it reads this only at its first import.
@@ -105,7 +105,7 @@ def blobs(tmp_path_factory):
 @pytest.fixture
 def site(tmp_path_factory, monkeypatch):
     """A hub in this process, with quick clocks. Its members' patience is as long as ever."""
-    monkeypatch.setattr(hub, "ROUND_SECONDS", 0.05)
+    monkeypatch.setattr(controller, "ROUND_SECONDS", 0.05)
     for rounds in ("SILENT_ROUNDS", "START_ROUNDS", "IDLE_ROUNDS"):
         monkeypatch.setattr(supervisor, rounds, 20 * getattr(supervisor, rounds))
     monkeypatch.setattr(watcher, "REST_SECONDS", 0.1)

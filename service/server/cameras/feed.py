@@ -11,6 +11,7 @@ from typing import Any
 from ...errors import Unavailable
 from ...store.records import EventPage, EventQuery
 from ...store.store import Store
+from ..condition import Condition
 from ..member import Member
 from .listeners import QUIET_SECONDS
 
@@ -26,7 +27,7 @@ class EventFeed:
         self._recent: deque[dict[str, Any]] = deque()
         self._span: tuple[int, int] | None = None  # `_recent` has all after the one up to the other
         self._reading: asyncio.Task[None] | None = None
-        self._changed, self._closed = asyncio.Event(), False
+        self._changed, self._closed = Condition(), False
 
     async def follow(self, query: EventQuery) -> AsyncGenerator[EventPage, None]:
         """Yields the events after the query's, or none after a quiet while. Ends at `close`."""
@@ -59,7 +60,7 @@ class EventFeed:
 
     def close(self) -> None:
         self._closed = True
-        self._changed.set()
+        self._changed.notify()
 
     async def _next_recent(self, query: EventQuery, after: int) -> EventPage:
         with suppress(TimeoutError):
@@ -91,8 +92,7 @@ class EventFeed:
             while len(self._recent) > KEPT_EVENTS:
                 first = self._recent.popleft()["id"]
             self._span = first, (after := page.read_to)
-            self._changed.set()
-            self._changed = asyncio.Event()
+            self._changed.notify()
 
     async def _read(self, query: EventQuery) -> EventPage:
         return await self._member.ask("read", Store.events, query)

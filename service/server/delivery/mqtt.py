@@ -42,9 +42,7 @@ class Mqtt(Receiver):
         self._topics: set[str] = set()  # that may hold something of ours; the store keeps these
         self._retained: dict[str, bytes] = {}  # that the broker is known to have
         self._discovery: dict[str, tuple[CameraConfig, dict[str, bytes]]] = {}  # by camera
-        self._barred: dict[
-            str, float
-        ] = {}  # topics that it has refused, and when to try each again
+        self._barred: dict[str, float] = {}  # refused topics, and when to try each again
 
     @property
     def waiting(self) -> int:

@@ -25,8 +25,6 @@ class Senders:
 
     def __init__(self, history: History, cameras: Cameras) -> None:
         self._history, self._cameras = history, cameras
-        # Until then a camera that is missing has not been removed, and counts may be stale.
-        self.knows_cameras = False
         self._settings: Settings | None = None
         self._receivers: list[Receiver] = []
 
@@ -95,7 +93,7 @@ class Senders:
 
     def _wake(self) -> None:
         for one in self._receivers:
-            if isinstance(one, Mqtt) and self.knows_cameras:
+            if isinstance(one, Mqtt) and self._cameras.are_all_known:
                 one.cameras = list(map(self._listed, self._cameras.configs))
             one.wake()
 

@@ -1,9 +1,7 @@
-"""Which host reads which camera, how each camera stands, and its latest frames."""
+"""Which host reads which camera, and how each camera stands."""
 
-import itertools
 import math
-import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,10 +12,10 @@ from ...store.records import NewEvent, Summary
 from ...video.cameras.config import CameraConfig
 from ...video.cameras.status import Status
 from ...video.frames import Event, FrameResult
+from .frames import RecentFrames
 from .messages import Assignment, CameraFrame
 
 CAMERAS_EACH = 8  # for a host, which at 25 frames a second then has 5 ms for each frame
-KEPT_FRAMES = 8192  # for replicas that are behind
 MOVING = "the camera is passing to another host"
 ELSEWHERE = "another server that shares the store is counting it"
 
@@ -37,12 +35,13 @@ class Cameras:
     def __init__(self, states: dict[str, CameraState]) -> None:
         self.configs: Mapping[str, CameraConfig] = {}
         self.states = states
+        # Until then a camera that is missing has not been removed, and counts may be stale.
+        self.are_all_known = False
         self.elsewhere: frozenset[str] = frozenset()  # those whose lease another server holds
         self._leaving: set[str] = set()  # those that a host has yet to stop reading
         self._moving: set[str] = set()  # those that need another, as a device has its own host
         self._received: dict[str, int] = {}  # by host, the number of its latest frame
-        self._frames: deque[CameraFrame] = deque(maxlen=KEPT_FRAMES)
-        self.latest = time.time_ns()  # a frame's number; none is used again after a restart
+        self.frames = RecentFrames()
 
     def configure(self, configs: Mapping[str, CameraConfig]) -> None:
         for name in configs.keys() & self.configs.keys():
@@ -70,7 +69,6 @@ class Cameras:
         """Its next host goes on from the store's totals and track ids."""
         status, regions = self.states[name].status, self.configs[name].regions
         status.next_id = max(status.next_id, summary.next_id)
-        status.alerted = status.alerted | summary.alerted
         status.alerted = summary.alerted
         status.counts, status.counts_by_class = {}, {}
         for line in regions.lines:
@@ -118,7 +116,7 @@ class Cameras:
         for frame in frames:
             if frame.number > self._received.get(host, 0) and self._is_held(frame.camera, host):
                 self._received[host] = frame.number
-                self._add(frame)
+                self.frames.add(frame)
         for name, state in states.items():
             if self._is_held(name, host):
                 own = self.states[name]
@@ -143,15 +141,7 @@ class Cameras:
                 events = [Event("exit", **one.details) for one in exits if one.camera == name]
                 counts = status.counts, status.counts_by_class
                 last = FrameResult(*status.size, [], *state.last_frame, events, *counts)
-                self._add(CameraFrame(0, name, orjson.dumps(last.to_json()), has_events=True))
-
-    def frames_after(self, number: int, cameras: Collection[str]) -> list[CameraFrame]:
-        newer = itertools.takewhile(lambda frame: frame.number > number, reversed(self._frames))
-        return [frame for frame in newer if frame.camera in cameras][::-1]
+                self.frames.add(CameraFrame(0, name, orjson.dumps(last.to_json()), has_events=True))
 
     def _is_held(self, name: str, host: str) -> bool:
         return name in self.states and self.states[name].host == host
-
-    def _add(self, frame: CameraFrame) -> None:
-        self.latest += 1
-        self._frames.append(frame._replace(number=self.latest))

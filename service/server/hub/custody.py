@@ -5,32 +5,22 @@ so that the totals are the whole ones again.
 """
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 
 from ...store.database import StoreAway
 from ...store.records import Summary
 from ...store.store import Store
 from ...store.writer import Writer
-from .cameras import Cameras
+from .controller import Controller
 from .history import History
-from .roster import Roster
-from .supervisor import Supervisor
 
 AWAY_SECONDS = 1  # that a camera waits for a store that is known to be failing
 
 
 class Custody:
-    def __init__(
-        self,
-        history: History,
-        cameras: Cameras,
-        supervisor: Supervisor,
-        roster: Roster,
-        on_change: Callable[[], None],
-    ) -> None:
-        self._history, self._cameras, self._supervisor = history, cameras, supervisor
-        self._roster, self._on_change = roster, on_change
+    def __init__(self, history: History, controller: Controller) -> None:
+        self._history, self._controller = history, controller
+        self._cameras, self._supervisor = controller.cameras, controller.supervisor
 
     async def run(self) -> None:
         shown_in = None  # the round in which the totals of others' cameras were last read
@@ -42,13 +32,13 @@ class Custody:
                 shown_in = self._supervisor.round
                 await self._show_others_totals()
             if has_changed:
-                self._on_change()
+                self._controller.reconcile()
 
     def _follow_leases(self, writer: Writer) -> bool:
         cameras, standing, has_changed = self._cameras, writer.standing, False
         if standing.is_decided:
             has_changed = cameras.leave_to_others(standing.elsewhere)
-        is_back = not writer.error and self._roster.state.has_been_read
+        is_back = not writer.error and self._controller.roster.state.has_been_read
         for name in standing.held & cameras.configs.keys() if is_back else ():
             if (state := cameras.states[name]).totals != "missed":
                 continue

@@ -13,6 +13,7 @@ from ...store.records import Batch, HostEnded, NewEvent, Receipt, StoreState
 from ...store.spool import spool_path
 from ...store.store import Store
 from ...store.writer import Writer
+from ..condition import Condition
 
 READ_SECONDS = 8  # less than a replica waits for the hub
 CLOSE_SECONDS = 5
@@ -32,7 +33,7 @@ class History:
         self._unsent: dict[str, int] = {}  # by host, as is the next
         self._lost: dict[str, int] = {}
         self._ended: list[HostEnded] = []  # a restarted hub may hear of it before it has a writer
-        self._changed = asyncio.Event()
+        self._changed = Condition()
         # Not the loop's own threads, which a store that hangs would use up.
         self._threads = ThreadPoolExecutor(4, "store-reader")
 
@@ -48,7 +49,7 @@ class History:
             self._threads.submit(before.database.close)
         self.writer.keep_days = settings.keep_days
         self._queue_ended()
-        self._notify()  # the writer's first step may hang
+        self._changed.notify()  # the writer's first step may hang
 
     async def call(
         self,
@@ -98,18 +99,12 @@ class History:
 
     async def wait_for(self, condition: Callable[[], bool], seconds: float | None = None) -> bool:
         """The condition is tried after each of the writer's steps, so twice a second or more."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not condition():
-                    await self._changed.wait()
-        return condition()
+        return await self._changed.wait_for(condition, seconds)
 
     async def next_step(self) -> Writer:
         """Returns after the writer's next step, or in a second if that hangs."""
         await self.wait_for(lambda: self.writer is not None)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(1):
-                await self._changed.wait()
+        await self._changed.wait(1)
         assert self.writer
         return self.writer
 
@@ -134,8 +129,4 @@ class History:
     def _on_change(self) -> None:
         """On the writer's thread."""
         with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._notify)
-
-    def _notify(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+            self._loop.call_soon_threadsafe(self._changed.notify)

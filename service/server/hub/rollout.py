@@ -30,7 +30,9 @@ class Rollout:
     def note(self, member: Identity, loaded: frozenset[str], needs: Collection[str] | None) -> None:
         self._loaded[member], self._needs[member] = loaded, needs
         serving = self.plan.serving
-        self.is_proven |= bool(serving) and all(version.id in loaded for version in serving)
+        if not self.is_proven and serving and all(version.id in loaded for version in serving):
+            self.is_proven = True
+            self._on_change()
         self._advance()
 
     def remove(self, member: Identity, has_died: bool) -> None:

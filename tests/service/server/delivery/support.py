@@ -139,7 +139,7 @@ def configure(site, launch=1, **options):
     """A hub with no model and no camera. Returns once its senders have their cursors."""
     settings = Settings.given(**{"store": str(site.folder / "store.db")} | options)
     site.ask("configure", launch, settings)
-    site.hub.senders.knows_cameras = True  # which it would only with a model
+    site.hub.controller.cameras.are_all_known = True  # which it would only with a model
     keys = [one.key for one in [*webhooks(settings), broker(settings)] if one]
     wait_until(lambda: all(map(site.hub.history.writer.store.cursor, keys)))
     wait_until(lambda: not keys or site.hub.senders.families())
