@@ -160,7 +160,8 @@ class CameraHost:
         host = self._member.identity.name
         receipt = await self._member.call(HUB, "record", host, states, frames, batch)
         self._outbox.acknowledge(receipt)
-        if batch.unsent or receipt.received < batch.after:
+        has_restarted, has_taken = receipt.received < batch.after, receipt.received > batch.after
+        if has_restarted or (has_taken and batch.unsent):
             self._has_news.set()
         with self._lock:
             del self._unacknowledged[: len(frames)]

@@ -36,7 +36,8 @@ class Outbox:
         self._lock = threading.RLock()
         self._records: deque[tuple[int, Record]] = deque()
         self._numbers = itertools.count(1)
-        self._picture_bytes = self._received = self._lost = 0
+        self._picture_bytes = self._lost = 0
+        self._offered = self._received = 0  # the numbers of the last record sent, and taken
         self._is_full = False  # and it stays so until half is stored
         self._watches: dict[str, _Watch | None] = {}  # None once its outage is recorded
 
@@ -97,9 +98,12 @@ class Outbox:
             # From the end, as many may be waiting that the hub has already.
             newest = list(itertools.islice(reversed(self._records), unsent))
             records, size = list[tuple[int, Record]](), 0
-            while newest and len(records) < BATCH_RECORDS and size < BATCH_BYTES:
+            # A hub whose queue is full refuses batches. Whole ones would only use up its core.
+            most = 1 if self._received < self._offered else BATCH_RECORDS
+            while newest and len(records) < most and size < BATCH_BYTES:
                 records.append(newest.pop())
                 size += _picture_size(records[-1][1])
+            self._offered = records[-1][0] if records else 0
             progress = [
                 Progress(
                     name,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from ...errors import BadOption
+from ...errors import BadOption, Unavailable
 from ...settings import Settings
 from ...video.cameras.config import CameraConfig, check_against_models, configured_cameras
 from ..causes import cause_of
@@ -44,7 +44,10 @@ async def follow_cameras_file(
         if fault and fault != error:
             log.error("the cameras stay as they are: %s", fault)
         error = fault
-        await call(HUB, "set_cameras", member.launch, cameras, error)
+        try:
+            await call(HUB, "set_cameras", member.launch, cameras, error)
+        except Unavailable:  # a hub that does not know its cameras yet
+            labels = None  # so the file is read again
 
 
 def _read(file: Path, settings: Settings, plan: ModelPlan) -> dict[str, CameraConfig]:

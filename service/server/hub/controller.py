@@ -71,8 +71,10 @@ class Controller:
     def note(self, report: Report) -> None:
         before = self.members.get(report.member.name)
         self.members.note(report, self._round)
-        if not before or (before.address, before.listening) != (report.address, report.listening):
+        if not before:
             self.reconcile()
+        elif (before.address, before.listening) != (report.address, report.listening):
+            self._send_orders()
         elif report.metrics is not None or (
             (before.roster, before.is_changing) != (report.roster, report.is_changing)
         ):

@@ -1,7 +1,7 @@
 """Lets a camera go to a host once this server holds its lease and has read its totals.
 
-While the store is away, cameras are read without either. When it is back, their hosts are replaced,
-so that the totals are the whole ones again.
+While the store is away, cameras are read without either. When it is back and has caught up,
+their hosts are replaced, so that the totals are the whole ones again.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from .controller import Controller
 from .history import History
 
 AWAY_SECONDS = 1  # that a camera waits for a store that is known to be failing
+MOST_BEHIND = 5000  # records, about a second's work, that wait for a store which has caught up
 
 
 class Custody:
@@ -38,7 +39,9 @@ class Custody:
         cameras, standing, has_changed = self._cameras, writer.standing, False
         if standing.is_decided:
             has_changed = cameras.leave_to_others(standing.elsewhere)
-        is_back = not writer.error and self._controller.roster.state.has_been_read
+        # A host that is replaced sooner loses what it still holds, and its cameras wait meanwhile.
+        has_caught_up = not writer.error and self._history.state.waiting <= MOST_BEHIND
+        is_back = has_caught_up and self._controller.roster.state.has_been_read
         for name in standing.held & cameras.configs.keys() if is_back else ():
             if (state := cameras.states[name]).totals != "missed":
                 continue

@@ -106,6 +106,9 @@ class Supervisor:
         for name, since in {**heard, **self._unheard}.items():
             process = self.processes.get(name)
             is_starting = bool(process and name in starting and not process.has_served)
+            if process and process.role == "host" and process.is_retiring and is_starting:
+                await self._cluster.kill(name)  # or it holds up other cameras until it has a node
+                continue
             if self.round - since <= (START_ROUNDS if is_starting else SILENT_ROUNDS):
                 continue
             if process is None:

@@ -11,7 +11,11 @@ from tests.support.models import blob_picture
 from tests.support.site import Site
 from yoloserve.service.http.app import App
 from yoloserve.service.server.cameras import feed, view
+from yoloserve.service.server.hub import custody
+from yoloserve.service.store import writer
+from yoloserve.service.store.address import store_url
 from yoloserve.service.store.records import EventQuery, NewEvent
+from yoloserve.service.store.store import Store
 
 from .support import away, kinds, soon
 
@@ -76,6 +80,25 @@ def test_a_server_that_starts_while_the_store_is_away_counts_and_then_has_the_wh
         once = "up enter1 cross1 exit1 down"
         assert kinds(shop.events(12)) == f"{once} {once} up enter2"
         assert shop.gate()["counts_by_class"]["door"] == {"red": {"in": 1, "out": 1}}
+
+
+@pytest.mark.parametrize("address", ["sqlite"], indirect=True)
+def test_a_host_is_not_replaced_until_the_store_has_caught_up(
+    open_shop, address, request, monkeypatch
+):
+    monkeypatch.setattr(writer, "MOST_AT_ONCE", 1)
+    monkeypatch.setattr(custody, "MOST_BEHIND", 2, raising=False)
+    with closing(Store(store_url(address, 0)).database) as database:
+        database.open(1)
+    with ExitStack() as stack:
+        with away(address, request):
+            shop = open_shop(stack)
+            shop.wait_for(0, 0)
+            history, (host,) = shop.site.hub.history, shop.site.named("host")
+            for _ in range(60):
+                history.append(NewEvent("gate", time.time(), "alert", {"name": "crowd"}))
+        soon(lambda: host.orders.stop)
+        assert history.last_id > 50
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -129,6 +130,36 @@ def test_a_server_without_cameras_is_given_some_and_loses_them(site, model, monk
         assert site.run(replica.cameras.preview("e", True, 64)).jpeg.startswith(b"\xff\xd8")
         site.ask("set_cameras", 1, {})
         wait_until(lambda: not site.named("host") and not replica.cameras.names)
+
+
+def test_an_unneeded_host_that_still_waits_for_a_node_holds_up_no_camera(
+    site, model, source, monkeypatch
+):
+    async def start_with_no_node(name, *arguments):
+        site.dead.add(name)
+        await start(name, *arguments)
+
+    start = site.start
+    site.replica(model)
+    monkeypatch.setattr(site, "start", start_with_no_node)
+    site.ask("set_cameras", 1, configs(first=source.url))
+    wait_until(lambda: site.hosts)
+    monkeypatch.setattr(site, "start", start)
+    site.ask("set_cameras", 1, configs(second=source.url))
+    wait_until(lambda: statuses(site)["second"].state == "live")
+
+
+def test_a_new_listener_changes_the_orders_and_writes_no_checkpoint(site, model):
+    async def listen():  # with no await, so that no round comes between
+        controller, checkpoint = site.hub.controller, site.folder / "hub" / "checkpoint"
+        (report,), revision = controller.members.reports, controller.revision
+        checkpoint.unlink()
+        controller.note(replace(report, listening=frozenset({"gate"})))
+        orders = controller.orders(report)
+        return orders.listening, orders.revision > revision, checkpoint.exists()
+
+    site.replica(model)
+    assert site.run(listen()) == ({"gate"}, True, False)
 
 
 def test_a_host_loads_only_its_cameras_models(site, model, source):
