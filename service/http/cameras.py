@@ -32,7 +32,7 @@ from .protocol import Protocol, Route
 from .replies import json_reply
 
 COUNTS_DEPEND_ON = {*DetectionOptions.model_fields, "fps"} - {"model"}
-UNSAVED = "the store has yet to take this change, which is lost if the server stops before it does"
+UNSAVED = "the store has yet to take this change, so it waits on the server's own machine"
 
 
 async def cameras(replica: Replica, request: Request) -> Response:

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import stat
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from ..errors import Unavailable
+from . import schema
 from .address import file_of
 
 log = logging.getLogger(__name__)
@@ -95,6 +97,8 @@ class Database:
                     self._take(self.file, patience)
                 with self._transaction() as connection:
                     _migrate(connection)
+                if self.file:
+                    _keep_private(self.file)
                 self._is_open = True
 
     def close(self) -> None:
@@ -147,6 +151,15 @@ def _set_up_sqlite(connection: Any, _: object) -> None:
     connection.execute(f"PRAGMA journal_size_limit = {32 << 20}")
 
 
+def _keep_private(file: Path) -> None:
+    """One that was copied from a backup has the usual permissions."""
+    for part in (Path(os.path.realpath(file) + suffix) for suffix in ("", "-wal", "-shm")):
+        with suppress(FileNotFoundError):
+            if part.stat().st_mode & stat.S_IROTH and part.stat().st_uid == os.geteuid():
+                part.chmod(0o600)
+                log.info("%s may hold passwords, so from now on only its owner may read it", part)
+
+
 def _migrate(connection: Connection) -> None:
     found = None
     if inspect(connection).has_table(VERSION_TABLE):
@@ -157,6 +170,12 @@ def _migrate(connection: Connection) -> None:
         raise WrongStore(
             f"a newer yoloserve has written it (schema {found}, and this one knows {REVISION}); "
             "upgrade, or give another --store"
+        )
+    if not found and (
+        taken := schema.metadata.tables.keys() & inspect(connection).get_table_names()
+    ):
+        raise WrongStore(
+            f"another program has its table {min(taken)} there; give --store a database of its own"
         )
     from alembic import command, config  # which takes a while, and is seldom needed
 

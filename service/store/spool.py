@@ -1,9 +1,9 @@
-"""Records that a server could not store before it stopped, in a local file for its next start."""
+"""What a server could not store before it stopped, in local files for its next start."""
 
 import base64
 import hashlib
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -18,6 +18,7 @@ from .records import NewEvent, Numbered, Record
 
 log = logging.getLogger(__name__)
 
+CHANGES = ".cameras.json"
 KINDS = {kind.__name__: kind for kind in get_args(Record)}
 
 
@@ -34,11 +35,7 @@ def spool_path(store: URL, port: int) -> Path:
 
 def save(path: Path, spooled: Spooled) -> None:
     rows = [(host, number, type(one).__name__, *one) for host, number, one in spooled.records]
-    content = {"servers": spooled.servers, "records": rows}
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    with replacing(path) as scratch:
-        scratch.chmod(0o600)  # it holds alerts' pictures
-        scratch.write_bytes(orjson.dumps(content, lambda jpeg: base64.b64encode(jpeg).decode()))
+    _write(path, {"servers": spooled.servers, "records": rows})
 
 
 def load(path: Path) -> Spooled:
@@ -50,6 +47,29 @@ def load(path: Path) -> Spooled:
     except (OSError, ValueError, LookupError, TypeError) as error:
         log.error("the events in %s are lost, as it cannot be read; delete it: %s", path, error)
     return Spooled([], [])
+
+
+def save_changes(spool: Path, changes: Mapping[str, Any]) -> None:
+    """Those for `Store.save_camera_settings`. With none, their file is deleted."""
+    path = spool.with_suffix(CHANGES)
+    try:
+        if changes:
+            _write(path, changes)
+        elif path.exists():
+            path.unlink()
+    except OSError as error:
+        log.error("cannot write %s: %s", path, error.strerror)
+
+
+def load_changes(spool: Path) -> dict[str, Any]:
+    path = spool.with_suffix(CHANGES)
+    try:
+        return orjson.loads(path.read_bytes())
+    except FileNotFoundError:
+        pass
+    except (OSError, ValueError) as error:
+        log.error("the changes in %s are lost, as it cannot be read; delete it: %s", path, error)
+    return {}
 
 
 def take_over(connection: Connection, server: str, ended: Collection[str]) -> dict[str, int]:
@@ -65,6 +85,13 @@ def take_over(connection: Connection, server: str, ended: Collection[str]) -> di
         for host, number in orjson.loads(stored).items():
             numbers[host] = max(number, numbers.get(host, 0))
     return numbers
+
+
+def _write(path: Path, content: object) -> None:
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        scratch.chmod(0o600)  # it may hold pictures or passwords
+        scratch.write_bytes(orjson.dumps(content, lambda jpeg: base64.b64encode(jpeg).decode()))
 
 
 def _numbered(host: str, number: int, kind: str, *fields: Any) -> Numbered:

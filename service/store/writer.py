@@ -54,7 +54,7 @@ class Writer:
         """
         self.store, self.keep_days = store, keep_days
         self.standing = Standing()
-        self._spool_file = spool_file
+        self.spool_file = spool_file
         self._predecessors, spooled = spool.load(spool_file) if spool_file else ([], [])
         self._spooled = len(spooled)  # the first items
         self.last_id, self.waiting = 0, len(spooled)
@@ -139,13 +139,13 @@ class Writer:
         with self._lock:
             left = [one for one in self._queue if one.number]
         events = sum(isinstance(one.record, NewEvent) for one in left)
-        if left and self._spool_file:
+        if left and self.spool_file:
             try:
-                spool.save(self._spool_file, Spooled([*self._predecessors, self._server], left))
-                log.warning("%d events wait in %s for the next start", events, self._spool_file)
+                spool.save(self.spool_file, Spooled([*self._predecessors, self._server], left))
+                log.warning("%d events wait in %s for the next start", events, self.spool_file)
                 return
             except OSError as error:
-                log.error("cannot write %s: %s", self._spool_file, error.strerror)
+                log.error("cannot write %s: %s", self.spool_file, error.strerror)
         if events:
             log.error("%d events are lost: the store has not taken them before this stop", events)
 
@@ -240,11 +240,11 @@ class Writer:
         if not self._predecessors:
             # Only now, as a transaction is made again if the answer to its commit is lost.
             self._ended |= {one.record.host for one in items if isinstance(one.record, HostEnded)}
-        elif self._spool_file and self.has_stored(self._spooled):
-            log.info("the events that waited in %s are stored", self._spool_file)
+        elif self.spool_file and self.has_stored(self._spooled):
+            log.info("the events that waited in %s are stored", self.spool_file)
             self._predecessors = []
             with suppress(OSError):
-                self._spool_file.unlink()
+                self.spool_file.unlink()
 
     def _next_items(self, with_progress: bool) -> list[Numbered]:
         with self._lock:

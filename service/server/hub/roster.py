@@ -10,6 +10,7 @@ from typing import Any
 
 from ...errors import BadOption, NotFound, TooLarge, Unavailable
 from ...imaging import tiling
+from ...store import spool
 from ...store.database import StoreAway
 from ...store.store import Store
 from ...video.cameras.config import CameraConfig, check_against_models
@@ -39,6 +40,7 @@ class Roster:
         self._history, self._is_settled, self._on_change = history, is_settled, on_change
         self._has_news = asyncio.Event()
         self._renewals = 0
+        self._spooled: object = None  # the unsaved changes that the spool has
         self._reviewed: object = None  # the listed cameras that the edits were last held against
         self._made: dict[str, tuple[object, CameraConfig | None]] = {}  # each with its sources
 
@@ -133,12 +135,17 @@ class Roster:
         await self._history.wait_for(lambda: self._history.writer is not None)
         while not self._is_settled():
             await self._history.next_step()
+        writer = self._history.writer
+        if writer and writer.spool_file and not self.state.is_known:
+            rows = spool.load_changes(writer.spool_file)
+            self._edit({name: row and Edit(**row) for name, row in rows.items()})
         while True:
             self._has_news.clear()
             try:
                 await self._save()
                 await self._load()
             except StoreAway as error:
+                self._spool()
                 if not self.state.is_known:
                     log.error(UNREAD, error)
                     self._update(is_known=True)
@@ -148,11 +155,18 @@ class Roster:
 
     async def _save(self) -> None:
         if saved := self.state.unsaved:
-            rows = {name: edit and asdict(edit) for name, edit in saved.items()}
-            await self._history.call(Store.save_camera_settings, rows)
+            await self._history.call(Store.save_camera_settings, _rows(saved))
             unsaved = self.state.unsaved.items()
             newer = {n: edit for n, edit in unsaved if n not in saved or saved[n] is not edit}
             self._update(unsaved=newer)
+            self._spool()
+
+    def _spool(self) -> None:
+        """So that the changes which the store has yet to take outlast a stop."""
+        unsaved, writer = self.state.unsaved, self._history.writer
+        if writer and writer.spool_file and unsaved is not self._spooled:
+            spool.save_changes(writer.spool_file, _rows(unsaved))
+            self._spooled = unsaved
 
     async def _load(self) -> None:
         rows = await self._history.call(Store.camera_settings)
@@ -168,11 +182,17 @@ class Roster:
         self._has_news.set()
         unsaved = {**self.state.unsaved, **changes}
         self._update(edits=_with(self.state.edits, changes), unsaved=unsaved)
+        if self._history.state.error:
+            self._spool()
 
     def _update(self, **changes: Any) -> None:
         number = max(self.state.number + 1, time.time_ns())
         self.state = replace(self.state, number=number, **changes)
         self._on_change()
+
+
+def _rows(changes: Mapping[str, Edit | None]) -> dict[str, Any]:
+    return {name: edit and asdict(edit) for name, edit in changes.items()}
 
 
 def _with(edits: Mapping[str, Edit], changes: Mapping[str, Edit | None]) -> dict[str, Edit]:

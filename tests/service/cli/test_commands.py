@@ -100,7 +100,8 @@ def test_a_demanded_gpu_that_is_missing_is_an_error():
 
 
 def test_every_option_of_serve_is_a_variable(monkeypatch):
-    assert inspect.signature(serve).parameters.keys() == Settings.model_fields.keys()
+    options = Settings.model_fields.keys() - {"cameras_file"}  # which `serve` fills in
+    assert inspect.signature(serve).parameters.keys() == options
     monkeypatch.setenv("YOLOSERVE_MODEL", "a.cfg, b.cfg")
     monkeypatch.setenv("YOLOSERVE_PORT", "1")
     monkeypatch.setenv("YOLOSERVE_API_KEY", "")

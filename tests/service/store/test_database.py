@@ -1,5 +1,6 @@
 """Which store a server opens, and which it refuses."""
 
+import sqlite3
 import stat
 from contextlib import closing
 
@@ -61,6 +62,22 @@ def test_a_wrong_store_is_named_and_left_as_it_was(given, fault, tmp_path, monke
 def test_an_address_may_be_as_a_secrets_file_has_it():
     clean = store_url("postgresql://me:pw@127.0.0.1/shop", 0)
     assert store_url("\ufeffPostgres://me:pw@127.0.0.1/shop\r\n", 0) == clean
+
+
+def test_another_programs_database_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "till.db")) as other:
+        other.execute("CREATE TABLE events (what)")
+    with pytest.raises(BadOption, match="another program has its table events"):
+        start.check_store(Settings(store=str(tmp_path / "till.db")))
+
+
+def test_a_file_that_anyone_could_read_becomes_private(tmp_path):
+    (file := tmp_path / "store.db").touch()
+    file.chmod(0o644)
+    with closing(Database(store_url(str(file), 0))) as database:
+        database.open()
+        parts = set(tmp_path.iterdir()) - {tmp_path / "store.db.lock"}
+        assert [stat.S_IMODE(one.stat().st_mode) for one in parts] == [0o600] * 3
 
 
 def test_a_file_that_is_removed_is_begun_again(tmp_path, caplog):

@@ -85,6 +85,23 @@ def test_no_picture_lacks_a_stored_privacy_mask_whatever_becomes_of_the_store(
         assert admin.cameras()["gate"]["privacy_masks"] == masks
 
 
+def test_a_change_that_the_store_has_not_taken_outlasts_a_stop(
+    tmp_path, model, source, monkeypatch
+):
+    monkeypatch.setattr(database, "WAIT_SECONDS", 0.2)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    with serving(tmp_path, model, cameras={"gate": source.url}) as admin:
+        admin.wait_for("gate", state="live")
+        lock = sqlite3.connect(tmp_path / "store.db", isolation_level=None)
+        lock.execute("BEGIN IMMEDIATE")
+        admin.put("gate", REGIONS)
+    lock.close()
+    with serving(tmp_path, model, cameras={"gate": source.url}) as admin:
+        admin.wait_for("gate", state="live", lines={"door": DOOR})
+        assert list(admin.site.ask("read", Store.camera_settings)) == ["gate"]
+        wait_until(lambda: not list(tmp_path.glob("yoloserve/waiting-*")))
+
+
 def test_a_camera_is_added_changed_in_place_and_removed(tmp_path, model, source):
     with serving(tmp_path, model) as admin:
         assert admin.put("gate", {"url": source.url, **REGIONS}, 201)["address"] == source.url
