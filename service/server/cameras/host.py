@@ -26,7 +26,7 @@ from .outbox import Outbox
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 0.5  # it sends its cameras' states this often with nothing new
-GATHER_SECONDS = 0.04  # and at most this often, so that one call carries many frames
+GATHER_SECONDS = 0.04  # and but for alerts at most this often, so that a call has many frames
 # Of frames that wait for the hub. Past the first limit only those with events are added.
 MOST_PLAIN_FRAMES, MOST_FRAMES = 1024, 100_000
 STOP_SECONDS = 2
@@ -38,7 +38,7 @@ class CameraHost:
         self._member = member
         self._loop = asyncio.get_running_loop()
         self._cameras: dict[str, Camera] = {}
-        self._has_news = asyncio.Event()
+        self._has_news, self._has_alert = asyncio.Event(), asyncio.Event()
         self._painters = ThreadPoolExecutor(2, "preview")
         self._outbox = Outbox()
         self._patience: dict[str, float] = {}  # by camera
@@ -74,6 +74,7 @@ class CameraHost:
     async def _keep_sending(self) -> None:
         while True:
             self._has_news.clear()
+            self._has_alert.clear()
             roster = self._member.roster
             has_followed = await self._follow_orders()
             await self._send()
@@ -82,7 +83,9 @@ class CameraHost:
             elif self._member.is_changing and roster is self._member.roster:
                 self._member.is_changing = False
                 self._member.report_now()
-            await asyncio.sleep(GATHER_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GATHER_SECONDS):
+                    await self._has_alert.wait()
             with suppress(TimeoutError):
                 async with asyncio.timeout(QUIET_SECONDS):  # `wait_for` can swallow a cancellation
                     await self._has_news.wait()
@@ -126,6 +129,7 @@ class CameraHost:
         time = round(alert.time, 6)
         self._outbox.add(NewEvent(name, time, "alert", alert.to_json(), alert.picture))
         self._loop.call_soon_threadsafe(self._has_news.set)
+        self._loop.call_soon_threadsafe(self._has_alert.set)
 
     def _on_down(self, name: str, status: Status) -> None:
         self._outbox.interrupt(name, printable(status.error or "it has ended"), status.next_id)
