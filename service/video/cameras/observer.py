@@ -186,7 +186,9 @@ class Observer:
                 width = min(width or result.width, result.width)
                 height = max(1, round(result.height * width / result.width))
                 shown = self._scene.redacted(as_array(picture))
-                copy = cv2.resize(shown, (width, height), interpolation=cv2.INTER_AREA)
+                # Down to a half, linear skips no pixel, and takes a quarter of the time.
+                way = cv2.INTER_AREA if 2 * width < result.width else cv2.INTER_LINEAR
+                copy = cv2.resize(shown, (width, height), interpolation=way)
                 if boxes:
                     overlay.draw(copy, result)
                 _, jpeg = cv2.imencode(".jpg", copy, [cv2.IMWRITE_JPEG_QUALITY, PREVIEW_QUALITY])
