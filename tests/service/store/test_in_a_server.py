@@ -13,9 +13,7 @@ from yoloserve.service.http.app import App
 from yoloserve.service.server.cameras import feed, view
 from yoloserve.service.server.hub import custody
 from yoloserve.service.store import writer
-from yoloserve.service.store.address import store_url
 from yoloserve.service.store.records import EventQuery, NewEvent
-from yoloserve.service.store.store import Store
 
 from .support import away, kinds, soon
 
@@ -86,19 +84,20 @@ def test_a_server_that_starts_while_the_store_is_away_counts_and_then_has_the_wh
 def test_a_host_is_not_replaced_until_the_store_has_caught_up(
     open_shop, address, request, monkeypatch
 ):
-    monkeypatch.setattr(writer, "MOST_AT_ONCE", 1)
-    monkeypatch.setattr(custody, "MOST_BEHIND", 2, raising=False)
-    with closing(Store(store_url(address, 0)).database) as database:
-        database.open(1)
+    monkeypatch.setattr(writer, "MOST_AT_ONCE", 0)  # it answers, and gets no further
+    monkeypatch.setattr(custody, "MOST_BEHIND", 1)
     with ExitStack() as stack:
         with away(address, request):
             shop = open_shop(stack)
             shop.wait_for(0, 0)
-            history, (host,) = shop.site.hub.history, shop.site.named("host")
-            for _ in range(60):
-                history.append(NewEvent("gate", time.time(), "alert", {"name": "crowd"}))
-        soon(lambda: host.orders.stop)
-        assert history.last_id > 50
+        hub = shop.site.hub
+        (host,) = hub.controller.supervisor.processes.values()
+        soon(lambda: hub.history.holds("gate") and hub.controller.cameras.are_all_known)
+        for _ in range(3):
+            shop.site.run(hub.history.next_step())
+        assert (hub.history.state.state, host.is_retiring) == ("ok", False)
+        monkeypatch.setattr(writer, "MOST_AT_ONCE", 100)
+        assert kinds(shop.events(6)) == "up enter1 exit1 down up enter2"
 
 
 @pytest.mark.parametrize(
