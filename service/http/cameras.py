@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ..errors import BadOption, RequestError
-from ..server.hub.messages import Changed
+from ..server.hub.messages import CameraChange
 from ..server.replica import Replica
 from ..video.cameras.config import CameraConfig
 from ..video.cameras.file import MAX_BYTES
@@ -66,7 +66,7 @@ async def delete_camera(replica: Replica, request: Request) -> Response:
     return Response(status_code=204, headers=_warnings(changed))
 
 
-def _warnings(changed: Changed) -> dict[str, str]:
+def _warnings(changed: CameraChange) -> dict[str, str]:
     return {} if changed.is_saved else {"X-Warnings": orjson.dumps([UNSAVED]).decode()}
 
 

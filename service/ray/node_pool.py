@@ -28,7 +28,7 @@ from ..settings import Settings
 
 
 @dataclass(frozen=True)
-class Assignment:
+class PoolSetup:
     work: Work[Any, Any]
     chunk: int
     models: Sequence[ModelSource]
@@ -41,11 +41,11 @@ class Assignment:
 class NodePool(logging.Handler):
     """It passes warnings on with the results."""
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, setup: PoolSetup) -> None:
         super().__init__(logging.WARNING)
         logging.getLogger("yoloserve").addHandler(self)
         silence_decoders()
-        self._assignment = assignment
+        self._setup = setup
         self._logged: list[Logged] = []
         self._pool: MachinePool | None = None
 
@@ -63,7 +63,7 @@ class NodePool(logging.Handler):
     def _results(self, pieces: list[bytes]) -> Iterator[object]:
         self._pool = self._pool or self._open()  # Ray would bury an error of `__init__`
         items = chain.from_iterable(map(pickle.loads, pieces))
-        for group in self._pool.map(self._assignment.work, items, self._assignment.chunk):
+        for group in self._pool.map(self._setup.work, items, self._setup.chunk):
             yield from group
 
     def _row(self, results: Results) -> pyarrow.Table:
@@ -71,7 +71,7 @@ class NodePool(logging.Handler):
         return pyarrow.table({"message": [pickle.dumps((logged, results))]})
 
     def _open(self) -> MachinePool:
-        given = self._assignment
+        given = self._setup
         with suppress(OSError):  # only relative paths need it, and those are then not found
             os.chdir(given.working_folder)
         try:

@@ -32,7 +32,7 @@ from ..pool.helper import Results
 from ..pool.pool import CHUNK, Item, ModelSource, Pool, Result, Work, chunks
 from ..settings import Settings
 from . import internals
-from .node_pool import Assignment, NodePool
+from .node_pool import NodePool, PoolSetup
 from .server import cause, join_cluster
 
 log = logging.getLogger(__name__)
@@ -86,33 +86,31 @@ class ClusterPool(Pool):
     ) -> Generator[list[Result], None, None]:
         piece = math.ceil(chunk / PIECES_IN_CHUNK)
         given = (self._models, self._imports, self._is_large, os.getcwd(), self._samples)
-        assignment = Assignment(work, piece, *given)
+        setup = PoolSetup(work, piece, *given)
         pieces = [pickle.dumps(some) for some in chunks(items, piece)]
         even = math.ceil(len(pieces) / (BLOCKS_EACH * self._actors()[0]))
         most = int(MOST_CHUNKS[self._resource] * chunk / piece)
         blocks = chunks(pieces, max(1, min(even, most)))
-        return each_once(partial(self._run_unless_closed, assignment), blocks)
+        return each_once(partial(self._run_unless_closed, setup), blocks)
 
     def _run_unless_closed(
-        self, assignment: Assignment, blocks: Sequence[Block]
+        self, setup: PoolSetup, blocks: Sequence[Block]
     ) -> Generator[Results, None, None]:
         """After a signal, `track` closes the pool while a thread still waits for results."""
         try:
-            yield from self._run(assignment, blocks)
+            yield from self._run(setup, blocks)
         except RayError:
             if self._is_closed:
                 raise EngineError("the pool is closed") from None
             raise
 
-    def _run(
-        self, assignment: Assignment, blocks: Sequence[Block]
-    ) -> Generator[Results, None, None]:
+    def _run(self, setup: PoolSetup, blocks: Sequence[Block]) -> Generator[Results, None, None]:
         count, needs = self._actors()
         count = min(count, len(blocks))
         rows = [{"pieces": pieces} for pieces in blocks]
         messages = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
             NodePool,
-            fn_constructor_args=[assignment],
+            fn_constructor_args=[setup],
             batch_size=1,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=count, max_size=count),

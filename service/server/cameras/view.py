@@ -8,7 +8,7 @@ from ...errors import Busy, NotFound, Unavailable
 from ...video.cameras.config import CameraConfig
 from ...video.cameras.observer import Preview
 from ...video.cameras.status import Status
-from ..hub.messages import HUB, Changed
+from ..hub.messages import HUB, CameraChange
 from ..member import ASK_SECONDS, Member
 from ..worker.wire import WorkerAway
 from .feed import EventFeed
@@ -50,10 +50,10 @@ class CameraView:
         listing = self._member.roster.listings.get(self._member.identity.launch)
         return listing.error if listing else None
 
-    async def put(self, name: str, body: object) -> Changed:
+    async def put(self, name: str, body: object) -> CameraChange:
         return await self._member.ask("put_camera", name, body)
 
-    async def delete(self, name: str) -> Changed:
+    async def delete(self, name: str) -> CameraChange:
         return await self._member.ask("delete_camera", name)
 
     async def preview(self, name: str, boxes: bool, width: int | None) -> Preview:

@@ -26,7 +26,7 @@ class Message(NamedTuple):
     retain: bool
 
 
-class Connection:
+class BrokerConnection:
     """It raises OSError once it has failed. The broker then sets `PREFIX/status` to offline.
 
     `on_forgotten` is called, on another thread, when all that is retained should be sent again.

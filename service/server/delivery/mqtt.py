@@ -14,8 +14,8 @@ from ...video.cameras.config import CameraConfig
 from ...video.cameras.status import Status
 from . import home_assistant
 from .addresses import Address
-from .broker import NOT_AUTHORIZED, Connection, Message
-from .receiver import IDLE_SECONDS, Event, Receiver, backoff
+from .broker import NOT_AUTHORIZED, BrokerConnection, Message
+from .receiver import IDLE_SECONDS, Receiver, StoredEvent, backoff
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ MOST_AT_ONCE = 500  # events
 BARRED_SECONDS = 600
 
 
-class Listed(NamedTuple):
+class KnownCamera(NamedTuple):
     config: CameraConfig
     status: Status | None  # None until this server counts it, and has read its totals
 
@@ -35,9 +35,9 @@ class Mqtt(Receiver):
 
     def __init__(self, name: str, address: Address, writer: Writer) -> None:
         super().__init__(name, address, writer)
-        self.cameras: Sequence[Listed] | None = None
+        self.cameras: Sequence[KnownCamera] | None = None
         self._prefix, self._client_id = address.path, f"yoloserve-{secrets.token_hex(6)}"
-        self._connection: Connection | None = None
+        self._connection: BrokerConnection | None = None
         self._failures, self._retry_at = 0, 0.0
         self._topics: set[str] = set()  # that may hold something of ours; the store keeps these
         self._retained: dict[str, bytes] = {}  # that the broker is known to have
@@ -64,7 +64,7 @@ class Mqtt(Receiver):
             return pause
         try:
             if self._connection is None:
-                self._connection = Connection(self._address, self._client_id, self._forget)
+                self._connection = BrokerConnection(self._address, self._client_id, self._forget)
                 self._forget()
             self._connection.check()
             self._publish_retained(self.cameras)  # first, so that an alert finds its entity
@@ -84,7 +84,7 @@ class Mqtt(Receiver):
         self._retained = {}
         self.wake()
 
-    def _publish_retained(self, cameras: Sequence[Listed]) -> None:
+    def _publish_retained(self, cameras: Sequence[KnownCamera]) -> None:
         wanted, kept, retained = dict[str, bytes](), set[str](), self._retained
         for config, status in cameras:
             own = home_assistant.states(self._prefix, config, status or Status())
@@ -133,7 +133,7 @@ class Mqtt(Receiver):
                 self._save(sorted(self._topics))
         return len(events) == MOST_AT_ONCE
 
-    def _message(self, event: Event) -> Message:
+    def _message(self, event: StoredEvent) -> Message:
         kind = "alerts" if event["kind"] == "alert" else "events"
         return Message(f"{self._prefix}/{event['camera']}/{kind}", orjson.dumps(event), False)
 

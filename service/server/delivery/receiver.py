@@ -17,7 +17,7 @@ IDLE_SECONDS = 1.0
 FIRST_PAUSE = 1.0  # seconds after a failure; each further one doubles it
 GIVE_UP_HOURS = 24
 
-Event = dict[str, Any]
+StoredEvent = dict[str, Any]
 
 
 def backoff(failures: int, longest: float) -> float:
@@ -106,7 +106,7 @@ class Receiver(ABC):
         self._writer.save_cursor(self.lease, cursor)
         return cursor
 
-    def _read(self, limit: int, *kinds: Kind) -> tuple[list[Event], int]:
+    def _read(self, limit: int, *kinds: Kind) -> tuple[list[StoredEvent], int]:
         """The next events, and the cursor that follows them."""
         assert self._read_to is not None
         if not limit or self._writer.error or self._writer.last_id == self._read_to:
@@ -118,7 +118,7 @@ class Receiver(ABC):
         assert self._read_to is not None
         self._writer.save_cursor(self.lease, Cursor(self._read_to, unfinished))
 
-    def _fresh(self, events: list[Event]) -> list[Event]:
+    def _fresh(self, events: list[StoredEvent]) -> list[StoredEvent]:
         """Gives the others up."""
         oldest = time.time() - GIVE_UP_HOURS * 3600
         if old := [event["id"] for event in events if event["time"] < oldest]:

@@ -11,7 +11,7 @@ from ...store.writer import Writer
 from ..hub.cameras import Cameras
 from ..hub.history import History
 from .addresses import broker, signing_key, webhooks
-from .mqtt import Listed, Mqtt
+from .mqtt import KnownCamera, Mqtt
 from .receiver import Receiver
 from .webhook import Webhook
 
@@ -94,9 +94,9 @@ class Senders:
     def _wake(self) -> None:
         for one in self._receivers:
             if isinstance(one, Mqtt) and self._cameras.are_all_known:
-                one.cameras = list(map(self._listed, self._cameras.configs))
+                one.cameras = list(map(self._known, self._cameras.configs))
             one.wake()
 
-    def _listed(self, name: str) -> Listed:
-        state = self._cameras.states[name]
-        return Listed(self._cameras.configs[name], state.status if state.totals == "read" else None)
+    def _known(self, name: str) -> KnownCamera:
+        config, state = self._cameras.configs[name], self._cameras.states[name]
+        return KnownCamera(config, state.status if state.totals == "read" else None)

@@ -14,7 +14,7 @@ import orjson
 from ...store.records import EventQuery
 from ...store.writer import Writer
 from .addresses import Address
-from .receiver import IDLE_SECONDS, Event, Receiver, backoff
+from .receiver import IDLE_SECONDS, Receiver, StoredEvent, backoff
 
 ANSWER_SECONDS = 10
 LONGEST_PAUSE, LONGEST_ASKED = 60, 3600  # seconds: of our own backoff, and by Retry-After
@@ -30,7 +30,7 @@ class Failure(NamedTuple):
 
 @dataclass
 class _Pending:
-    alert: Event
+    alert: StoredEvent
     due: float  # by `time.monotonic`
     failures: int = 0
 
@@ -55,7 +55,7 @@ class Webhook(Receiver):
     def _let_go(self) -> None:
         self._pending = {}
 
-    def _add(self, alerts: list[Event]) -> None:
+    def _add(self, alerts: list[StoredEvent]) -> None:
         self._pending |= {alert["id"]: _Pending(alert, time.monotonic()) for alert in alerts}
 
     def _step(self) -> float:
@@ -91,7 +91,7 @@ class Webhook(Receiver):
         return failure is None
 
 
-def post(address: Address, alert: Event, key: bytes | None) -> Failure | None:
+def post(address: Address, alert: StoredEvent, key: bytes | None) -> Failure | None:
     """It uses no proxy and follows no redirect, as either would be shown the address's secrets."""
     body, place = orjson.dumps(alert), (address.host, address.port)
     context, is_connected = address.tls_context(), False
@@ -118,7 +118,9 @@ def post(address: Address, alert: Event, key: bytes | None) -> Failure | None:
     return Failure(f"it answers {status}{fix}", status in BUSY, retry_after)
 
 
-def _headers(address: Address, alert: Event, body: bytes, key: bytes | None) -> dict[str, str]:
+def _headers(
+    address: Address, alert: StoredEvent, body: bytes, key: bytes | None
+) -> dict[str, str]:
     # A new store starts its ids again, and a receiver would take those for repeats.
     id, now = f"alert_{alert['id']}_{math.floor(alert['time'] * 1000)}", int(time.time())
     headers = {

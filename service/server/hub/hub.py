@@ -25,7 +25,16 @@ from .controller import SETTLE_ROUNDS, Controller
 from .custody import Custody
 from .history import History
 from .launch import Launch
-from .messages import CameraFrame, Changed, GpuId, Identity, ModelPlan, Orders, Report, RosterState
+from .messages import (
+    CameraChange,
+    CameraFrame,
+    GpuId,
+    Identity,
+    ModelPlan,
+    Orders,
+    Report,
+    RosterState,
+)
 from .outages import Outages
 from .supervisor import SILENT_ROUNDS, Cluster
 
@@ -153,12 +162,12 @@ class Hub:
             for name, config in self._cameras.configs.items()
         ]
 
-    async def put_camera(self, name: str, body: object) -> Changed:
+    async def put_camera(self, name: str, body: object) -> CameraChange:
         launch, state = await self._ready_launch(), self._cameras.states.get(name)
         is_new = self._roster.put(launch, name, body, state.status.size if state else None)
         return await self._changed_camera(name, is_new)
 
-    async def delete_camera(self, name: str) -> Changed:
+    async def delete_camera(self, name: str) -> CameraChange:
         self._roster.delete(await self._ready_launch(), name)
         return await self._changed_camera(name, is_new=False)
 
@@ -210,7 +219,7 @@ class Hub:
             return found
         raise Unavailable("the server is starting; try again")
 
-    async def _changed_camera(self, name: str, is_new: bool) -> Changed:
+    async def _changed_camera(self, name: str, is_new: bool) -> CameraChange:
         """It waits, so that the next request and the camera's next frame see the change."""
         number, state = self._roster.state.number, self._cameras.states.get(name)
         host = None if is_new or not state else state.host
@@ -224,4 +233,4 @@ class Hub:
 
         await self._wait_for(is_done, CHANGE_ROUNDS)
         camera = next((one for one in await self.cameras() if one[0].name == name), None)
-        return Changed(is_new, name not in self._roster.state.unsaved, camera)
+        return CameraChange(is_new, name not in self._roster.state.unsaved, camera)

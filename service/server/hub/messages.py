@@ -35,7 +35,7 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Listing:
+class ListedCameras:
     """The cameras of the file and of `--camera`."""
 
     cameras: Mapping[str, CameraConfig]
@@ -48,7 +48,7 @@ class RosterState:
     store may be away."""
 
     number: int = 0  # it grows with each change
-    listings: Mapping[int, Listing] = field(default_factory=dict)  # by launch, from --watch
+    listings: Mapping[int, ListedCameras] = field(default_factory=dict)  # by launch, from --watch
     edits: Mapping[str, Edit] = field(default_factory=dict)
     unsaved: Mapping[str, Edit | None] = field(default_factory=dict)  # for the store; None removes
     has_been_read: bool = False  # from the store
@@ -56,7 +56,7 @@ class RosterState:
 
 
 @dataclass(frozen=True)
-class Changed:
+class CameraChange:
     """What has come of a PUT or a DELETE."""
 
     is_new: bool

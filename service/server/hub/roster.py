@@ -17,7 +17,7 @@ from ...video.cameras.config import CameraConfig, check_against_models
 from ...video.cameras.edits import Edit, requested_edit, summary
 from .history import History
 from .launch import Launch
-from .messages import Listing, RosterState
+from .messages import ListedCameras, RosterState
 
 log = logging.getLogger(__name__)
 
@@ -74,9 +74,9 @@ class Roster:
         self, launch: Launch, cameras: Mapping[str, CameraConfig] | None, error: str | None
     ) -> None:
         """With --watch: what the file now lists, or else why it is refused."""
-        listing = Listing(self.listed(launch) if cameras is None else cameras, error)
+        listing = ListedCameras(self.listed(launch) if cameras is None else cameras, error)
         listings = {n: one for n, one in self.state.listings.items() if n > launch.number}
-        if listing != self.state.listings.get(launch.number, Listing(launch.cameras)):
+        if listing != self.state.listings.get(launch.number, ListedCameras(launch.cameras)):
             self._update(listings=listings | {launch.number: listing})
 
     def put(self, launch: Launch, name: str, body: object, size: tuple[int, int] | None) -> bool:

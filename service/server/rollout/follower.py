@@ -17,7 +17,7 @@ from ...settings import Settings
 from ..causes import cause_of
 from ..hub.messages import ModelPlan
 from ..worker.wire import WorkerAway
-from .reader import Reader
+from .reader import ModelReader
 from .transfer import FoundModel, HubCalls, downloaded, upload, upload_int8
 from .version import Version
 
@@ -44,7 +44,7 @@ class Follower:
         self.failure: str | None = None  # why this process cannot serve what the others do
         self._hub, self._settings = hub, settings
         self._calibrate, self._open_pipeline, self._retire = calibrate, open_pipeline, retire
-        self._reader: Reader | None = None
+        self._reader: ModelReader | None = None
         self._waiting: dict[Version, Pipeline] = {}  # loaded, and not yet in use
         self._stopped = threading.Event()
 
@@ -81,7 +81,7 @@ class Follower:
         if plan.reader != self._hub.member.name:
             self._reader = None
         elif not self._reader:
-            self._reader = Reader(self._settings, self._hub)
+            self._reader = ModelReader(self._settings, self._hub)
         try:
             if plan.serving:
                 self._catch_up(plan.serving)

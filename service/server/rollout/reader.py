@@ -19,7 +19,7 @@ from .watcher import Stamp, Watcher
 log = logging.getLogger(__name__)
 
 
-class Reader:
+class ModelReader:
     def __init__(self, settings: Settings, hub: HubCalls) -> None:
         self._settings = settings
         self._hub = hub
