@@ -67,13 +67,14 @@ class Ledger:
         summary.next_id = max(summary.next_id, progress.next_id)
         for zone in summary.inside.keys() - progress.zones:
             self._empty(zone)
-        lines = [*progress.lines, *(summary.crossings if progress.may_lack_lines else ())]
-        summary.crossings = {line: summary.crossings.get(line, {}) for line in lines}
+        every = summary.removed | summary.crossings
+        summary.crossings = {line: every.pop(line, {}) for line in progress.lines}
+        summary.removed = {line: by_class for line, by_class in every.items() if by_class}
         summary.inside = {zone: summary.inside.get(zone, {}) for zone in progress.zones}
 
     def _cross(self, event: NewEvent) -> None:
         line, label, direction = (event.details[key] for key in ("name", "label", "direction"))
-        by_class = self.summary.crossings.setdefault(line, {})
+        by_class = self.summary.crossings.setdefault(line, self.summary.removed.pop(line, {}))
         by_class.setdefault(label, {"in": 0, "out": 0})[direction] += 1
         self._minute(event.time).line(line, label)[direction == "out"] += 1
         self._events.append(event)

@@ -25,7 +25,6 @@ class Progress(NamedTuple):
     next_id: int
     lines: tuple[str, ...]
     zones: tuple[str, ...]
-    may_lack_lines: bool = False  # it began without its stored settings, so no total is dropped
 
 
 class Outage(NamedTuple):
@@ -74,6 +73,8 @@ class Summary:
     """All that a camera's records have added up to, but for the totals of each period."""
 
     crossings: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)  # line, label
+    # The same for lines that it no longer has. One that returns goes on from there.
+    removed: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     # By zone and then by track id: the track's label, and when it entered.
     inside: dict[str, dict[str, tuple[str, float]]] = field(default_factory=dict)
     next_id: int = 1

@@ -52,15 +52,19 @@ class Scene:
         self._tracker = Tracker(first_id)
         self._entered: dict[int | None, dict[str, float]] = {}  # by track and zone: since when
         self._counters: list[LineCounter | ZoneCounter] = []
-        for line in regions.lines:
-            earlier = (counts or {}).get(line.name, {}), (counts_by_class or {}).get(line.name, {})
-            self._counters.append(LineCounter(line, labels, (), *earlier))
-        self.change(query, regions, size)
+        self.change(query, regions, size, counts, counts_by_class)
 
-    def change(self, query: Query, regions: Regions, size: tuple[int, int] | None) -> list[Event]:
+    def change(
+        self,
+        query: Query,
+        regions: Regions,
+        size: tuple[int, int] | None,
+        counts: Counts | None = None,
+        counts_by_class: Mapping[str, Counts] | None = None,
+    ) -> list[Event]:
         """Tracks go on, and so does each line and zone that keeps its name.
 
-        Gives the exits from the zones that are gone.
+        A new line starts from its given counts. Gives the exits from the zones that are gone.
         """
         self._unchecked: tuple[Regions, tuple[int, int] | None] | None = regions, size
         if not self._frame:
@@ -71,19 +75,20 @@ class Scene:
         self.regions = regions
         self.masks = Masks(regions.masks + regions.privacy_masks)
         self._privacy_masks = Masks(regions.privacy_masks)
-        exits = self._change_counters()
+        exits = self._change_counters(counts or {}, counts_by_class or {})
         self._anchors = {counter.region.anchor for counter in self._counters}
         self._note_stays(exits, 0)
         return exits
 
-    def _change_counters(self) -> list[Event]:
+    def _change_counters(self, counts: Counts, by_class: Mapping[str, Counts]) -> list[Event]:
         labels, query, before = self._labels, self._reported, self._counters
         lines = {one.region.name: one for one in before if isinstance(one, LineCounter)}
         zones = {one.region.name: one for one in before if isinstance(one, ZoneCounter)}
         counters: list[LineCounter | ZoneCounter] = []
         exits = []
         for line in self.regions.lines:
-            crossings = lines.get(line.name) or LineCounter(line, labels, (), {}, {})
+            earlier = counts.get(line.name, {}), by_class.get(line.name, {})
+            crossings = lines.get(line.name) or LineCounter(line, labels, (), *earlier)
             crossings.change(line, counted_classes(line, labels, query))
             counters.append(crossings)
         for zone in self.regions.zones:

@@ -103,7 +103,6 @@ class CameraHost:
         for name in wanted.keys() - self._cameras.keys():
             if wanted[name].options.model in loading:
                 continue
-            self._outbox.may_lack_lines |= not self._member.roster.has_been_read
             state = self._states.setdefault(name, CameraState(orders.cameras[name].start_from))
             on_result = partial(self._on_result, name)
             find_pipeline = self._member.models.pipeline

@@ -32,7 +32,6 @@ class Outbox:
     """Any thread may add to it."""
 
     def __init__(self) -> None:
-        self.may_lack_lines = False  # as in `Progress`
         self._lock = threading.RLock()
         self._records: deque[tuple[int, Record]] = deque()
         self._numbers = itertools.count(1)
@@ -105,14 +104,7 @@ class Outbox:
                 size += _picture_size(records[-1][1])
             self._offered = records[-1][0] if records else 0
             progress = [
-                Progress(
-                    name,
-                    round(one.seen, 6),
-                    next_ids.get(name, 1),
-                    one.lines,
-                    one.zones,
-                    self.may_lack_lines,
-                )
+                Progress(name, round(one.seen, 6), next_ids.get(name, 1), one.lines, one.zones)
                 for name, one in self._watches.items()
                 if one and not newest
             ]
@@ -128,7 +120,7 @@ class Outbox:
     def _watch(self, camera: str, result: FrameResult) -> _Watch:
         lines = tuple(name for name, own in result.counts.items() if "inside" not in own)
         zones = tuple(name for name, own in result.counts.items() if "inside" in own)
-        self._append(Progress(camera, round(result.time, 6), 1, lines, zones, self.may_lack_lines))
+        self._append(Progress(camera, round(result.time, 6), 1, lines, zones))
         self._watches[camera] = watch = _Watch(result.time, lines, zones)
         return watch
 

@@ -11,7 +11,7 @@ import orjson
 from ...store.records import NewEvent, Summary
 from ...video.cameras.config import CameraConfig
 from ...video.cameras.status import Status
-from ...video.frames import Event, FrameResult
+from ...video.frames import Counts, Event, FrameResult
 from .frames import RecentFrames
 from .messages import Assignment, CameraFrame
 
@@ -71,11 +71,9 @@ class Cameras:
         status.next_id = max(status.next_id, summary.next_id)
         status.alerted = summary.alerted
         status.counts, status.counts_by_class = {}, {}
-        for line in regions.lines:
-            status.counts_by_class[line.name] = by_class = summary.crossings.get(line.name, {})
-            status.counts[line.name] = {
-                way: sum(own[way] for own in by_class.values()) for way in ("in", "out")
-            }
+        new: dict[str, Counts] = {line.name: {} for line in regions.lines}
+        status.removed_lines = new | summary.removed | summary.crossings
+        status.keep_counts_of(regions)
         for zone in regions.zones:
             status.counts[zone.name], status.counts_by_class[zone.name] = {"inside": 0}, {}
 

@@ -55,7 +55,7 @@ class Observer:
         self._drawing = threading.Lock()
         self._may_lack_masks = config.may_lack_masks
         self._alarms = Alarms()
-        self._forget_other_counts()
+        self.status.keep_counts_of(config.regions)
 
     def reconfigure(self, config: CameraConfig) -> FrameResult | None:
         """Only what has changed is disturbed. It may give exits, as `end_tracks` does."""
@@ -74,20 +74,15 @@ class Observer:
             if not is_same_source or self.labels is None or config.fault_with(self.labels):
                 last = self.end_tracks()
                 self.labels = self._latest = None
-                self._forget_other_counts()
+                status.keep_counts_of(config.regions)
                 return last
             query = config.query(self.labels)
-            exits = self._scene.change(query, config.regions, status.regions_size)
+            status.keep_counts_of(config.regions)
+            totals = status.counts, status.counts_by_class
+            exits = self._scene.change(query, config.regions, status.regions_size, *totals)
         assert self.submitter
         self.submitter.forget()
         return self._last_frame_with(exits)
-
-    def _forget_other_counts(self) -> None:
-        status, regions = self.status, self._config.regions
-        names = {region.name for region in regions.lines + regions.zones}
-        status.counts = {name: own for name, own in status.counts.items() if name in names}
-        by_class = status.counts_by_class.items()
-        status.counts_by_class = {name: own for name, own in by_class if name in names}
 
     def use_labels(self, labels: Sequence[str]) -> None:
         """A model with other classes needs new tracks. The counts and the ids carry on."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..frames import Counts
+from ..regions import Regions
 
 DELAY_SECONDS = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2.5, 10)  # a histogram's upper bounds
 
@@ -20,6 +21,7 @@ class Status:
     dropped: int = 0
     counts: Counts = field(default_factory=dict)
     counts_by_class: dict[str, Counts] = field(default_factory=dict)
+    removed_lines: dict[str, Counts] = field(default_factory=dict)  # their totals, by class
     size: tuple[int, int] | None = None  # of the latest frame
     regions_size: tuple[int, int] | None = None  # of the picture that lines and zones refer to
     next_id: int = 1
@@ -31,6 +33,21 @@ class Status:
 
     def copy(self) -> "Status":
         return replace(self, delays=self.delays.copy())
+
+    def keep_counts_of(self, regions: Regions) -> None:
+        """A line that is gone keeps its totals for its return, as it does in the store."""
+        lines, zones = ({one.name for one in own} for own in (regions.lines, regions.zones))
+        counts, by_class = dict(self.counts), dict(self.counts_by_class)
+        removed = dict(self.removed_lines)
+        for name, own in self.counts.items():
+            if name not in (zones if "inside" in own else lines):
+                del counts[name]
+                if (totals := by_class.pop(name, None)) and "inside" not in own:
+                    removed[name] = totals
+        for name in [line.name for line in regions.lines if line.name in removed]:
+            by_class[name] = totals = removed.pop(name)
+            counts[name] = {way: sum(one[way] for one in totals.values()) for way in ("in", "out")}
+        self.counts, self.counts_by_class, self.removed_lines = counts, by_class, removed
 
     def not_live(self, state: State, error: str | None) -> "Status":
         """Crossings are totals, and stay. Nothing is seen in a zone any more."""

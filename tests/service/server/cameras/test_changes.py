@@ -136,13 +136,31 @@ def test_a_camera_is_added_changed_in_place_and_removed(tmp_path, model, source)
         with mjpeg_camera(LEFT) as other, listening(admin.site, admin.replica) as frames:
             admin.put("gate", {"url": other.url, **REGIONS})
             wait_until(lambda: other.viewers and not source.viewers)
-            admin.wait_for("gate", counts={"door": {"in": 0, "out": 0}, "hall": {"inside": 1}})
+            admin.wait_for("gate", counts={"door": {"in": 0, "out": 2}, "hall": {"inside": 1}})
             assert admin.client.delete("/cameras/gate").status_code == 204
             assert admin.cameras() == {}
             assert admin.client.get("/cameras/gate/preview").status_code == 404
             wait_until(lambda: not (other.viewers or admin.replica.cameras.listeners.count))
             assert events_in(frames)[-1][0] == "exit"
         assert admin.client.delete("/cameras/gate").status_code == 404
+
+
+def test_a_line_that_returns_has_its_total_again_also_after_a_restart(tmp_path, model, source):
+    def remove_lines():
+        frames = admin.put("gate", {"zones": REGIONS["zones"]})["frames"]
+        wait_until(lambda: admin.cameras()["gate"]["frames"] > frames + 1)
+
+    with serving(tmp_path, model) as admin:
+        admin.put("gate", {"url": source.url, **REGIONS}, 201)
+        cross(admin, source)
+        remove_lines()
+        assert admin.put("gate", REGIONS)["counts"] == ONE_OUT
+        remove_lines()
+    with serving(tmp_path, model) as admin:
+        admin.wait_for("gate", counts={"hall": {"inside": 1}})
+        camera = admin.put("gate", REGIONS)
+        assert camera["counts"] == ONE_OUT
+        assert camera["counts_by_class"]["door"] == {"red": ONE_OUT["door"]}
 
 
 def test_the_last_change_of_each_camera_lasts(tmp_path, model, monkeypatch):
