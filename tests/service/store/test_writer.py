@@ -23,6 +23,7 @@ def test_what_a_restarted_hub_is_sent_again_is_stored_once(start_writer, address
     drain(writer)
     with away(address, request):
         host.frame(NOON + 1, cross(2))
+        host.send(writer)  # with no receipt yet, it offers only one record
         host.send(writer)  # received, and never stored
         assert soon(lambda: writer.error) and writer.waiting == 1
         kill(writer)
