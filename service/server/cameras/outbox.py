@@ -37,6 +37,7 @@ class Outbox:
         self._numbers = itertools.count(1)
         self._picture_bytes = self._lost = 0
         self._offered = self._received = 0  # the numbers of the last record sent, and taken
+        self._was_refused = False
         self._is_full = False  # and it stays so until half is stored
         self._watches: dict[str, _Watch | None] = {}  # None once its outage is recorded
 
@@ -98,7 +99,7 @@ class Outbox:
             newest = list(itertools.islice(reversed(self._records), unsent))
             records, size = list[tuple[int, Record]](), 0
             # A hub whose queue is full refuses batches. Whole ones would only use up its core.
-            most = 1 if self._received < self._offered else BATCH_RECORDS
+            most = 1 if self._was_refused else BATCH_RECORDS
             while newest and len(records) < most and size < BATCH_BYTES:
                 records.append(newest.pop())
                 size += _picture_size(records[-1][1])
@@ -112,7 +113,7 @@ class Outbox:
 
     def acknowledge(self, receipt: Receipt) -> None:
         with self._lock:
-            self._received = receipt.received
+            self._received, self._was_refused = receipt.received, receipt.received < self._offered
             while self._records and self._records[0][0] <= receipt.stored:
                 self._picture_bytes -= _picture_size(self._records.popleft()[1])
             self._is_full &= len(self._records) > MOST_RECORDS // 2
