@@ -17,6 +17,7 @@ from ..condition import Condition
 
 READ_SECONDS = 8  # less than a replica waits for the hub
 CLOSE_SECONDS = 5
+LOG_SECONDS = 1  # for Ray to pass the last lines on, before it ends
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -121,6 +122,8 @@ class History:
     async def close(self) -> None:
         if self.writer:
             await asyncio.to_thread(self.writer.close, CLOSE_SECONDS)
+            if self.writer.waiting:  # the log says what has become of those
+                await asyncio.sleep(LOG_SECONDS)
 
     def _queue_ended(self) -> None:
         while self.writer and self._ended:
