@@ -7,7 +7,7 @@ import { Feed } from "./feed.js";
 import { History } from "./history.js";
 
 const TODAY_MS = 1000;
-const WITHHELD = "No picture is shown until the store is back, as it may have privacy masks.";
+const WITHHELD = "No picture until the store is back, as it may have privacy masks";
 
 /** One camera: its live picture, with its history and alerts or with its settings. */
 export class Closeup {
@@ -32,16 +32,15 @@ export class Closeup {
     const isLive = roster.isCurrent && status.state === "live";
     const found = isLive ? this.#feed.frame : null;
     const isSetup = this.#tab === "setup";
+    const noPicture = isLive && roster.store?.state === "away" ? WITHHELD : "No picture yet";
     return {
       layout: this.#tab,
       name,
       camera,
       view: view ?? draft.size, // so that the drawing shows without a picture too
       frozen: !found,
-      stamp: view
-        ? `${found ? "Picture" : "Last picture"}: ${moment(view.time)}`
-        : "No picture yet",
-      placeholder: isLive && roster.store?.state === "away" ? WITHHELD : "No picture yet.",
+      stamp: view ? `${found ? "Picture" : "Last picture"}: ${moment(view.time)}` : noPicture,
+      placeholder: "No picture yet.",
       note: roster.isCurrent && summary(status),
       warning: roster.isCurrent && (status.error ?? status.warning),
       hint: !isLive && (roster.isCurrent ? "The camera is not live." : "Not known at present."),
