@@ -49,7 +49,7 @@ def test_each_command_starts_one_server(compose, arguments, target, backend, mod
     assert (port["host_ip"], port["published"], port["target"]) == ("127.0.0.1", "8000", 8000)
     assert "ulimits" not in service  # one above the host's would keep the container from starting
     mounts = {volume["target"]: volume["type"] for volume in service["volumes"]}
-    assert mounts == {"/models": "bind", env["YOLOSERVE_CACHE_DIR"]: "volume"}
+    assert mounts == {"/models": "bind", env["YOLOSERVE_CACHE_DIR"]: "volume", "/data": "volume"}
     assert int(service["shm_size"]) >= 256 << 20
     assert service["stop_grace_period"] == "1m15s"
 
