@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-import av
-
 START_CODE = b"\0\0\x01"
 
 
@@ -69,15 +67,6 @@ class Bitstream:
         is_brought = self.kinds.sequence in map(self.kind_of, packets[0])
         units = chain([] if is_brought else self.announced, *packets)
         return len({unit for unit in units if self.kind_of(unit) == self.kinds.sequence}) == 1
-
-    def is_well_formed(self, packet: av.Packet, units: list[bytes]) -> bool:
-        """Its units fill it, and none has a forbidden bit or the zeros of a lost disk block."""
-        size = sum(map(len, units)) + self._length_bytes * len(units)
-        # Start codes have three bytes or four.
-        is_filled = 0 <= packet.size - size <= (0 if self._length_bytes else 4 * len(units))
-        return is_filled and not any(
-            unit[0] > 127 or b"\0\0\0" in unit or START_CODE in unit for unit in units
-        )
 
 
 def _recorded_units(codec: str, record: bytes) -> list[bytes]:

@@ -17,8 +17,8 @@ FRAME_MILLISECONDS = 40  # NVDEC wants times, though only the frames' order coun
 
 def detect_on_gpu(
     stretch: Outline, decoders: NvDecPool, submit: Callable[[GpuFrame], Future[ImageResult]]
-) -> tuple[list[Future[ImageResult]], bool]:
-    """A future for each frame, and whether NVDEC vouches that none is damaged.
+) -> list[Future[ImageResult]]:
+    """A future for each frame.
 
     The GPU holds at most two groups of frames at a time. Raises NvDecError unless each packet gives
     a frame, and the keyframe has the CPU's very pixels: both codecs define them to the bit.
@@ -27,11 +27,9 @@ def detect_on_gpu(
     packets = [(data, FRAME_MILLISECONDS * index) for index, data in enumerate(stretch.packets)]
     packets.append((b"", 0))
     futures: list[Future[ImageResult]] = []
-    is_sound = decoders.tells_damage(stretch.video, stretch.packets[0])
     with decoders.lend(stretch.video) as decoder:
         for start in range(0, len(packets), group):
-            frames, has_complained = decoder.decode_many(packets[start : start + group])
-            is_sound &= not has_complained
+            frames = decoder.decode_many(packets[start : start + group])
             place, earlier = stretch.keyframe_place - len(futures), futures[-group:]
             if 0 <= place < len(frames) and not np.array_equal(
                 frames[place].download(), stretch.keyframe
@@ -42,4 +40,4 @@ def detect_on_gpu(
                 future.exception()
         if len(futures) != len(stretch.packets):
             raise NvDecError(f"NVDEC has given {len(futures)} frames for {len(stretch.packets)}")
-    return futures, is_sound
+    return futures

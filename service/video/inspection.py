@@ -1,14 +1,12 @@
 """What the CPU finds out about a stretch that NVDEC is to decode.
 
 PyNvVideoCodec tells neither a stream's colours nor that its size has changed. So each stretch gets
-an *outline*, from its keyframe and its packets' headers. If that or NVDEC leaves a doubt, it is
-also *inspected*: FFmpeg reads all its bits, as only so does damage inside a frame show.
+an *outline*, from its keyframe and its packets' headers. It is also *inspected*: FFmpeg reads all
+its bits, as NVDEC passes over some damage inside a frame.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import pairwise
 from threading import Event
 from typing import NamedTuple
 
@@ -23,7 +21,6 @@ from .limits import decode_within
 from .planes import format_of, planes_of
 from .reader import Video
 from .stretches import Stretch
-from .timing import LEAP
 
 # What a container may tell a decoder beyond the bitstream.
 HANDED_ON = (
@@ -48,7 +45,6 @@ class Outline:
     packets: list[bytes]  # with start codes
     keyframe: np.ndarray  # its planes
     keyframe_place: int  # among the frames
-    frames: list[Stamps] | None  # in the order in which they are shown; None if there is a doubt
 
 
 class Inspector:
@@ -78,7 +74,6 @@ class Inspector:
             return None
         if keyframe.is_corrupt or (format := format_of(keyframe)).orientation != 1:
             return None
-        is_plain = all(map(bitstream.is_well_formed, packets, units))
         return Outline(
             # NVDEC is quicker if it may hold frames back, so it is always told to expect B-frames.
             VideoFormat(self._codec, format, reorders=True, is_file=True),
@@ -86,7 +81,6 @@ class Inspector:
             data,
             planes_of(keyframe),
             stretch.leading,
-            _as_shown(packets) if is_plain else None,
         )
 
     def inspect(self, stretch: Stretch, stopped: Event) -> list[Stamps] | None:
@@ -116,15 +110,3 @@ class Inspector:
         self, decoder: av.VideoCodecContext, packet: av.Packet | None
     ) -> list[av.VideoFrame]:
         return decode_within(self._max_pixels, "", decoder, packet)
-
-
-def _as_shown(packets: Sequence[av.Packet]) -> list[Stamps] | None:
-    """By their pts. Where those leap, one may be a stray that says nothing of its frame's place."""
-    stamps = [Stamps(packet.pts, packet.dts) for packet in packets]
-    times = sorted(pts for pts, _ in stamps if pts is not None)
-    if not times:
-        return stamps
-    steps = [later - earlier for earlier, later in pairwise(times)] or [1]
-    if len(times) < len(stamps) or min(steps) == 0 or max(steps) > LEAP * min(steps):
-        return None
-    return sorted(stamps)

@@ -22,13 +22,13 @@ from ..pipeline.pipeline import Pipeline
 from ..results import ImageResult
 from .bitstream import Bitstream
 from .hardware import detect_on_gpu
-from .inspection import Inspector, Outline
+from .inspection import Inspector, Outline, Stamps
 from .pictures import orientation_of
 from .planes import format_of
 from .reader import Video
 from .stretches import Stretch, cut
 
-MOST_THREADS = 8
+MOST_THREADS = 14  # each spends most of its time on inspecting
 AHEAD_BYTES = 256 << 20  # of the packets that are read ahead
 
 
@@ -174,7 +174,8 @@ class ParallelReader:
         """On a thread of the pool."""
         try:
             outline = None if self._stopped.is_set() else self._inspector.outline(stretch)
-            return self._detect_outlined(stretch, outline) if outline else None
+            shown = outline and self._inspector.inspect(stretch, self._stopped)
+            return self._detect_sound(stretch, outline, shown) if outline and shown else None
         except CancelledError:
             return None
         except NvDecError as error:
@@ -182,7 +183,9 @@ class ParallelReader:
                 self._give_up(str(error))
             return None
 
-    def _detect_outlined(self, stretch: Stretch, outline: Outline) -> list[Submitted] | None:
+    def _detect_sound(
+        self, stretch: Stretch, outline: Outline, shown: list[Stamps]
+    ) -> list[Submitted]:
         format = replace(outline.video.frames, orientation=self._orientation or 1)
         aspect = float(self._video.aspect_of(outline.aspect, format.is_turned))
 
@@ -191,10 +194,7 @@ class ParallelReader:
                 raise CancelledError
             return self._submit(GpuFrame(frame.number, format, frame.download), aspect)
 
-        futures, is_sound = detect_on_gpu(outline, self._pipeline.nvdec_pool, submit)
-        shown = (is_sound and outline.frames) or self._inspector.inspect(stretch, self._stopped)
-        if not shown:
-            return None
+        futures = detect_on_gpu(outline, self._pipeline.nvdec_pool, submit)
         time_base, size = self._video.time_base, format.upright_size
         frames = [
             Submitted(*stamps, time_base, size, future)

@@ -11,7 +11,6 @@ from tests.service.video.clips import sliding, write_clip
 from tests.service.video.stretched import SOUND, Fingerprints, compare, overwrite, read, write
 from yoloserve.service import Detector
 from yoloserve.service.video import tracking
-from yoloserve.service.video.inspection import Inspector
 
 
 @pytest.fixture(scope="module")
@@ -39,16 +38,8 @@ def test_damage_inside_a_frame_is_reported(pipeline, tmp_path, packet):
     assert "is damaged" in compare(pipeline, path, packet)[0][-1]
 
 
-def test_nvdec_tells_of_damage(pipeline, tmp_path, monkeypatch):
-    """Or the CPU would have to read every frame too."""
-    monkeypatch.delattr(Inspector, "inspect")
-    for codec in ("h264", "hevc"):
-        path = write(tmp_path / f"{codec}.mp4", codec)
-        read(Fingerprints(pipeline), path)
-
-
 @pytest.mark.parametrize(("codec", "params"), [("h264", {}), ("h264", {"cabac": 0}), ("hevc", {})])
-def test_nvdec_misses_no_damage_that_ffmpeg_reports(pipeline, tmp_path, codec, params):
+def test_all_damage_that_one_pass_reports_is_reported(pipeline, tmp_path, codec, params):
     random, path, reported, missed = np.random.default_rng(0), tmp_path / "b.mp4", 0, []
     sound = write(path, codec, 9, (640, 360), crf=12, keyint=4, **params).read_bytes()
     with av.open(str(path)) as container:  # damage in the first frame does not count
@@ -60,7 +51,7 @@ def test_nvdec_misses_no_damage_that_ffmpeg_reports(pipeline, tmp_path, codec, p
             reported += 1
             if not isinstance(read(Fingerprints(pipeline), path)[-1], str):
                 missed.append((length, int(place)))
-    print(f"{codec} {params}: FFmpeg reported {reported}, of which NVDEC missed {missed}")
+    print(f"{codec} {params}: FFmpeg reported {reported}, of which we missed {missed}")
     assert reported or codec == "hevc"
     assert not missed
 

@@ -1,8 +1,7 @@
-"""Hears NVDEC say that a frame is damaged.
+"""Keeps NVDEC's complaints from landing among a command's results.
 
-PyNvVideoCodec asks the driver for each frame's status, and does nothing with a bad one but `printf`
-a line. So while it decodes, C's `stdout` is a pipe, as glibc allows. Python's own output does not
-use that variable. Nor can the line then land among a command's results.
+PyNvVideoCodec calls `printf` for a frame that it finds damaged. So while it decodes, C's `stdout`
+is a pipe, as glibc allows. Python's own output does not use that variable.
 """
 
 import ctypes
@@ -10,7 +9,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
@@ -28,7 +27,7 @@ class _Pipe:
         self._stdout = ctypes.c_void_p.in_dll(libc, "stdout")
         self._usual = ctypes.c_void_p(self._stdout.value)
         self._lock = threading.Lock()
-        self._listeners = self.complaints = 0
+        self._listeners = 0
 
     def join(self) -> None:
         with self._lock:
@@ -42,8 +41,7 @@ class _Pipe:
             if not self._listeners:
                 self._stdout.value = self._usual.value
             with suppress(BlockingIOError):
-                other, count = COMPLAINT.subn(b"", os.read(self._output, 1 << 20))
-                self.complaints += count
+                other = COMPLAINT.sub(b"", os.read(self._output, 1 << 20))
                 self._libc.fputs(other, self._usual)
 
 
@@ -51,16 +49,14 @@ _pipe, _making = cache(_Pipe), threading.Lock()
 
 
 @contextmanager
-def listening() -> Iterator[Callable[[], bool]]:
-    """After the block, the function says whether any decoder of this process complained in it."""
+def dropped() -> Iterator[None]:
     if sys.platform != "linux":
-        yield lambda: False
+        yield
         return
     with _making:
         pipe = _pipe()
-    before = pipe.complaints
     pipe.join()
     try:
-        yield lambda: pipe.complaints > before
+        yield
     finally:
         pipe.leave()

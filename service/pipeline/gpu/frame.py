@@ -84,11 +84,8 @@ class VideoDecoder(Protocol):
     def decode(self, data: bytes, milliseconds: int) -> list[tuple[GpuFrame, int]]:
         """`data` is one frame's, with start codes. Gives the frames now due, with their times."""
 
-    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> tuple[list[GpuFrame], bool]:
-        """Also says whether any decoder on the GPU has complained of damage meanwhile.
-
-        An empty packet brings out the frames that are held back, and a keyframe may follow it.
-        """
+    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> list[GpuFrame]:
+        """An empty packet brings out the frames that are held back. A keyframe may follow it."""
 
     def close(self) -> None: ...
 

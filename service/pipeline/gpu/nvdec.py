@@ -111,14 +111,14 @@ class DecoderGroup:
 
     def decode_many(
         self, decoder: NvDecoder, packets: Iterable[tuple[int, int, int]]
-    ) -> tuple[list[GpuFrame], bool]:
+    ) -> list[GpuFrame]:
         """As `VideoDecoder`'s, with the arguments of `decode` for each packet."""
         frames: list[GpuFrame] = []
-        with complaints.listening() as has_complained:
+        with complaints.dropped():
             for packet in packets:
                 frames += [frame for frame, _ in self.decode(decoder, *packet)]
                 self.finish()
-        return frames, has_complained()
+        return frames
 
     def finish(self) -> None:
         copies, self._copies = self._copies, []
@@ -151,7 +151,7 @@ class LocalDecoder(VideoDecoder):
         self._group.finish()
         return frames
 
-    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> tuple[list[GpuFrame], bool]:
+    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> list[GpuFrame]:
         self._gpu.activate_once()
         placed = [(_address_of(data), len(data), time) for data, time in packets]
         return self._group.decode_many(self._decoder, placed)

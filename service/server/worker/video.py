@@ -113,14 +113,14 @@ class RemoteDecoder(VideoDecoder):
         decoded = connection.call("decode", self._key, packet.place, len(data), milliseconds)
         return [(self._frame(number), time) for number, time in decoded]
 
-    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> tuple[list[GpuFrame], bool]:
+    def decode_many(self, packets: Sequence[tuple[bytes, int]]) -> list[GpuFrame]:
         connection = self._connection
         connection.memory.collect()
         joined = b"".join([data for data, _ in packets])
         shared = connection.memory.share(np.frombuffer(joined, np.uint8))
         sizes = [(len(data), time) for data, time in packets]
-        numbers, has_complained = connection.call("decode_many", self._key, shared.place, sizes)
-        return list(map(self._frame, numbers)), has_complained
+        numbers = connection.call("decode_many", self._key, shared.place, sizes)
+        return list(map(self._frame, numbers))
 
     def _frame(self, number: int) -> GpuFrame:
         download = _Download(self._connection, number, self._format.shape)
@@ -168,15 +168,13 @@ class VideoServer:
         self._frames.update({frame.number: frame for frame, _ in decoded})
         return [(frame.number, time) for frame, time in decoded]
 
-    def decode_many(
-        self, key: int, place: int, sizes: list[tuple[int, int]]
-    ) -> tuple[list[int], bool]:
+    def decode_many(self, key: int, place: int, sizes: list[tuple[int, int]]) -> list[int]:
         """The packets lie one after another. `sizes` has each one's length and time."""
         starts = itertools.accumulate([length for length, _ in sizes], initial=self._start + place)
         packets = [(start, *size) for start, size in zip(starts, sizes, strict=False)]
-        frames, has_complained = self._group.decode_many(self._decoders[key], packets)
+        frames = self._group.decode_many(self._decoders[key], packets)
         self._frames.update({frame.number: frame for frame in frames})
-        return [frame.number for frame in frames], has_complained
+        return [frame.number for frame in frames]
 
     def download(self, number: int, place: int) -> None:
         planes = self._frames[number].download()

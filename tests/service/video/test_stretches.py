@@ -14,7 +14,6 @@ from yoloserve.service.pipeline.gpu import complaints, nvdec
 from yoloserve.service.pipeline.gpu.frame import frame_memory
 from yoloserve.service.query import Query
 from yoloserve.service.video import stretches
-from yoloserve.service.video.inspection import Inspector
 from yoloserve.service.video.regions import parse_regions
 from yoloserve.service.video.scene import Scene
 from yoloserve.service.video.sources import open_source
@@ -98,35 +97,21 @@ def test_a_gop_that_is_too_long_to_hold_is_read_in_pieces(pipeline, tmp_path, mo
     assert "no keyframes at which it can be cut" in reasons(record)[0]
 
 
-def test_the_cpu_reads_only_the_keyframes_of_a_sound_file(pipeline, sound, monkeypatch):
-    monkeypatch.delattr(Inspector, "inspect")
-    assert len(read(Fingerprints(pipeline), sound)) == FRAMES
-
-
 def test_frames_whose_pictures_are_wanted_are_not_uploaded(pipeline, sound):
     read(record := Fingerprints(pipeline), sound, pictures=True)
     assert record.on_gpu == [True] * FRAMES
 
 
-def test_damage_is_reported_where_nvdec_tells_of_none(tmp_path, copy, monkeypatch):
-    simulated_gpu.simulate_gpu(monkeypatch)
-    monkeypatch.setattr(simulated_gpu.NvVideoDecoder, "complain", lambda _: None)
-    with pipeline_of(write_wide_model(tmp_path), "auto") as silent:
-        results, record = compare(silent, overwrite(copy, 101, b"\xff\x01" * 200), 101)
-    assert "is damaged" in results[-1]
-    assert any(record.on_gpu)
-
-
 def test_only_complaints_are_kept_from_standard_output(capfd):
     libc = ctypes.CDLL(None)
-    with complaints.listening() as first:
+    with complaints.dropped():
         libc.printf(b"one\n")
         simulated_gpu.NvVideoDecoder("h264").complain()
-    with complaints.listening() as second:
+    with complaints.dropped():
         libc.printf(b"two\n")
     libc.printf(b"three\n")
     libc.fflush(None)
-    assert (first(), second(), capfd.readouterr().out) == (True, False, "one\ntwo\nthree\n")
+    assert capfd.readouterr().out == "one\ntwo\nthree\n"
 
 
 def test_a_stray_time_stays_with_its_frame(pipeline, tmp_path):
