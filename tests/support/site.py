@@ -23,6 +23,7 @@ class Site:
     """It is the hub's `Cluster`. Calls are pickled both ways, as Ray's are."""
 
     def __init__(self, folder):
+        self.ended = []  # the names of workers and hosts, in order
         self.folder = folder
         self.loop = asyncio.new_event_loop()
         self.members, self.hosts = {}, {}  # by name
@@ -149,6 +150,7 @@ class Site:
     async def wait(self, name):
         task = self._tasks[name]
         await asyncio.wait([task])
+        self.ended.append(name)
         return None if task.cancelled() or not task.exception() else cause_of(task.exception())
 
     async def kill(self, name):

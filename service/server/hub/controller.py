@@ -133,10 +133,11 @@ class Controller:
                     return
 
     async def end_all(self, rounds: int) -> None:
-        """The hosts and the workers."""
+        """The hosts go first, or their cameras would be down for want of a worker."""
         self._is_stopping = True
-        asyncio.get_running_loop().call_soon(self.reconcile)  # which gives them their orders
-        await self.supervisor.end_all(rounds * ROUND_SECONDS)
+        for role, patience in (("host", rounds), ("worker", min(rounds, 3))):
+            asyncio.get_running_loop().call_soon(self.reconcile)  # which gives them their orders
+            await self.supervisor.end_all(role, patience * ROUND_SECONDS)
 
     def reconcile(self, is_news: bool = True) -> None:
         """Start what is missing, retire what is not needed, and tell the members."""

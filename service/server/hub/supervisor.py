@@ -121,13 +121,13 @@ class Supervisor:
             await self._cluster.kill(name)
         return replicas
 
-    async def end_all(self, seconds: float) -> None:
+    async def end_all(self, role: str, seconds: float) -> None:
         """They get that long to end in good order."""
-        for process in self.processes.values():
+        for process in self._named(role).values():
             process.is_retiring = True
-        if self._tasks:
-            await asyncio.wait(self._tasks.values(), timeout=seconds)
-        for name in list(self.processes):
+        if tasks := [task for name, task in self._tasks.items() if name in self._named(role)]:
+            await asyncio.wait(tasks, timeout=seconds)
+        for name in self._named(role):
             await self._cluster.kill(name)
 
     def _named(self, role: str) -> dict[str, Process]:

@@ -248,6 +248,11 @@ def test_a_cameras_frames_stay_in_the_worker_and_outlast_a_new_model(site, tmp_p
         assert (status().state, fallbacks(site, replica)) == ("live", {})
         assert 0 < len(frame_memory) < 10
 
+        # At a stop, the worker outlasts the host, or the camera would be down for want of it.
+        (host,), (worker,) = site.named("host"), site.named("worker")
+        site.run(site.hub.stop())
+        assert site.ended.index(host.identity.name) < site.ended.index(worker.identity.name)
+
 
 def test_a_worker_whose_video_decoder_hangs_is_replaced(site, tmp_path, monkeypatch):
     hang = threading.Event()
