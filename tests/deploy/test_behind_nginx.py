@@ -71,7 +71,7 @@ def behind_nginx(server, folder):
 def client(isolated, blobs, tmp_path_factory):
     """Its server has no key, and a camera that never sends a picture."""
     tool("nginx")
-    unit = ConfigParser()
+    unit = ConfigParser(strict=False)  # systemd lets a key repeat
     unit.read_string(unit_here())
     program, *arguments = shlex.split(unit["Service"]["ExecStart"])
     assert arguments == ["serve"]  # which is what Server adds

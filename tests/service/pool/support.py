@@ -23,9 +23,9 @@ def write_folder(folder, every=100):
         picture = blob_picture((turn % 3, turn % 5, turn % 4))
         if suffix == ".png":
             path.write_bytes(encode(picture))
-        else:  # a progressive one is for the CPU's decoder
-            flags = [cv2.IMWRITE_JPEG_PROGRESSIVE, turn % 2]
-            path.write_bytes(cv2.imencode(".jpg", picture, flags)[1].tobytes())
+        else:  # one in 4:1:1 is for the CPU's decoder
+            flags = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_411]
+            path.write_bytes(cv2.imencode(".jpg", picture, flags * (turn % 2))[1].tobytes())
         path.with_suffix(".txt").write_text(f"{turn % 3} {(turn % 5 + 0.5) / 6} 0.125 0.167 0.25\n")
     return folder
 

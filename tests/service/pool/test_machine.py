@@ -68,7 +68,7 @@ def test_helpers_print_log_and_save_what_one_process_does(blobs, photos, tmp_pat
     assert helped == run(tmp_path / "alone")
     status, stdout, errors, lines, saved = helped
     assert (status, stdout.count('"label"'), len(errors), len(saved)) == (1, 10, 990, 33)
-    assert sum("progressive" in line for line in lines) == 1
+    assert sum("the CPU decodes a JPEG" in line for line in lines) == 1
 
 
 def test_helpers_score_as_one_process_does(blobs, photos, tmp_path, monkeypatch):
@@ -137,6 +137,7 @@ def test_a_signal_ends_the_command_and_its_helpers(blobs, tmp_path, sent, status
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # `&` has it ignored
     ) as command:
         assert [command.stdout.readline() for _ in range(2)][1].startswith(b"0000.jpg")
         helpers = psutil.Process(command.pid).children()

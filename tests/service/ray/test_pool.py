@@ -100,7 +100,7 @@ def test_eval_on_the_gpus_scores_as_one_machine_does(cluster, blobs, photos, mon
     alone = invoke(*line, "--json")
     assert (command.returncode, stdout) == (1, alone.stdout), log[-2000:]
     assert errors_in(log) == errors_in(alone.log)
-    assert (alone.json["objects"], log.count("such as a progressive one")) == (20, 1)
+    assert (alone.json["objects"], log.count("the CPU decodes a JPEG")) == (20, 1)
 
 
 def test_track_prints_and_saves_what_one_machine_does(cluster, blobs, tmp_path, monkeypatch):

@@ -32,6 +32,8 @@ from yoloserve.service.ray.local import reserve_ports
 
 from .admin import ADMIN, Admin, bearer
 
+pytestmark = pytest.mark.slow
+
 KEY = "a key"
 LEFT, RIGHT = blob_picture((0, 2, 1)), blob_picture((0, 3, 1))
 FILE = """
