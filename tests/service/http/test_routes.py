@@ -200,6 +200,7 @@ def test_request_ids_come_back_and_reach_the_json_log(keyed_server):
     assert (entry["request_id"], entry["route"], entry["status"]) == ('trace "7"', "/detect", 200)
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(server):
     schema = schemathesis.openapi.from_url(f"{server.url}/openapi.json")
     operations = [result.ok() for result in schema.get_all_operations()]

@@ -23,6 +23,8 @@ from .support import (
     tab_to,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "event",
