@@ -2,13 +2,13 @@
 
 import base64
 import shutil
-import ssl
 import subprocess
-import threading
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
+
+from tests.support.loopback import http_server
 
 LOGIN = "me:hunter2"
 
@@ -60,16 +60,6 @@ def web_server(files, certificate=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.requests, server.handle_error = [], lambda *_: None
-        server.host = f"127.0.0.1:{server.server_port}"
-        server.url = f"{'https' if certificate else 'http'}://{LOGIN}@{server.host}"
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with http_server(Handler, 0, certificate, requests=[], handle_error=lambda *_: None) as server:
+        server.url = f"{server.scheme}://{LOGIN}@{server.host}"
+        yield server

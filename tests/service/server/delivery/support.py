@@ -4,12 +4,11 @@ import json
 import os
 import shutil
 import socket
-import ssl
 import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +17,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.deploy.support import tool
+from tests.support.loopback import http_server
 from tests.support.server import wait_until
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.server.delivery.addresses import broker, webhooks
@@ -55,19 +55,12 @@ def webhook_receiver(answer=lambda event: 200, port=0, certificate=None):
             pass
 
     stopping = threading.Event()
-    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
-        if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.posts, server.taken, server.answer = [], [], answer
-        server.url = f"{'https' if certificate else 'http'}://127.0.0.1:{server.server_port}/hook"
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+    with http_server(Handler, port, certificate, posts=[], taken=[], answer=answer) as server:
+        server.url = f"{server.scheme}://{server.host}/hook"
         try:
             yield server
         finally:
             stopping.set()
-            server.shutdown()
 
 
 class Mosquitto:

@@ -2,9 +2,10 @@
 
 import threading
 from contextlib import closing, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from tests.deploy.support import tool
+from tests.support.loopback import http_server
 from tests.support.models import CELL, blob_picture, encode, write_blob_model
 from tests.support.server import wait_until
 from tools.cameras import rtsp
@@ -98,13 +99,9 @@ def mjpeg_camera(picture=None, fps=FPS, port=0):
             pass
 
     stopping = threading.Event()
-    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
-        server.picture, server.viewers = picture, set()
-        server.sent, server.hang_up = 0, server.viewers.clear
-        server.url = f"http://127.0.0.1:{server.server_port}/video"
-        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+    with http_server(Handler, port, picture=picture, viewers=set(), sent=0) as server:
+        server.url, server.hang_up = f"http://{server.host}/video", server.viewers.clear
         try:
             yield server
         finally:
             stopping.set()
-            server.shutdown()
