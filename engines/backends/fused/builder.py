@@ -44,7 +44,7 @@ class Builder:
         self, gpu: Gpu, heads: Sequence[Head], pictures: np.ndarray
     ) -> dict[str, bytes]:
         """A kernel's time depends on its data, so `pictures` should be lifelike."""
-        # Where Hopper's kernel can run, it is never slower, and it compiles ten times as fast.
+        # On yolov4, Triton's tiles gain nothing beside Hopper's kernel, and compile far slower.
         self._tiles = [[*(hopper.candidates(s, gpu) or candidates(s))] for s in self._plan.steps]
         compiled = self._compile(gpu.capability)
         kernels = {key: kernel for key, kernel in compiled.items() if kernel.fits(gpu)}
