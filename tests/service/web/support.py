@@ -67,8 +67,8 @@ def assert_boxes_fit_squares(page):
     expect_labels(page, LABELS)
     shown = page.locator("#picture")
     screenshot = shown.screenshot()
-    boxes = [box.bounding_box() for box in page.locator(".box").all()]
-    assert_fit(screenshot, shown.bounding_box(), boxes)
+    frame, *boxes = places(page, "#picture", ".box")
+    assert_fit(screenshot, frame, boxes)
 
 
 def assert_fit(screenshot, frame, boxes):
@@ -178,10 +178,10 @@ def write_walk(path, **options):
     return write_clip(path, pictures, **options)
 
 
-def click_picture(page, *places):
-    """Each place is a share of the picture's width and height."""
+def click_picture(page, *points):
+    """Each point is a share of the picture's width and height."""
     frame = page.locator("#frame").bounding_box()
-    for across, down in places:
+    for across, down in points:
         position = {"x": across * frame["width"], "y": down * frame["height"]}
         page.locator("#pad").click(position=position)
 
@@ -206,12 +206,26 @@ def colour_at(page, across, down, selector="#frame"):
     return image.getpixel((across * image.width, down * image.height))
 
 
+def places(page, *selectors):
+    """Where the elements lie in the window, once each selector has some on show.
+
+    A locator finds elements in one step and measures them in another. The page may have replaced
+    them by then, as it does for each frame, and they would measure 0.
+    """
+    script = """selectors => {
+        const groups = selectors.map(selector =>
+            [...document.querySelectorAll(selector)].filter(node => node.checkVisibility()));
+        const boxes = groups.flat().map(node => node.getBoundingClientRect());
+        return groups.every(group => group.length)
+            && boxes.map(({x, y, width, height}) => ({x, y, width, height}));
+    }"""
+    return page.wait_for_function(script, arg=list(selectors)).json_value()
+
+
 def only_box(page):
-    """Its place in the window. A locator would lose it, as each frame brings a new element."""
-    script = "() => document.querySelector('.box')?.getBoundingClientRect().toJSON()"
     page.locator("#frame").scroll_into_view_if_needed()
-    box = page.wait_for_function(script).json_value()
-    return {key: box[key] for key in ("x", "y", "width", "height")}
+    (box,) = places(page, ".box")
+    return box
 
 
 def colour_in_middle(screenshot):

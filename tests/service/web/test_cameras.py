@@ -34,6 +34,7 @@ from .support import (
     go_to_frame,
     only_box,
     pick,
+    places,
     press,
     saved_lines,
     unlock,
@@ -182,7 +183,7 @@ def test_a_line_drawn_on_a_video_counts_and_can_be_turned_round(watching, tmp_pa
     press(page, "Draw a line")
     click_picture(page, (0.5, 0.9), (0.5, 0.1))
     expect(page.locator("#counts .muted")).to_have_text("by the end: 1 in · 0 out")
-    line, arrow = (page.locator(f"#outlines {tag}").bounding_box() for tag in ("polyline", "path"))
+    line, arrow = places(page, "#outlines polyline", "#outlines path")
     assert arrow["x"] + arrow["width"] > line["x"] + 20  # it points the way that the square went
     page.get_by_label("Line", exact=True).fill("<b>the door")
     press(page, "Swap in and out")
@@ -215,21 +216,19 @@ def test_the_copied_setting_counts_as_the_page_does(watching, tmp_path, monkeypa
     pick(page, clip)
     page.get_by_role("slider", name="Confidence").fill("0.75")
     page.get_by_role("checkbox", name="green").click()
-    for kind, places in (
+    for kind, points in (
         ("line", [(0.5, 0.98), (0.5, 0.02)]),
         ("zone", [(0.1, 0.7), (0.9, 0.7), (0.9, 0.9), (0.1, 0.9), (0.1, 0.7)]),
         ("privacy mask", [(0.02, 0.02), (0.2, 0.02), (0.1, 0.2), (0.02, 0.02)]),
     ):
         press(page, f"Draw a {kind}")
-        click_picture(page, *places)
+        click_picture(page, *points)
     page.get_by_label("Count only this class").nth(1).select_option("blue")
     expect(page.locator("#counts dd.by-class")).to_have_text(
         ["blue: 1 in · 0 out", "blue: 1 inside"]
     )
     expect(page.locator("#counts dt")).to_have_text(["line1", "zone1"])
-    box = only_box(page)
-    places = "dots => dots.map(dot => dot.getBoundingClientRect().toJSON())"
-    dots = page.locator("#anchors circle").evaluate_all(places)  # at once, as they are redrawn
+    box, *dots = places(page, ".box", "#anchors circle")
     assert [(dot["y"] + dot["height"] / 2 - box["y"]) / box["height"] for dot in dots] == (
         pytest.approx([0.5, 1], abs=0.02)
     )

@@ -26,6 +26,7 @@ from .support import (
     file,
     paste,
     pick,
+    places,
     press,
     run_curl,
     saved,
@@ -67,29 +68,28 @@ def test_a_crowd_says_that_there_are_more_and_its_labels_can_be_read(page):
     for size in ({"width": 1280, "height": 900}, PHONE):
         page.set_viewport_size(size)
         page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-        tags = rectangles(page.locator(".tag:visible"))
+        tags = rectangles(page, ".tag")
         assert len(tags) > 20
         assert np.count_nonzero(intersection(tags[:, None], tags)) == len(tags)  # each with itself
-        (frame,) = rectangles(page.locator("#picture"))
+        (frame,) = rectangles(page, "#picture")
         assert intersection(tags, frame) == pytest.approx(area(tags), rel=0.01)
         missing = page.locator(".box").count() - len(tags)
         expect(page.locator("#crowded")).to_contain_text(f"No room for {missing} of")
-    hidden = page.locator("#boxes > :has(.crowded-out)").first
-    hidden.locator(".box").hover(force=True)
+    unlabelled = "#boxes > :has(.crowded-out) .box"
+    page.locator(unlabelled).first.hover(force=True)
     expect(page.locator(".pointed .tag")).to_be_visible()
     page.mouse.move(0, 0)
     expect(page.locator(".pointed")).to_have_count(0)
-    box, browser = hidden.locator(".box").bounding_box(), page.context.new_cdp_session(page)
+    box, browser = places(page, unlabelled)[0], page.context.new_cdp_session(page)
     finger = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
     for kind, fingers in (("touchStart", [finger]), ("touchEnd", [])):
         browser.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
     expect(page.locator(".pointed .tag")).to_be_visible()
 
 
-def rectangles(nodes):
-    script = """nodes => nodes.map(node => node.getBoundingClientRect())
-        .map(({left, top, right, bottom}) => [left, top, right, bottom])"""
-    return np.array(nodes.evaluate_all(script))
+def rectangles(page, selector):
+    boxes = (box.values() for box in places(page, selector))
+    return np.array([(x, y, x + width, y + height) for x, y, width, height in boxes])
 
 
 def test_one_click_hides_a_class_and_one_shows_it_alone(page):
