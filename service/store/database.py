@@ -25,6 +25,7 @@ REVISION, VERSION_TABLE = "1", "yoloserve_version"
 WAIT_SECONDS = 5  # for a connection, or for another writer
 POSTGRESQL = {
     "application_name": "yoloserve",
+    "client_encoding": "utf8",  # or a database that was made with no locale gives bytes
     "connect_timeout": str(WAIT_SECONDS),
     # A host that has vanished sends no reset, and TCP's own patience is a quarter of an hour.
     "tcp_user_timeout": "10000",

@@ -49,7 +49,7 @@ Record = NewEvent | Progress | Outage | HostEnded
 
 class Numbered(NamedTuple):
     host: str
-    number: int  # 0 for one that may be stored any number of times
+    number: int  # 0 for the `progress` of a batch
     record: Record
 
 

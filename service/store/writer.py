@@ -262,7 +262,7 @@ class Writer:
         """Updates `stored`. Returns the exits that it has written for hosts that died."""
         table = schema.leases.c
         leases = transaction.connection.execute(select(table.name, table.holder)).all()
-        own = [name for name, holder in leases if holder == self._server]
+        held = [name for name, holder in leases if holder == self._server]
         others = {name for name, holder in leases if holder != self._server}
         cameras = {one.record.camera for one in items if not isinstance(one.record, HostEnded)}
         ledgers, exits = transaction.ledgers(cameras - others), []
@@ -273,10 +273,12 @@ class Writer:
                 stored[host] = number
             if isinstance(record, HostEnded):
                 before = len(transaction.events)
-                for ledger in transaction.ledgers({*own, *ledgers}).values():
+                for ledger in transaction.ledgers({*held, *ledgers}).values():
                     if ledger.summary.host == record.host:
                         ledger.abandon(record.cause)
                 exits += [one for one in transaction.events[before:] if one.kind == "exit"]
-            elif record.camera in ledgers:
-                ledgers[record.camera].take(host, record)
+            # Progress has no number, so it comes again if the answer to its commit was lost. It
+            # must not then bring up a camera that has gone down since.
+            elif (own := ledgers.get(record.camera)) and (number or record.time > own.summary.seen):
+                own.take(host, record)
         return exits

@@ -41,11 +41,11 @@ class PostgreSQL:
     def crash(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
 
-    def new_database(self):
+    def new_database(self, options=""):
         """Its address."""
         server, name = f"postgresql://shop:{ENCODED}@127.0.0.1:{self._port}", next(self._numbers)
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE shop{name}")
+            connection.execute(f"CREATE DATABASE shop{name} {options}")
         return f"{server}/shop{name}"
 
     def _run(self, program, *arguments):

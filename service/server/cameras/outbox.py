@@ -4,12 +4,12 @@ import itertools
 import logging
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from ...store.records import Batch, NewEvent, Outage, Progress, Receipt, Record
 from ...video.frames import FrameResult
+from .stays import OpenStays
 
 log = logging.getLogger(__name__)
 
@@ -19,27 +19,19 @@ BATCH_RECORDS, BATCH_BYTES = 2000, 4 << 20  # Ray's object store is small
 OVERFLOW = "its events were lost, as the store was away for too long"
 
 
-@dataclass(slots=True)
-class _Watch:
-    """A camera that is up."""
-
-    seen: float
-    lines: tuple[str, ...]
-    zones: tuple[str, ...]
-
-
 class Outbox:
     """Any thread may add to it."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         self._records: deque[tuple[int, Record]] = deque()
         self._numbers = itertools.count(1)
         self._picture_bytes = self._lost = 0
         self._offered = self._received = 0  # the numbers of the last record sent, and taken
         self._was_refused = False
         self._is_full = False  # and it stays so until half is stored
-        self._watches: dict[str, _Watch | None] = {}  # None once its outage is recorded
+        self._progress: dict[str, Progress | None] = {}  # None once its outage is recorded
+        self._stays = defaultdict[str, OpenStays](OpenStays)
 
     @property
     def is_empty(self) -> bool:
@@ -64,32 +56,31 @@ class Outbox:
             if before >= MOST_RECORDS and not self._is_full:
                 log.error("events are being lost: %d wait for the store, the limit", MOST_RECORDS)
                 self._is_full = True
-            watch = self._watches.get(camera)
+            last, stays = self._progress.get(camera), self._stays[camera]
             if self._is_full:  # so that this time does not read as "nobody came"
-                self.interrupt(camera, OVERFLOW)
-                self._lost += len(result.events)
+                self._add_outage(camera, OVERFLOW)
+                self._lost += len(stays.events_of(result))
                 return False
-            if watch and not -1 < result.time - watch.seen <= patience:
-                self.interrupt(camera, "no frame was counted for a while, or the clock was set")
-                watch = None
-            watch = watch or self._watch(camera, result)
-            watch.seen = result.time
-            for event in result.events:
+            if last and not -1 < result.time - last.time <= patience:
+                self._add_outage(camera, "no frame was counted for a while, or the clock was set")
+                last = None
+            now, regions = round(result.time, 6), _lines_and_zones(result)
+            progress = Progress(camera, now, 1, *regions)
+            if not last:
+                self._append(progress)
+            for event in stays.events_of(result, is_after_outage=not last):
                 details = event.to_json()
-                self._append(NewEvent(camera, round(result.time, 6), details.pop("kind"), details))
-            if tuple(result.counts) != watch.lines + watch.zones:
-                self._watch(camera, result)
+                self._append(NewEvent(camera, now, details.pop("kind"), details))
+            if last and regions != (last.lines, last.zones):  # after the exits of those removed
+                self._append(progress)
+            self._progress[camera] = progress
             return len(self._records) > before
 
     def interrupt(self, camera: str, cause: str, next_id: int = 1, is_final: bool = False) -> None:
+        """The camera's tracks have ended."""
         with self._lock:
-            watch = self._watches.get(camera)
-            if watch or is_final or camera not in self._watches:
-                since = round(watch.seen if watch else time.time(), 6)
-                self._append(Outage(camera, since, next_id, cause, is_final))
-            self._watches[camera] = None
-            if is_final:
-                del self._watches[camera]
+            self._stays.pop(camera, None)
+            self._add_outage(camera, cause, next_id, is_final)
 
     def next_batch(self, next_ids: Mapping[str, int]) -> Batch:
         with self._lock:
@@ -105,8 +96,8 @@ class Outbox:
                 size += _picture_size(records[-1][1])
             self._offered = records[-1][0] if records else 0
             progress = [
-                Progress(name, round(one.seen, 6), next_ids.get(name, 1), one.lines, one.zones)
-                for name, one in self._watches.items()
+                one._replace(next_id=next_ids.get(name, 1))
+                for name, one in self._progress.items()
                 if one and not newest
             ]
             return Batch(self._received, records, progress, len(newest), self._lost)
@@ -118,16 +109,25 @@ class Outbox:
                 self._picture_bytes -= _picture_size(self._records.popleft()[1])
             self._is_full &= len(self._records) > MOST_RECORDS // 2
 
-    def _watch(self, camera: str, result: FrameResult) -> _Watch:
-        lines = tuple(name for name, own in result.counts.items() if "inside" not in own)
-        zones = tuple(name for name, own in result.counts.items() if "inside" in own)
-        self._append(Progress(camera, round(result.time, 6), 1, lines, zones))
-        self._watches[camera] = watch = _Watch(result.time, lines, zones)
-        return watch
+    def _add_outage(
+        self, camera: str, cause: str, next_id: int = 1, is_final: bool = False
+    ) -> None:
+        last = self._progress.get(camera)
+        if last or is_final or camera not in self._progress:
+            since = last.time if last else round(time.time(), 6)
+            self._append(Outage(camera, since, next_id, cause, is_final))
+        self._progress[camera] = None
+        if is_final:
+            del self._progress[camera]
 
     def _append(self, record: Record) -> None:
         self._records.append((next(self._numbers), record))
         self._picture_bytes += _picture_size(record)
+
+
+def _lines_and_zones(result: FrameResult) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    lines = tuple(name for name, own in result.counts.items() if "inside" not in own)
+    return lines, tuple(name for name in result.counts if name not in lines)
 
 
 def _picture_size(record: Record) -> int:

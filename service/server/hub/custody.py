@@ -65,7 +65,7 @@ class Custody:
             with suppress(StoreAway, TimeoutError):
                 # A full store can still be read, and its totals are nearer the truth than 0.
                 async with asyncio.timeout(AWAY_SECONDS if writer.error else None):
-                    summaries = await self._history.call(Store.summaries, names)
+                    summaries = await self._history.read(Store.summaries, names)
                 is_whole = is_stored
         exits = [writer.closing_exits.popleft() for _ in range(len(writer.closing_exits))]
         cameras.publish(exits)
@@ -79,7 +79,7 @@ class Custody:
     async def _show_others_totals(self) -> None:
         cameras = self._cameras
         with suppress(StoreAway):
-            summaries = await self._history.call(Store.summaries, cameras.elsewhere)
+            summaries = await self._history.read(Store.summaries, cameras.elsewhere)
             for name in summaries.keys() & cameras.configs.keys():
                 if not cameras.states[name].host:
                     cameras.carry_on(name, summaries[name])

@@ -1,10 +1,10 @@
 """The store as the hub uses it: nothing here holds up the event loop."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 from ...settings import Settings
 from ...store.address import store_url
@@ -19,7 +19,6 @@ READ_SECONDS = 8  # less than a replica waits for the hub
 CLOSE_SECONDS = 5
 LOG_SECONDS = 1  # for Ray to pass the last lines on, before it ends
 
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
@@ -36,7 +35,8 @@ class History:
         self._ended: list[HostEnded] = []  # a restarted hub may hear of it before it has a writer
         self._changed = Condition()
         # Not the loop's own threads, which a store that hangs would use up.
-        self._threads = ThreadPoolExecutor(4, "store-reader")
+        self._readers = ThreadPoolExecutor(4, "store-reader")
+        self._saver = ThreadPoolExecutor(1, "store-settings")
 
     def configure(self, settings: Settings) -> None:
         url = store_url(settings.store, settings.port)
@@ -47,26 +47,18 @@ class History:
             )
         elif url != self.writer.store.database.url:
             before, self.writer.store = self.writer.store, Store(url)
-            self._threads.submit(before.database.close)
+            self._readers.submit(before.database.close)
         self.writer.keep_days = settings.keep_days
         self._queue_ended()
         self._changed.notify()  # the writer's first step may hang
 
-    async def call(
-        self,
-        function: Callable[Concatenate[Store, Arguments], Result],
-        *arguments: Arguments.args,
-        **options: Arguments.kwargs,
-    ) -> Result:
-        """As in `call(Store.events, query)`. Raises `StoreAway`, which a client gets as a 503."""
-        try:
-            async with asyncio.timeout(READ_SECONDS):
-                await self.wait_for(lambda: self.writer is not None)
-                assert self.writer
-                work = self._threads.submit(function, self.writer.store, *arguments, **options)
-                return await asyncio.wrap_future(work)
-        except TimeoutError:
-            raise StoreAway(f"it has not answered in {READ_SECONDS} s") from None
+    async def read(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """As in `read(Store.events, query)`. Raises `StoreAway`, which a client gets as a 503."""
+        return await self._call(self._readers, function, *arguments)
+
+    async def save_camera_settings(self, changes: Mapping[str, Any]) -> None:
+        """On one thread, or a save that has timed out could end after a later one, and undo it."""
+        await self._call(self._saver, Store.save_camera_settings, changes)
 
     @property
     def state(self) -> StoreState:
@@ -102,12 +94,16 @@ class History:
         """The condition is tried after each of the writer's steps, so twice a second or more."""
         return await self._changed.wait_for(condition, seconds)
 
+    async def started(self) -> Writer:
+        while self.writer is None:
+            await self._changed.wait()
+        return self.writer
+
     async def next_step(self) -> Writer:
         """Returns after the writer's next step, or in a second if that hangs."""
-        await self.wait_for(lambda: self.writer is not None)
+        writer = await self.started()
         await self._changed.wait(1)
-        assert self.writer
-        return self.writer
+        return writer
 
     def want(self, user: str, leases: Iterable[str]) -> None:
         """In place of those that this user wanted before. A name with no colon is a camera's."""
@@ -124,6 +120,16 @@ class History:
             await asyncio.to_thread(self.writer.close, CLOSE_SECONDS)
             if self.writer.waiting:  # the log says what has become of those
                 await asyncio.sleep(LOG_SECONDS)
+
+    async def _call(
+        self, threads: ThreadPoolExecutor, function: Callable[..., Result], *arguments: object
+    ) -> Result:
+        try:
+            async with asyncio.timeout(READ_SECONDS):
+                store = (await self.started()).store
+                return await self._loop.run_in_executor(threads, function, store, *arguments)
+        except TimeoutError:
+            raise StoreAway(f"it has not answered in {READ_SECONDS} s") from None
 
     def _queue_ended(self) -> None:
         while self.writer and self._ended:

@@ -173,7 +173,7 @@ class Hub:
 
     async def read(self, function: Callable[..., Any], *arguments: object) -> Any:
         """Call a function of the store, which only this process can reach."""
-        return await self.history.call(function, *arguments)
+        return await self.history.read(function, *arguments)
 
     async def wait_for_events(self, after: int) -> None:
         await self.history.wait_for(lambda: self.history.last_id > after, EVENTS_SECONDS)

@@ -52,7 +52,7 @@ class Outages:
 
     async def _read(self, names: list[str]) -> None:
         with suppress(StoreAway):
-            summaries = await self._history.call(Store.summaries, names)
+            summaries = await self._history.read(Store.summaries, names)
             for name in names:
                 watch = self._watches[name]
                 watch.is_read = True
@@ -64,6 +64,9 @@ class Outages:
         state = self._cameras.states[name]
         if state.status.state == "live":
             watch.expected = now
+            # Times that lie ahead are from before the clock was set back.
+            watch.seen = min(watch.seen, now)
+            watch.alerted = {rule: at for rule, at in watch.alerted.items() if at <= now}
         watch.seen = max(watch.seen, state.last_frame[1]) or watch.expected
         if state.status.state != "down" and now - watch.expected < CONNECTING_SECONDS:
             return

@@ -132,11 +132,10 @@ class Roster:
 
     async def run(self) -> None:
         """Keeps the store and the edits the same."""
-        await self._history.wait_for(lambda: self._history.writer is not None)
+        writer = await self._history.started()
         while not self._is_settled():
             await self._history.next_step()
-        writer = self._history.writer
-        if writer and writer.spool_file and not self.state.is_known:
+        if writer.spool_file and not self.state.is_known:
             rows = spool.load_changes(writer.spool_file)
             self._edit({name: row and Edit(**row) for name, row in rows.items()})
         while True:
@@ -155,7 +154,7 @@ class Roster:
 
     async def _save(self) -> None:
         if saved := self.state.unsaved:
-            await self._history.call(Store.save_camera_settings, _rows(saved))
+            await self._history.save_camera_settings(_rows(saved))
             unsaved = self.state.unsaved.items()
             newer = {n: edit for n, edit in unsaved if n not in saved or saved[n] is not edit}
             self._update(unsaved=newer)
@@ -169,7 +168,7 @@ class Roster:
             self._spooled = unsaved
 
     async def _load(self) -> None:
-        rows = await self._history.call(Store.camera_settings)
+        rows = await self._history.read(Store.camera_settings)
         assert self._history.writer
         if (renewals := self._history.writer.store.database.renewals) != self._renewals:
             self._renewals = renewals  # the file was removed, which is to undo no change in force

@@ -64,6 +64,15 @@ def test_an_address_may_be_as_a_secrets_file_has_it():
     assert store_url("\ufeffPostgres://me:pw@127.0.0.1/shop\r\n", 0) == clean
 
 
+@pytest.mark.slow
+def test_a_database_that_was_made_with_no_locale_keeps_any_name(postgresql):
+    address = postgresql.new_database("ENCODING 'SQL_ASCII' TEMPLATE template0 LOCALE 'C'")
+    store = Store(store_url(address, 0))
+    with closing(store.database):
+        store.save_camera_settings({"café": "入口"})
+        assert store.camera_settings() == {"café": "入口"}
+
+
 def test_another_programs_database_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "till.db")) as other:
         other.execute("CREATE TABLE events (what)")

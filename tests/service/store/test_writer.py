@@ -1,12 +1,14 @@
 """From a host's outbox to the store, in SQLite and in PostgreSQL."""
 
 import time
+from contextlib import contextmanager
 
 import pytest
 from sqlalchemy import func, select
 
 from yoloserve.service.server.cameras import outbox
 from yoloserve.service.store import leases, retention, schema
+from yoloserve.service.store.database import StoreAway
 from yoloserve.service.store.records import HostEnded, NewEvent
 
 from .support import NOON, Host, away, cross, drain, enter, kill, kinds, leave, soon, stored
@@ -33,6 +35,27 @@ def test_what_a_restarted_hub_is_sent_again_is_stored_once(start_writer, address
     assert kinds(events) == "up cross1 cross2 cross3"
     details = {"name": "line", "direction": "in", "track_id": 1, "label": "person"}
     assert events[1] == {"id": 2, "time": NOON, "camera": "door", "kind": "cross", **details}
+
+
+def test_a_commit_whose_answer_is_lost_brings_no_camera_up_again(start_writer):
+    @contextmanager
+    def with_lost_answer():
+        with writing() as connection:
+            yield connection
+        if stored(writer, kinds=("down",)):
+            del database.writing
+            raise StoreAway("the connection has broken off")
+
+    writer, host = start_writer(), Host()
+    host.frame(NOON)
+    host.flush(writer)
+    database, writing = writer.store.database, writer.store.database.writing
+    database.writing = with_lost_answer
+    host.frame(NOON + 5)
+    host.send(writer)
+    writer.append(HostEnded(host.name, "killed"))
+    drain(writer)
+    assert kinds(stored(writer)) == "up down"
 
 
 def test_a_dead_hosts_stays_end_when_it_was_last_heard(start_writer):
@@ -90,6 +113,31 @@ def test_a_clock_that_is_set_is_not_watched_time(start_writer, jump):
         host.frame(NOON + seconds, patience=10)
     host.flush(writer)
     assert [one["time"] - NOON for one in stored(writer)] == [0, 1, jump]
+
+
+def test_who_stays_while_the_clock_is_set_is_still_inside(start_writer):
+    writer, host = start_writer(), Host()
+    host.frame(NOON, enter(1), enter(2), patience=10)
+    host.frame(NOON + 4, patience=10)
+    host.frame(NOON - 100, leave(2, 4), patience=10)
+    host.flush(writer)
+    assert list(writer.store.summaries(["door"])["door"].inside["queue"]) == ["1"]
+    host.frame(NOON - 94, leave(1, 10), patience=10)
+    host.flush(writer)
+    assert kinds(stored(writer)) == "up enter1 enter2 exit1 exit2 down up enter1 exit1"
+    assert [one["seconds"] for one in stored(writer, kinds=("exit",))] == [4, 4, 6]
+
+
+def test_a_line_may_become_a_zone_of_the_same_name(start_writer):
+    writer, host = start_writer(), Host()
+    host.frame(NOON, counts={"queue": {"in": 0, "out": 0}})
+    host.frame(NOON + 1, enter(1), counts={"queue": {"inside": 1}})
+    host.frame(NOON + 9, counts={"queue": {"inside": 1}})
+    host.send(writer)
+    writer.append(HostEnded(host.name, "killed"))
+    drain(writer)
+    summary = writer.store.summaries(["door"])["door"]
+    assert (summary.crossings, summary.inside) == ({}, {"queue": {}})
 
 
 def test_events_are_found_by_camera_kind_time_and_id(start_writer):

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import threading
 from contextlib import closing
 
 import cv2
@@ -11,7 +12,7 @@ import pytest
 from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
 from tests.support.models import blob_picture
 from tests.support.server import wait_until
-from yoloserve.service.server.hub import roster
+from yoloserve.service.server.hub import controller, history, roster
 from yoloserve.service.store import database
 from yoloserve.service.store.store import Store
 
@@ -227,6 +228,29 @@ def test_a_change_waits_for_a_store_that_is_locked(tmp_path, model):
             assert lines_of(admin) == {"a": ["put"]}
             database.rollback()
             wait_until(lambda: '"put"' in "".join(database.iterdump()), 60)
+
+
+def test_a_save_that_hangs_does_not_undo_a_later_change(tmp_path, model, monkeypatch):
+    def save_late(store, changes):
+        if not has_begun.is_set():
+            has_begun.set()
+            may_end.wait(60)
+        save_now(store, changes)
+        saved.append(changes["a"]["settings"])
+
+    has_begun, may_end, saved = threading.Event(), threading.Event(), []
+    save_now = Store.save_camera_settings
+    monkeypatch.setattr(Store, "save_camera_settings", save_late)
+    monkeypatch.setattr(controller, "ROUND_SECONDS", 0.2)  # a PUT waits four for the store
+    with serving(tmp_path, model, cameras={"a": NOBODY}) as admin:
+        admin.wait_for("a", state="down")
+        monkeypatch.setattr(history, "READ_SECONDS", 0.2)
+        admin.put("a", {"fps": 1})
+        assert has_begun.wait(60)
+        admin.put("a", {"fps": 2})
+        may_end.set()
+        wait_until(lambda: {"fps": 1} in saved and {"fps": 2} in saved, 60)
+        assert saved[-1] == {"fps": 2}
 
 
 def test_the_number_of_cameras_has_a_limit(tmp_path, model, monkeypatch):

@@ -1,6 +1,7 @@
 """What the rules remember when a host or the whole server ends. It all runs in this process."""
 
 import asyncio
+import time
 from contextlib import closing
 
 import cv2
@@ -81,6 +82,26 @@ def test_an_outage_alerts_once_whatever_restarts_and_the_next_one_again(site, tm
             assert names_of(stored(second, "alert")) == ["each", "seldom"]
         wait_until(lambda: len(stored(second, "alert")) > 2)
         assert names_of(stored(second, "alert")) == ["each", "seldom", "each"]
+
+
+def test_an_outage_alerts_after_the_clock_was_set_back(site, tmp_path, monkeypatch):
+    def see_it_live():
+        (camera,) = wait_until(lambda: site.hub.controller.cameras.states.values())
+        wait_until(lambda: camera.status.state == "live" and camera.last_frame[1] <= time.time())
+        for _ in range(3):  # of the rounds in which outages are judged
+            site.run(site.hub.history.next_step())
+
+    port, true_time = int(reserve_ports(1)[0]), time.time
+    gate = {"url": f"http://127.0.0.1:{port}/video", "alerts": {"outage": {"down_for": 0}}}
+    monkeypatch.setattr(time, "time", lambda: true_time() + 3600)
+    with mjpeg_camera(SQUARE, port=port):
+        site.replica(write_wide_model(tmp_path), cameras={"gate": gate})
+        see_it_live()
+    wait_until(lambda: stored(site, "alert"))
+    monkeypatch.setattr(time, "time", true_time)
+    with mjpeg_camera(SQUARE, port=port):
+        see_it_live()
+    wait_until(lambda: len(stored(site, "alert")) == 2, 20)
 
 
 def test_an_alerts_picture_comes_from_the_gpus_worker(site, tmp_path, monkeypatch, caplog):
