@@ -23,6 +23,10 @@ log = logging.getLogger(__name__)
 
 MAX_CAMERAS = 1024
 POLL_SECONDS = 1.0  # another cluster may share the store
+RELISTED = (
+    "camera %s takes up its listed settings, as they have changed. Any privacy mask that a PUT has "
+    "drawn stays until a PUT removes it"
+)
 UNREAD = (
     "cameras start without their changes by PUT and DELETE, and show no picture, as those may "
     "have privacy masks: %s"
@@ -120,11 +124,8 @@ class Roster:
         left = {name: edit.after(listed.get(name)) for name, edit in edits.items()}
         changes = {name: edit for name, edit in left.items() if edit != edits[name]}
         for name in left.keys() & listed.keys():
-            if not left[name]:
-                log.info("camera %s goes by its listed settings again, as they have changed", name)
-                drawn = (edits[name].settings or {}).get("privacy_masks", {})
-                if lost := set(drawn) - {one.name for one in listed[name].regions.privacy_masks}:
-                    log.warning("camera %s loses its privacy masks %s", name, sorted(lost))
+            if name in changes:
+                log.info(RELISTED, name)
             elif is_first:
                 log.info("camera %s stays as a PUT or DELETE has left it, and not as listed", name)
         if changes:

@@ -6,10 +6,11 @@ An edit holds a password only if its request brought one. It refers to a listed 
 
 import re
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 from ...errors import BadOption
-from ...settings import Settings
+from ...settings import Settings, parse_size
 from .. import addresses
 from ..addresses import HIDDEN
 from ..tls import PORTS, SYSTEM, names_a_file
@@ -36,9 +37,12 @@ class Edit:
             return self
         if now is None:  # it is kept for the camera's return, as a file may be left out by mistake
             return None if self.settings is None else self
-        if then is None or self.settings is None or _but_source(now) != _but_source(then):
+        if self.settings is None:
             return None
-        # A new address or certificate is no reason to lose lines, or privacy masks.
+        if then is None or _but_source(now) != _but_source(then):
+            settings = _with_drawn_masks(now, self.settings, then or {})
+            return Edit(settings, None, now) if settings else None
+        # A new address or certificate is no reason to lose lines.
         trust = {key: value for key, value in now.items() if key == "tls_verify"}
         return Edit(_but_source(self.settings) | trust, None, now)
 
@@ -127,6 +131,31 @@ def _check_trust(before: CameraConfig, after: CameraConfig) -> None:
             "tls_verify decides who gets the camera's password, so to change it, give the whole "
             "url again, with that"
         )
+
+
+def _with_drawn_masks(
+    now: dict[str, Any], edited: dict[str, Any], then: dict[str, Any]
+) -> dict[str, Any] | None:
+    """The listed settings with the privacy masks that a PUT has drawn, if it has drawn any.
+
+    Whoever changes a camera's `fps` in the file does not mean to show what those hide. So one
+    gives way only to a listed privacy mask of its name that is new, or has been moved.
+    """
+    listed, before = now.get("privacy_masks", {}), then.get("privacy_masks", {})
+    size, scale = now.get("size", edited.get("size", "")), [1.0, 1.0]
+    if "size" in edited:
+        scale = [a / b for a, b in zip(parse_size(size), parse_size(edited["size"]), strict=True)]
+    drawn = {
+        name: [number * factor for number, factor in zip(points, cycle(scale))]
+        for name, points in edited.get("privacy_masks", {}).items()
+        if points != before.get(name) and listed.get(name) in (None, before.get(name))
+    }
+    if not drawn:
+        return None
+    # A mask and a privacy mask cannot share a name.
+    masks = {name: points for name, points in now.get("masks", {}).items() if name not in drawn}
+    settings = now | {"url": "", "size": size, "masks": masks, "privacy_masks": listed | drawn}
+    return {key: value for key, value in settings.items() if value not in ("", {})}
 
 
 def _but_source(settings: dict[str, Any]) -> dict[str, Any]:

@@ -172,7 +172,7 @@ def test_the_last_change_of_each_camera_lasts(tmp_path, model, monkeypatch):
     listed = {"url": "rtsp://me:${SECRET}@127.0.0.1:1/a", "lines": {"listed": DOOR}}
     with restart("hunter2", a=listed, b=listed, c=listed) as admin:
         for name in "ab":
-            admin.put(name, {"lines": {"put": DOOR}})
+            admin.put(name, {"lines": {"put": DOOR}, "privacy_masks": REGIONS["zones"]})
         admin.put("d", "rtsp://127.0.0.1:1/d", 201)
         admin.client.delete("/cameras/c").raise_for_status()
     with closing(sqlite3.connect(tmp_path / "store.db")) as database:
@@ -184,6 +184,7 @@ def test_the_last_change_of_each_camera_lasts(tmp_path, model, monkeypatch):
         assert admin.site.ask("cameras_of", 1)[0].address == "rtsp://me:another@127.0.0.1:1/a"
     with restart("another", a=listed, b=listed, c=listed | {"fps": 5}) as admin:
         assert lines_of(admin) == {"a": ["put"], "b": ["listed"], "c": ["listed"], "d": []}
+        assert admin.cameras()["b"]["privacy_masks"] == REGIONS["zones"]
 
 
 def test_watch_follows_the_file_and_refuses_a_bad_one_whole(tmp_path, model, source, caplog):

@@ -142,6 +142,44 @@ def test_a_new_listed_address_is_taken_up_with_its_own_trust_and_the_lines_stay(
     assert (camera.address, written(camera)) == (moved.address, {"lines": LINE})
 
 
+TOP, LOW, WIDE = ([0, y, x, y, x, y + 40] for x, y in [(40, 0), (40, 60), (80, 0)])
+
+
+@pytest.mark.parametrize(
+    ("then", "drawn", "now", "expected"),
+    [
+        ({}, {"a": TOP}, {}, {"a": TOP}),
+        ({}, {"a": TOP}, {"b": LOW}, {"a": TOP, "b": LOW}),
+        ({"a": TOP}, {"a": WIDE}, {"a": TOP}, {"a": WIDE}),
+        ({"a": TOP}, {"a": WIDE}, {}, {"a": WIDE}),
+        ({"a": TOP}, {"a": TOP, "b": LOW}, {}, {"b": LOW}),
+        ({}, {"a": TOP, "b": LOW}, {"a": WIDE}, {"a": WIDE, "b": LOW}),
+    ],
+)
+def test_a_changed_listing_wins_but_for_the_privacy_masks_of_a_put(then, drawn, now, expected):
+    listed = config_of(URL, privacy_masks=then)
+    body = {"lines": LINE, "privacy_masks": drawn}
+    edit = requested_edit("cam", body, listed, None, listed, SERVER)
+    for fps in (5, 6):
+        listed = config_of(URL, privacy_masks=now, fps=fps, tls_verify=False)
+        edit = edit.after(listed)
+        settings = {"fps": fps, "tls_verify": False, "privacy_masks": expected}
+        assert written(edit.camera("cam", listed, SERVER)) == settings
+    assert "hunter2" not in json.dumps(asdict(edit))
+    assert edit.after(config_of(URL, privacy_masks=dict.fromkeys("ab", TOP[::-1]))) is None
+
+
+@pytest.mark.parametrize(
+    ("now", "size", "points"),
+    [({"masks": {"a": LOW}}, "100x100", TOP), ({"size": "200x100"}, "200x100", WIDE)],
+)
+def test_such_a_mask_keeps_its_place(now, size, points):
+    edit = Edit(**json.loads(put({"size": "100x100", "privacy_masks": {"a": TOP}})[1]))
+    listed = config_of(URL, **now)
+    camera = edit.after(listed).camera("cam", listed, SERVER)
+    assert written(camera) == {"size": size, "privacy_masks": {"a": points}}
+
+
 def test_an_edit_rests_while_its_camera_is_not_listed():
     edit = Edit(**json.loads(put({"lines": LINE})[1])).after(None)
     assert edit.camera("cam", None, SERVER) is None
