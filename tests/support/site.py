@@ -54,6 +54,7 @@ class Site:
                 if writer := self.hub.history.writer:
                     writer.store.database.close()  # so what waits in this hub is lost with it
                 await self.hub.history.close()
+                await self.hub.controller.checkpoint.flush()
             self.hub = Hub(self.folder / "hub", self)
             self._hub_task = asyncio.create_task(self.hub.run())
 

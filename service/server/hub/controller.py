@@ -13,7 +13,7 @@ from ...settings import Settings
 from ...video.cameras.config import configured_cameras
 from ..condition import Condition
 from .cameras import Cameras
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, CheckpointFile
 from .files import ModelFiles
 from .history import History
 from .launch import Launch
@@ -34,7 +34,8 @@ class Controller:
 
     def __init__(self, folder: Path, cluster: Cluster, history: History) -> None:
         self._folder, self._cluster, self._history = folder, cluster, history
-        self._saved = saved = Checkpoint.load(folder)
+        self.checkpoint = CheckpointFile(folder / "checkpoint")
+        self._saved = saved = self.checkpoint.load()
         self.revision = self._scrape = time.time_ns()  # of the orders
         self._changed = Condition()
         self.launches: dict[int, Launch] = {}
@@ -196,8 +197,9 @@ class Controller:
 
     def _save(self) -> None:
         rollouts = {number: launch.rollout for number, launch in self.launches.items()}
-        Checkpoint.model_construct(
+        checkpoint = Checkpoint.model_construct(
             serving={number: one.plan.serving for number, one in rollouts.items() if one.is_proven},
             processes=self.supervisor.processes,
             cameras=self.cameras.states,
-        ).save(self._folder)
+        )
+        self.checkpoint.save(checkpoint)

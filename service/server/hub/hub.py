@@ -72,6 +72,7 @@ class Hub:
         await self.controller.end_all(rounds)
         await self.senders.close()
         await self.history.close()
+        await self.controller.checkpoint.flush()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     # What members call.

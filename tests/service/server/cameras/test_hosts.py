@@ -1,16 +1,18 @@
 """The hub and its camera hosts, in one process, with real MJPEG cameras."""
 
 import json
+import threading
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 import pytest
 
 from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
 from tests.support.models import blob_picture
 from tests.support.server import wait_until
+from yoloserve.engines.storage import replacing
 from yoloserve.service.errors import NotFound
 from yoloserve.service.server.hub import cameras as hub_cameras
+from yoloserve.service.server.hub import checkpoint
 from yoloserve.service.settings import Settings
 from yoloserve.service.video.cameras.config import configured_cameras
 
@@ -149,17 +151,18 @@ def test_an_unneeded_host_that_still_waits_for_a_node_holds_up_no_camera(
     wait_until(lambda: statuses(site)["second"].state == "live")
 
 
-def test_a_new_listener_changes_the_orders_and_writes_no_checkpoint(site, model):
-    async def listen():  # with no await, so that no round comes between
-        controller, checkpoint = site.hub.controller, site.folder / "hub" / "checkpoint"
-        (report,), revision = controller.members.reports, controller.revision
-        checkpoint.unlink()
-        controller.note(replace(report, listening=frozenset({"gate"})))
-        orders = controller.orders(report)
-        return orders.listening, orders.revision > revision, checkpoint.exists()
+def test_a_disk_that_hangs_holds_up_no_call_to_the_hub(site, model, monkeypatch):
+    def hang(path):
+        is_hanging.set()
+        waits.append(is_answered.wait(30))
+        return replacing(path)
 
+    is_hanging, is_answered, waits = threading.Event(), threading.Event(), []
     site.replica(model)
-    assert site.run(listen()) == ({"gate"}, True, False)
+    monkeypatch.setattr(checkpoint, "replacing", hang)
+    assert is_hanging.wait(60) and site.ask("cameras") == []
+    is_answered.set()
+    assert wait_until(lambda: waits)[0]
 
 
 def test_a_host_loads_only_its_cameras_models(site, model, source):
