@@ -6,13 +6,14 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 import httpx
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.loopback import http_server
 from tests.support.server import wait_until
 
 from .cluster import deployed
@@ -39,12 +40,9 @@ def mirror(tiny):
                     break
             self.wfile.write(body[sent + 1 :])
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.released = threading.Event(), threading.Event()
-        threading.Thread(target=server.serve_forever).start()
+    with http_server(Handler, asked=threading.Event(), released=threading.Event()) as server:
         yield server
         server.released.set()
-        server.shutdown()
 
 
 @pytest.fixture

@@ -3,13 +3,13 @@
 import json
 import re
 import shutil
-import threading
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 import pooch
 import pytest
 
+from tests.support.loopback import http_server
 from tests.support.server import run
 from yoloserve.engines.errors import DownloadError
 from yoloserve.engines.loaders import downloads
@@ -25,12 +25,10 @@ def mirror(tmp_path, monkeypatch):
         def log_request(self, *_):
             asked.append(self.path)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("YOLOSERVE_MIRROR", f"http://127.0.0.1:{server.server_port}")
+    with http_server(partial(Handler, directory=folder)) as server:
+        monkeypatch.setenv("YOLOSERVE_MIRROR", f"http://{server.host}")
         monkeypatch.setenv("YOLOSERVE_CACHE_DIR", str(tmp_path / "cache"))
         yield folder, asked
-        server.shutdown()
 
 
 def test_the_default_model_downloads_once_and_heals(shared, mirror):

@@ -1,11 +1,12 @@
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import av
 import numpy as np
 import pytest
 from PIL import Image
 
+from tests.support.loopback import http_server
 from tests.support.models import blob_picture, encode
 from yoloserve.service import Detector
 
@@ -107,9 +108,8 @@ def test_a_live_source_gives_its_newest_frame(detector):
             go_on.wait(60)
             self.wfile.write(part * 200)
 
-    with HTTPServer(("127.0.0.1", 0), Camera) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        results = detector.track(f"http://127.0.0.1:{server.server_port}/video")
+    with http_server(Camera) as server:
+        results = detector.track(f"http://{server.host}/video")
         first = next(results)
         go_on.set()
         for thread in threading.enumerate():
