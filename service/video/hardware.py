@@ -9,14 +9,14 @@ from ..pipeline.gpu.frame import GpuFrame
 from ..pipeline.gpu.nvdec import NvDecError
 from ..pipeline.gpu.nvdec_pool import NvDecPool
 from ..results import ImageResult
-from .inspection import Outline
+from .inspection import SoundStretch
 
 GROUP_BYTES, GROUP_FRAMES = 24 << 20, 16  # of the frames that are submitted together
 FRAME_MILLISECONDS = 40  # NVDEC wants times, though only the frames' order counts here
 
 
 def detect_on_gpu(
-    stretch: Outline, decoders: NvDecPool, submit: Callable[[GpuFrame], Future[ImageResult]]
+    stretch: SoundStretch, decoders: NvDecPool, submit: Callable[[GpuFrame], Future[ImageResult]]
 ) -> list[Future[ImageResult]]:
     """A future for each frame.
 

@@ -1,8 +1,7 @@
 """What the CPU finds out about a stretch that NVDEC is to decode.
 
-PyNvVideoCodec tells neither a stream's colours nor that its size has changed. So each stretch gets
-an *outline*, from its keyframe and its packets' headers. It is also *inspected*: FFmpeg reads all
-its bits, as NVDEC passes over some damage inside a frame.
+NVDEC passes over some damage inside a frame, and PyNvVideoCodec tells neither a stream's colours
+nor that its size has changed. So FFmpeg *inspects* each stretch first, which reads all its bits.
 """
 
 from dataclasses import dataclass
@@ -31,6 +30,9 @@ HANDED_ON = (
     "color_trc",
     "color_primaries",
 )
+# Deblocking reads no bits, so it finds no damage. Only the keyframe needs it, for its true pixels.
+# FFmpeg can skip nothing else: these decoders ignore `skip_idct`, and PyAV's build ignores `gray`.
+OPTIONS = {"skip_loop_filter": "nointra", "err_detect": "bitstream+buffer+explode"}
 
 
 class Stamps(NamedTuple):
@@ -39,10 +41,11 @@ class Stamps(NamedTuple):
 
 
 @dataclass(slots=True)
-class Outline:
+class SoundStretch:
     video: VideoFormat  # not yet turned upright
     aspect: Fraction | None  # of a pixel, as the codec states it
     packets: list[bytes]  # with start codes
+    frames: list[Stamps]  # in the order of showing
     keyframe: np.ndarray  # its planes
     keyframe_place: int  # among the frames
 
@@ -55,7 +58,7 @@ class Inspector:
         self._codec, self._max_pixels, self._bitstream = stream.name, video.max_pixels, bitstream
         self._settings = {name: getattr(stream, name) for name in HANDED_ON}
 
-    def outline(self, stretch: Stretch) -> Outline | None:
+    def inspect(self, stretch: Stretch, stopped: Event) -> SoundStretch | None:
         """None if it is for the CPU. Raises NvDecError for a format that NVDEC is not used for."""
         packets, bitstream = stretch.alone, self._bitstream
         if any(packet.is_corrupt or packet.is_discard for packet in packets):
@@ -67,35 +70,30 @@ class Inspector:
         has_gap = not all(is_next or packet.is_keyframe for is_next, packet in follows)
         if has_gap or not bitstream.has_one_sequence(units):
             return None
-        decoder = self._decoder()
+        decoder, frames, keyframe = self._decoder(), list[Stamps](), None
         try:
-            (keyframe,) = self._decode(decoder, packets[0]) + self._decode(decoder, None)
-        except (av.FFmpegError, TooLarge, ValueError):
+            for packet in [*packets, None]:
+                for frame in decode_within(self._max_pixels, "", decoder, packet):
+                    if frame.is_corrupt or stopped.is_set():
+                        return None
+                    if len(frames) == stretch.leading:
+                        keyframe = frame
+                    frames.append(Stamps(frame.pts, frame.dts))
+        except (av.FFmpegError, TooLarge):
             return None
-        if keyframe.is_corrupt or (format := format_of(keyframe)).orientation != 1:
+        if keyframe is None or len(frames) != len(packets):
             return None
-        return Outline(
+        if (format := format_of(keyframe)).orientation != 1:
+            return None
+        return SoundStretch(
             # NVDEC is quicker if it may hold frames back, so it is always told to expect B-frames.
             VideoFormat(self._codec, format, reorders=True, is_file=True),
             decoder.sample_aspect_ratio,
             data,
+            frames,
             planes_of(keyframe),
             stretch.leading,
         )
-
-    def inspect(self, stretch: Stretch, stopped: Event) -> list[Stamps] | None:
-        """Its frames, unless one is damaged or missing. Their pixels are thrown away."""
-        packets, decoder, frames = stretch.alone, self._decoder(), []
-        decoder.options = {"skip_loop_filter": "all", "err_detect": "bitstream+buffer+explode"}
-        try:
-            for packet in [*packets, None]:
-                for frame in self._decode(decoder, packet):
-                    if frame.is_corrupt or stopped.is_set():
-                        return None
-                    frames.append(Stamps(frame.pts, frame.dts))
-        except (av.FFmpegError, TooLarge):
-            return None
-        return frames if len(frames) == len(packets) else None
 
     def _decoder(self) -> av.VideoCodecContext:
         """With one thread: of several, one may give out a frame before another marks it corrupt."""
@@ -103,10 +101,5 @@ class Inspector:
         assert isinstance(decoder, av.VideoCodecContext)
         for name, value in self._settings.items():
             setattr(decoder, name, value)
-        decoder.thread_count = 1
+        decoder.thread_count, decoder.options = 1, dict(OPTIONS)
         return decoder
-
-    def _decode(
-        self, decoder: av.VideoCodecContext, packet: av.Packet | None
-    ) -> list[av.VideoFrame]:
-        return decode_within(self._max_pixels, "", decoder, packet)

@@ -22,13 +22,14 @@ from ..pipeline.pipeline import Pipeline
 from ..results import ImageResult
 from .bitstream import Bitstream
 from .hardware import detect_on_gpu
-from .inspection import Inspector, Outline, Stamps
+from .inspection import Inspector, SoundStretch
 from .pictures import orientation_of
 from .planes import format_of
 from .reader import Video
 from .stretches import Stretch, cut
 
-MOST_THREADS = 14  # each spends most of its time on inspecting
+# A thread inspects a stretch and then waits for NVDEC, so there are more threads than cores.
+THREADS_A_CORE, MOST_THREADS = 1.25, 20
 AHEAD_BYTES = 256 << 20  # of the packets that are read ahead
 
 
@@ -41,7 +42,6 @@ class Submitted:
     time_base: Fraction
     size: tuple[int, int]
     future: Future[ImageResult]
-    decoded: av.VideoFrame | None = None  # the CPU's own, where pictures are wanted
 
 
 @dataclass(slots=True)
@@ -57,12 +57,11 @@ class ParallelReader:
         pipeline: Pipeline,
         submit: Callable[[GpuFrame, float], Future[ImageResult]],
         cores: int,
-        pictures: bool,
     ) -> None:
         """`submit` takes a frame and its pixels' aspect, on any thread."""
-        self._has_pictures = pictures
         self._video, self._pipeline = video, pipeline
-        self._submit, self._threads = submit, min(max(2, cores), MOST_THREADS)
+        self._submit = submit
+        self._threads = min(max(2, int(THREADS_A_CORE * cores)), MOST_THREADS)
         self._ahead: deque[_Ahead] = deque()
         self._orientation: int | None = None  # only the file's own decoder learns it
         self._stopped = Event()  # NVDEC's part
@@ -82,8 +81,6 @@ class ParallelReader:
         self._pool = ThreadPoolExecutor(self._threads, "stretch")
         try:
             self._try_first_keyframe()
-            if self._has_pictures:
-                yield from self._from_both()
             while self._read_ahead():
                 if frames := self._from_gpu():
                     self._ahead.popleft()
@@ -145,23 +142,6 @@ class ParallelReader:
             if frame.pts not in foreign:
                 yield frame
 
-    def _from_both(self) -> Iterator[av.VideoFrame | Submitted]:
-        """The CPU decodes every frame for its picture, but uploads only those that NVDEC lacks."""
-        recent = deque[dict[int | None, Submitted]](maxlen=2)  # two stretches' frames, by pts
-
-        def packets() -> Iterator[av.Packet]:
-            while self._read_ahead():
-                ahead = self._ahead.popleft()
-                frames = (ahead.work.result() if ahead.work else None) or []
-                recent.append({frame.pts: frame for frame in frames if frame.pts is not None})
-                yield from ahead.stretch.packets
-
-        for frame in self._video.decode(packets()):
-            if self._orientation is None:
-                self._start(frame)
-            known = next((own.pop(frame.pts) for own in recent if frame.pts in own), None)
-            yield replace(known, dts=frame.dts, decoded=frame) if known else frame
-
     def _start(self, first: av.VideoFrame) -> None:
         self._orientation = orientation_of(first)
         try:
@@ -173,32 +153,28 @@ class ParallelReader:
     def _detect(self, stretch: Stretch) -> list[Submitted] | None:
         """On a thread of the pool."""
         try:
-            outline = None if self._stopped.is_set() else self._inspector.outline(stretch)
-            shown = outline and self._inspector.inspect(stretch, self._stopped)
-            return self._detect_sound(stretch, outline, shown) if outline and shown else None
+            sound = not self._stopped.is_set() and self._inspector.inspect(stretch, self._stopped)
+            return self._detect_sound(stretch, sound) if sound else None
         except CancelledError:
             return None
-        except NvDecError as error:
-            if self._inspector.inspect(stretch, self._stopped):  # so damage is not the cause
-                self._give_up(str(error))
+        except NvDecError as error:  # only a sound stretch gets so far, so damage is not the cause
+            self._give_up(str(error))
             return None
 
-    def _detect_sound(
-        self, stretch: Stretch, outline: Outline, shown: list[Stamps]
-    ) -> list[Submitted]:
-        format = replace(outline.video.frames, orientation=self._orientation or 1)
-        aspect = float(self._video.aspect_of(outline.aspect, format.is_turned))
+    def _detect_sound(self, stretch: Stretch, sound: SoundStretch) -> list[Submitted]:
+        format = replace(sound.video.frames, orientation=self._orientation or 1)
+        aspect = float(self._video.aspect_of(sound.aspect, format.is_turned))
 
         def submit(frame: GpuFrame) -> Future[ImageResult]:
             if self._stopped.is_set():
                 raise CancelledError
             return self._submit(GpuFrame(frame.number, format, frame.download), aspect)
 
-        futures = detect_on_gpu(outline, self._pipeline.nvdec_pool, submit)
+        futures = detect_on_gpu(sound, self._pipeline.nvdec_pool, submit)
         time_base, size = self._video.time_base, format.upright_size
         frames = [
             Submitted(*stamps, time_base, size, future)
-            for stamps, future in zip(shown, futures, strict=True)
+            for stamps, future in zip(sound.frames, futures, strict=True)
         ]
         return frames[: len(frames) - len(stretch.foreign)]  # those are shown last
 

@@ -122,20 +122,18 @@ class Tracking:
             cores = max(1, available_cores() // max(1, self._videos()))
             video.stream.codec_context.thread_count = min(cores + 1, MOST_THREADS)
             decoded: Iterable[av.VideoFrame | Submitted] = video.decode(video.packets())
-            if self._takes_planes and video.is_stored:
+            # For pictures the CPU decodes every frame anyway, and an upload costs it less than to
+            # inspect that frame for NVDEC.
+            if self._takes_planes and video.is_stored and not self._has_pictures:
                 submit = partial(self._submitter.detect, self._pipeline)
-                reader = ParallelReader(video, self._pipeline, submit, cores, self._has_pictures)
+                reader = ParallelReader(video, self._pipeline, submit, cores)
                 decoded = held.enter_context(closing(reader.frames()))
             for number, time, frame in video.numbered(decoded):
-                if not isinstance(frame, Submitted):
-                    video.note_shape(frame)
-                    yield self._submit(number, time, self._picture_of(frame), video.pixel_aspect)
-                elif frame.decoded is None:
+                if isinstance(frame, Submitted):
                     yield _Pending(number, time, frame.size, frame.future, None)
                 else:
-                    video.note_shape(frame.decoded)
-                    show = self._shown(partial(picture_of, frame.decoded))
-                    yield _Pending(number, time, frame.size, frame.future, show)
+                    video.note_shape(frame)
+                    yield self._submit(number, time, self._picture_of(frame), video.pixel_aspect)
 
     def _picture_of(self, frame: av.VideoFrame) -> np.ndarray | HostFrame:
         """A GPU gets the planes, as from NVDEC. So it finds the same, whichever has decoded."""
@@ -148,8 +146,8 @@ class Tracking:
         self, number: int, time: float, picture: np.ndarray | HostFrame, aspect: Fraction | int
     ) -> _Pending:
         future = self._submitter.submit(self._pipeline, picture, time, float(aspect))
-        show = self._shown(partial(as_array, picture)) if self._has_pictures else None
+        show = partial(self._shown, picture) if self._has_pictures else None
         return _Pending(number, time, size_of(picture), future, show)
 
-    def _shown(self, make_picture: Callable[[], np.ndarray]) -> Show:
-        return lambda: self._scene.redacted(make_picture())
+    def _shown(self, picture: np.ndarray | HostFrame) -> np.ndarray:
+        return self._scene.redacted(as_array(picture))

@@ -158,7 +158,6 @@ def compare(pipeline, path, damaged=None):
         ] + results[-1:]
 
     expected = read(Fingerprints(pipeline), path, in_one_pass=True)
-    assert told(read(Fingerprints(pipeline), path, pictures=True)) == told(expected)
     record = Fingerprints(pipeline)
     assert told(read(record, path)) == told(expected)
     return expected, record

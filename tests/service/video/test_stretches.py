@@ -13,7 +13,7 @@ from yoloserve.plugins.errors import OutOfGpuMemory
 from yoloserve.service.pipeline.gpu import complaints, nvdec
 from yoloserve.service.pipeline.gpu.frame import frame_memory
 from yoloserve.service.query import Query
-from yoloserve.service.video import stretches
+from yoloserve.service.video import inspection, stretches
 from yoloserve.service.video.regions import parse_regions
 from yoloserve.service.video.scene import Scene
 from yoloserve.service.video.sources import open_source
@@ -97,9 +97,29 @@ def test_a_gop_that_is_too_long_to_hold_is_read_in_pieces(pipeline, tmp_path, mo
     assert "no keyframes at which it can be cut" in reasons(record)[0]
 
 
-def test_frames_whose_pictures_are_wanted_are_not_uploaded(pipeline, sound):
+@pytest.fixture
+def inspected(monkeypatch):
+    """The pts of each packet that FFmpeg reads for NVDEC's sake."""
+
+    def decode(max_pixels, name, decoder, packet):
+        if packet is not None:
+            times.append(packet.pts)
+        return usual(max_pixels, name, decoder, packet)
+
+    times, usual = [], inspection.decode_within
+    monkeypatch.setattr(inspection, "decode_within", decode)
+    return times
+
+
+def test_each_frame_is_inspected_once(pipeline, sound, inspected):
+    read(Fingerprints(pipeline), sound)
+    assert len(inspected) == len(set(inspected)) == FRAMES
+
+
+def test_frames_whose_pictures_are_wanted_are_decoded_once(pipeline, sound, inspected):
     read(record := Fingerprints(pipeline), sound, pictures=True)
-    assert record.on_gpu == [True] * FRAMES
+    assert record.on_gpu == [False] * FRAMES
+    assert not inspected
 
 
 def test_only_complaints_are_kept_from_standard_output(capfd):
@@ -143,12 +163,15 @@ def spoil(frames):
         (lambda frames: [1 / 0 for one in frames if one.getPTS() == 400] or frames, "has failed"),
     ],
 )
-def test_the_cpu_takes_over_from_a_faulty_nvdec(pipeline, sound, monkeypatch, fault, cause):
+def test_the_cpu_takes_over_from_a_faulty_nvdec(
+    pipeline, sound, monkeypatch, inspected, fault, cause
+):
     decode = simulated_gpu.NvVideoDecoder.Decode
     monkeypatch.setattr(simulated_gpu.NvVideoDecoder, "Decode", lambda *a: fault(decode(*a)))
     results, record = compare(pipeline, sound)
     assert len(results) == FRAMES
     assert cause in reasons(record)[0]
+    assert len(inspected) == len(set(inspected))
 
 
 def test_the_cpu_decodes_where_nvdec_is_missing(pipeline, sound, monkeypatch):
@@ -206,11 +229,9 @@ def test_the_network_finds_the_same_from_both_decoders(pipeline, tmp_path):
         stream.codec_context.gop_size = 48
 
     path = write_clip(tmp_path / "a.mp4", sliding(60), prepare=prepare)
-    in_one_pass = open_source(path)
-    in_one_pass.is_stored = False
     plain, shown = (
-        list(Tracking(pipeline, video, new_scene(pipeline), pictures=True).run())
-        for video in (in_one_pass, open_source(path))
+        list(Tracking(pipeline, open_source(path), new_scene(pipeline), pictures=pictures).run())
+        for pictures in (False, True)
     )
     assert [result for _, result in plain] == [result for _, result in shown]
     assert plain[-1][1].counts == {"door": {"in": 1, "out": 0}}
