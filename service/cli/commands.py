@@ -20,7 +20,7 @@ from .serve import serve
 from .track import track
 
 app = typer.Typer(
-    help="Serve Darknet YOLO models, with Darknet's answers.",
+    help="Serve YOLO detectors, with their own frameworks' answers.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -14,12 +14,13 @@ from yoloserve.plugins.layers.layer import FLOAT16
 from yoloserve.plugins.layers.mish import Mish
 from yoloserve.plugins.trt import tensorrt
 
+from ..extras import install_command
 from ..pipeline.gpu import nvdec
 from ..pipeline.gpu.nvjpeg import Backend, NoJpegHardware, NvJpeg, require_library
 from . import common
 
-EXTRAS = "pip install '.[tensorrt]' for a data-centre GPU, or '.[rtx]' for an RTX GPU"
-ANY_EXTRA = "install a GPU extra, such as with pip install '.[fused]'"
+EXTRAS = f"{install_command('tensorrt')}, for a data-centre GPU; [rtx] for an RTX GPU"
+ANY_EXTRA = "install any of the extras fused, tensorrt and rtx"
 
 
 def _driver() -> str:
@@ -91,7 +92,7 @@ CHECKS: dict[str, tuple[Callable[[], str], str]] = {
     "serve": (_serve, "use `docker compose up cpu`, or WSL 2 on Windows"),
     "driver": (_driver, "for a GPU, install NVIDIA driver 580 or later"),
     "GPU": (_gpus, "check nvidia-smi; a container needs --gpus all"),
-    "fused": (_fused, "pip install '.[fused]', for a GPU of compute capability 8.0 or more"),
+    "fused": (_fused, f"{install_command('fused')}, for compute capability 8.0 or more"),
     "TensorRT": (_tensorrt, EXTRAS),
     "compiler": (_compiler, ANY_EXTRA),
     "decoder": (_decoder, ANY_EXTRA),

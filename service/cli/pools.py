@@ -13,6 +13,7 @@ from typer import Option
 from yoloserve.engines.backends.choice import choose_backend
 
 from ..errors import BadOption
+from ..extras import install_command
 from ..pool.machine import MachinePool
 from ..pool.pool import Pool
 from ..settings import Settings
@@ -43,7 +44,7 @@ def open_pool(
         backend = choose_backend(settings.backend)
         return closing(MachinePool(backend, common.pipeline_of, is_large, imports))
     if not all(map(find_spec, ["ray", "pandas", "pyarrow"])):
-        raise BadOption("--ray-address needs Linux and Ray Data: install yoloserve[cluster]")
+        raise BadOption(f"--ray-address needs Linux and Ray Data: {install_command('cluster')}")
     if ray_address.startswith("ray://"):
         raise BadOption(
             "Ray Data does not work through ray://. Run this on a node of the cluster, with "

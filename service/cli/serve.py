@@ -73,7 +73,7 @@ def serve(
         Option(help="Let pages of this origin call the server, or * for any. Repeat it for more."),
     ] = None,
     replicas: Annotated[
-        int | None, Option(help="Processes in all.", show_default="to suit")
+        int | None, Option(help="Processes that answer HTTP.", show_default="to suit")
     ] = None,
     ray_address: Annotated[str | None, Option(help="Join this Ray cluster.")] = None,
     json_logs: Annotated[
@@ -82,7 +82,7 @@ def serve(
     camera: Annotated[
         list[str] | None,
         Option(
-            metavar="NAME=URL", help="Track in an RTSP or MJPEG stream, or a device. Repeat it."
+            metavar="NAME=URL", help="Track in a live stream, such as RTSP, or a device. Repeat it."
         ),
     ] = None,
     cameras: Annotated[

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import BadOption
+from ..extras import install_command
 from ..imaging.drawing import CREATOR
 from ..logs import printable
 from .mistakes import Review
@@ -21,7 +22,7 @@ CONFUSED_CLASSES = 100
 
 def require_matplotlib() -> None:
     if not find_spec("matplotlib"):
-        raise BadOption("plots need the extra `eval`: pip install '.[eval]' in the checkout")
+        raise BadOption(f"plots need the extra `eval`: {install_command('eval')}")
 
 
 def plot_classes(model: str, scores: Sequence[Score], suffix: str) -> bytes:
