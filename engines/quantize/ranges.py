@@ -1,10 +1,12 @@
 """Chooses what the 8 bits of each channel cover, and predicts the mean error of that."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..cores import available_cores
 from ..graph.int8 import HIGHEST, LOWEST, STEP, leak_of
 from .layers import Layers
 from .statistics import BIN_VALUES, Statistics
@@ -32,8 +34,8 @@ class Ranges:
 
 def choose_ranges(layers: Layers, statistics: Mapping[str, Statistics]) -> dict[str, Ranges]:
     importance = _importance(layers)
-    ranges = {}
-    for name, counted in statistics.items():
+
+    def choose(name: str, counted: Statistics) -> Ranges:
         shares = counted.shares
         stretch = np.log(ENOUGH_VALUES) / np.log(max(counted.counts[0].sum(), 100))
         limits = max(1, stretch) * _least_error(shares, lowest=LOWEST)
@@ -46,8 +48,10 @@ def choose_ranges(layers: Layers, statistics: Mapping[str, Statistics]) -> dict[
             if may_round_early := bool(wider_noise <= EARLY_ROUNDING_COST * noise):
                 limits = wider
         limits = _widened(limits, importance[name])
-        ranges[name] = Ranges(limits, counted.means, _mean_errors(shares, limits), may_round_early)
-    return ranges
+        return Ranges(limits, counted.means, _mean_errors(shares, limits), may_round_early)
+
+    with ThreadPoolExecutor(available_cores()) as pool:
+        return dict(zip(statistics, pool.map(choose, statistics, statistics.values()), strict=True))
 
 
 def _mean_errors(shares: np.ndarray, limits: np.ndarray) -> np.ndarray:

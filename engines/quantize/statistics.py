@@ -1,6 +1,8 @@
 """Counts the values of each channel of the maps. More pictures take no more memory."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +19,9 @@ _MIDDLES = (np.arange(BINS, dtype=np.uint16) << DROPPED_BITS | 1 << DROPPED_BITS
 )
 BIN_VALUES = np.where(np.isfinite(_MIDDLES), _MIDDLES, 0).astype(np.float64)
 BIN_VALUES[[0, BINS // 2]] = 0  # these hold the zeros
+# So many values are counted in one call. More would leave the cache, and with fewer the threads
+# would mostly wait for Python's lock.
+BLOCK_VALUES = 1 << 17
 
 
 @dataclass
@@ -36,8 +41,13 @@ class Statistics:
         return self.sums / self.pictures
 
     def add(self, halves: np.ndarray, means: np.ndarray) -> None:
-        for counts, plane in zip(self.counts, halves.view(np.uint16) >> DROPPED_BITS, strict=True):
-            counts += np.bincount(plane.ravel(), minlength=BINS)
+        planes = halves.view(np.uint16).reshape(len(halves), -1)
+        step = max(1, BLOCK_VALUES // planes.shape[1])
+        for start in range(0, len(planes), step):
+            counts = self.counts[start : start + step]
+            first_bins = np.arange(0, counts.size, BINS)[:, None]
+            bins = (planes[start : start + step] >> DROPPED_BITS) + first_bins
+            counts += np.bincount(bins.ravel(), minlength=counts.size).reshape(counts.shape)
         self.sums += means.ravel()
         self.pictures += 1
 
@@ -52,11 +62,8 @@ def collect_statistics(layers: Layers, inputs: Iterable[np.ndarray]) -> dict[str
         name: Statistics(np.zeros((channels, BINS), np.int64), np.zeros(channels))
         for name, channels in zip(layers.maps, map(layers.channels, layers.maps), strict=True)
     }
-    try:
+    with closing(session), ThreadPoolExecutor(available_cores()) as pool:
         for planes in inputs:
             arrays = [batch[0] for batch in session.run(planes[None], network.outputs)]
-            for index, statistics in enumerate(found.values()):
-                statistics.add(halves=arrays[index], means=arrays[len(found) + index])
-    finally:
-        session.close()
+            list(pool.map(Statistics.add, found.values(), arrays, arrays[len(found) :]))
     return found
