@@ -1,14 +1,13 @@
 """A picture with its boxes."""
 
-import io
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from ..results import Box, Detection
+from .jpeg import with_comment
 from .pen import Colour, Pen, colour
 
 MAX_SIDE = 8192  # a larger picture is scaled down
@@ -50,6 +49,7 @@ def draw_marks(picture: np.ndarray, marks: Sequence[Mark]) -> np.ndarray:
 
 
 def to_jpeg(picture: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(picture).save(file, "JPEG", quality=90, comment=CREATOR)
-    return file.getvalue()
+    """By OpenCV, as Pillow holds the interpreter's lock while it encodes."""
+    bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+    file = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 90])[1]
+    return with_comment(file.tobytes(), CREATOR.encode())

@@ -22,12 +22,11 @@ WIDEST = 8192  # pixels, as the widest picture that is drawn
 _lock = threading.Lock()  # a face keeps the size at which it was last used
 
 
-def pieces_of(text: str, size: int, height: int) -> list[np.ndarray]:
+def pieces_of(text: str, size: int, height: int, font: str | None) -> list[np.ndarray]:
     """Side by side, they give each pixel's ink, from 0 to 255. The baseline is at `size`.
 
     A label's name and its number each come again and again, so they are drawn apart and kept.
     """
-    font = os.environ.get(FONT_VARIABLE)
     return [_piece(part, size, height, font) for part in BEFORE_NUMBER.split(text, maxsplit=1)]
 
 

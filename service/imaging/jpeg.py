@@ -6,7 +6,6 @@ Pillow reads them too, but it stops at the first scan, and takes too long for th
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 from typing import NamedTuple
 
 from ..errors import TooLarge
@@ -21,7 +20,8 @@ SIGNATURE, END = b"\xff\xd8\xff", b"\xff\xd9"
 BASELINE_FRAME, PROGRESSIVE_FRAME = 0xC0, 0xC2
 END_OF_IMAGE, START_OF_SCAN, EXIF, ADOBE = 0xD9, 0xDA, 0xE1, 0xEE
 HUFFMAN, QUANTISATION, RESTART_INTERVAL = 0xC4, 0xDB, 0xDD
-METADATA = {*range(0xE0, 0xF0), 0xFE}
+COMMENT = 0xFE
+METADATA = {*range(0xE0, 0xF0), COMMENT}
 # Of the channels, for the GPU's decoder: grey, 4:4:4, 4:2:2, 4:4:0 and 4:2:0.
 SAMPLINGS = {b"\x11", b"\x22", b"\x11\x11\x11", b"\x21\x11\x11", b"\x12\x11\x11", b"\x22\x11\x11"}
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -46,6 +46,24 @@ class PlainJpeg:
     is_progressive: bool = False
 
 
+class _Missing:
+    """The coefficients of a picture to which no scan has yet given their last bit."""
+
+    def __init__(self, channels: bytes, is_progressive: bool) -> None:
+        self._by_channel = {channel: set(range(64)) for channel in channels}
+        self._is_progressive = is_progressive
+
+    def __bool__(self) -> bool:
+        return any(self._by_channel.values())
+
+    def add_scan(self, header: bytes) -> None:
+        """Raises KeyError if it is the last one of a channel that the picture does not have."""
+        first, last, bits = header[-3:] if self._is_progressive else (0, 63, 0)
+        if bits & 0x0F == 0:
+            for channel in header[1:-3:2]:
+                self._by_channel[channel].difference_update(range(first, last + 1))
+
+
 def read_baseline(data: bytes) -> PlainJpeg | None:
     """None unless it is 8-bit grey or YCbCr in one scan. Its time is bounded, but for a search."""
     if not (head := _read_head(data, BASELINE_FRAME)):
@@ -62,8 +80,7 @@ def read_progressive(data: bytes) -> PlainJpeg | None:
     """The same for a progressive file that has all its scans, as nvJPEG would notice no cut."""
     if not (head := _read_head(data, PROGRESSIVE_FRAME)):
         return None
-    missing = {(channel, index) for channel in head.channels for index in range(64)}
-    position = head.scan_start
+    missing, position = _Missing(head.channels, is_progressive=True), head.scan_start
     for _ in range(QUICK_SEGMENTS):
         if data.startswith(END, position):
             if missing or data.endswith(ZEROS, 0, position):
@@ -74,9 +91,9 @@ def read_progressive(data: bytes) -> PlainJpeg | None:
         marker, start, position = data[position + 1], position + 4, _segment_end(data, position)
         content = data[start:position]
         if marker == START_OF_SCAN and content and len(content) == 4 + 2 * content[0]:
-            first, last, bits = content[-3:]
-            if bits & 0x0F == 0:
-                missing -= set(product(content[1:-3:2], range(first, last + 1)))
+            if not set(content[1:-3:2]) <= set(head.channels):
+                return None
+            missing.add_scan(content)
             following = _find_marker(data, position, MARKER_BUT_RESTART)
             position = following.start() if following else len(data)
         elif not _is_plain_table(marker, content):
@@ -193,34 +210,36 @@ class CodedPicture:
 
 def coded_picture(data: bytes) -> CodedPicture:
     """Raises ValueError if the file lacks whole scans."""
-    missing: dict[int, set[int]] = {}  # by channel, the coefficients that lack their last bit
+    missing = _Missing(b"", is_progressive=False)
     frame = scans = coded_start = 0
     has_restarts = False
     for marker, start in _segments(data):
         end = start - 2 + int.from_bytes(data[start - 2 : start])
         if marker in FRAMES and not frame:
             frame = marker
-            missing = {channel: set(range(64)) for channel in data[start + 6 : end : 3]}
+            missing = _Missing(data[start + 6 : end : 3], frame in PROGRESSIVE_FRAMES)
         elif marker == RESTART_INTERVAL:
             has_restarts = any(data[start:end])
         elif marker == START_OF_SCAN:
             scans, coded_start = scans + 1, end
-            first, last, bits = data[end - 3 : end] if frame in PROGRESSIVE_FRAMES else (0, 63, 0)
-            if bits & 0x0F == 0:
-                for channel in data[start + 1 : end - 3 : 2]:
-                    missing[channel] -= set(range(first, last + 1))
-            if not any(missing.values()):
+            missing.add_scan(data[start:end])
+            if not missing:
                 break
     # A maker's own data may follow, and with it anything that looks like a marker.
     stop = _find_marker(data, coded_start, MARKER_BUT_RESTART if has_restarts else ANY_MARKER)
     has_end_marker = bool(stop and stop[0] == END)
     # A progressive file may end before the finest bits, if it says so with its end marker.
-    if not scans or (
-        any(missing.values()) and not (has_end_marker and frame in PROGRESSIVE_FRAMES)
-    ):
+    if not scans or (missing and not (has_end_marker and frame in PROGRESSIVE_FRAMES)):
         raise ValueError("scans are missing")
     body = data[: stop.start() if stop else None].rstrip(b"\xff")
     return CodedPicture(body, has_end_marker, scans, frame in HUFFMAN_FRAMES)
+
+
+def with_comment(data: bytes, comment: bytes) -> bytes:
+    """It follows the first segment, as JFIF's own has to stay first."""
+    place = _segment_end(data, 2)
+    segment = bytes([0xFF, COMMENT]) + (2 + len(comment)).to_bytes(2) + comment
+    return b"".join([data[:place], segment, memoryview(data)[place:]])
 
 
 def _find_marker(

@@ -2,8 +2,10 @@
 
 import colorsys
 import itertools
+import os
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -26,6 +28,14 @@ def ink_on(paper: Colour) -> Colour:
     return WHITE if paper == BLACK or 222 < hue < 274 else BLACK
 
 
+class _Style(NamedTuple):
+    font: str | None  # the user's
+    size: int
+    height: int  # of a label
+    margin: int
+    is_bgr: bool
+
+
 class Pen:
     """It draws in place. Its strokes and letters grow with the picture."""
 
@@ -33,9 +43,11 @@ class Pen:
         self._picture, self._order = picture, slice(None, None, -1 if is_bgr else 1)
         self._height, self._width = picture.shape[:2]
         self._stroke = max(2, max(self._width, self._height) // 450)
-        self._font_size, self.text_height = 7 * self._stroke, 9 * self._stroke
-        self._margin = np.zeros((self.text_height, self._stroke), np.uint8)
-        self._has_text = np.zeros(picture.shape[:2], bool)
+        self.text_height, own_font = 9 * self._stroke, os.environ.get(font.FONT_VARIABLE)
+        self._style = _Style(own_font, 7 * self._stroke, self.text_height, self._stroke, is_bgr)
+        # All labels are equally high. Each row has a bit for each column in which a label that
+        # starts in that row would touch earlier text. That is far quicker to ask than an array.
+        self._taken = [0] * self._height
 
     def place(self, points: Sequence[tuple[float, float]], size: tuple[int, int]) -> np.ndarray:
         """Points in a picture of `size`, as pixels of this one."""
@@ -65,34 +77,45 @@ class Pen:
         """
         (x1, y1), (x2, y2) = corners.tolist()
         height = self.text_height
-        tops = [_within(y, self._height - height) for y in (y1 - height, y1, y2 - height)]
+        tops = _within([y1 - height, y1, y2 - height], self._height - height)
         for text in wordings:
-            ink = self._ink_of(text)
-            width = ink.shape[1]
-            lefts = [_within(x, self._width - width) for x in (x1, x2 - width)]
+            patch = _patch(text, paper, self._style)
+            width = patch.shape[1]
+            lefts = _within([x1, x2 - width], self._width - width)
             for top, left in itertools.product(tops, lefts):
-                if not np.count_nonzero(self._has_text[top : top + height, left : left + width]):
-                    self._print(ink, left, top, paper)
+                if not self._taken[top] & _bits(left, left + width):
+                    self._print(patch, left, top)
                     return
 
     def caption(self, text: str, x: float, y: float, paper: Colour) -> None:
         """Text on a patch whose top left corner is at (x, y), or as near as the picture allows."""
-        height, width = (ink := self._ink_of(text)).shape
-        self._print(ink, _within(x, self._width - width), _within(y, self._height - height), paper)
+        patch = _patch(text, paper, self._style)
+        (left,) = _within([int(x)], self._width - patch.shape[1])
+        (top,) = _within([int(y)], self._height - self.text_height)
+        self._print(patch, left, top)
 
-    def _ink_of(self, text: str) -> np.ndarray:
-        pieces = font.pieces_of(text, self._font_size, self.text_height)
-        return np.concatenate([self._margin, *pieces, self._margin], axis=1)
-
-    def _print(self, ink: np.ndarray, left: int, top: int, paper: Colour) -> None:
-        height, width = (ink := ink[: self._height - top, : self._width - left]).shape
-        self._has_text[max(0, top - 1) : top + height + 1, max(0, left - 1) : left + width + 1] = 1
-        shades = _shades(paper)[:, self._order]
-        self._picture[top : top + height, left : left + width] = shades.take(ink, axis=0)
+    def _print(self, patch: np.ndarray, left: int, top: int) -> None:
+        height, width, _ = (patch := patch[: self._height - top, : self._width - left]).shape
+        self._picture[top : top + height, left : left + width] = patch
+        rows = slice(max(0, top - height), top + height + 1)
+        columns = _bits(max(0, left - 1), left + width + 1)
+        self._taken[rows] = [row | columns for row in self._taken[rows]]
 
 
-def _within(place: float, most: int) -> int:
-    return int(max(0, min(place, most)))
+def _within(places: list[int], most: int) -> list[int]:
+    return [place if 0 <= place <= most else max(0, min(place, most)) for place in places]
+
+
+def _bits(start: int, end: int) -> int:
+    return (1 << end) - (1 << start)
+
+
+@lru_cache(256)  # a track's label comes in every frame, and a class has few scores
+def _patch(text: str, paper: Colour, style: _Style) -> np.ndarray:
+    margin = np.zeros((style.height, style.margin), np.uint8)
+    pieces = font.pieces_of(text, style.size, style.height, style.font)
+    shades = _shades(paper)[:, :: -1 if style.is_bgr else 1]
+    return shades.take(np.concatenate([margin, *pieces, margin], axis=1), axis=0)
 
 
 @lru_cache(1024)

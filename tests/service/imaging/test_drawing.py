@@ -1,11 +1,14 @@
+import io
+
 import cv2
 import numpy as np
 import pytest
 from matplotlib.font_manager import findfont
+from PIL import Image
 
 from yoloserve.service.imaging import font
-from yoloserve.service.imaging.drawing import draw_marks, marks_of
-from yoloserve.service.imaging.pen import BLACK, WHITE, colour, ink_on
+from yoloserve.service.imaging.drawing import CREATOR, draw_marks, marks_of, to_jpeg
+from yoloserve.service.imaging.pen import BLACK, WHITE, Pen, colour, ink_on
 from yoloserve.service.results import Box, Detection
 
 GREY = np.full((300, 400, 3), 128, np.uint8)
@@ -34,6 +37,24 @@ def test_no_label_covers_another():
 def test_a_crowd_has_only_whole_labels():
     crowd = [found("person", corners=(100, 100, 110, 110))] * 50
     assert np.array_equal(drawn(*crowd), drawn(*crowd[:6]))
+
+
+def test_one_label_has_its_own_colour_and_order_of_channels_each_time():
+    for paper, is_bgr, corner in [
+        ((9, 0, 0), False, 0),
+        ((9, 0, 0), True, 2),
+        ((0, 9, 0), True, 1),
+    ]:
+        Pen(picture := GREY.copy(), is_bgr).caption("car", 0, 0, paper)
+        assert picture[0, 0].tolist() == [9 * (channel == corner) for channel in range(3)]
+
+
+def test_a_jpeg_keeps_its_colours_and_names_its_creator():
+    red = np.full((16, 16, 3), (255, 0, 0), np.uint8)
+    image = Image.open(io.BytesIO(to_jpeg(red)))
+    assert [name for name, _ in image.applist] == ["APP0", "COM"]
+    assert image.info["comment"] == CREATOR.encode()
+    np.testing.assert_allclose(np.asarray(image).astype(int), red, atol=2)
 
 
 def test_letters_are_white_only_on_dark_blue():
