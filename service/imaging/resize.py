@@ -92,10 +92,14 @@ def _interpolate(picture: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarra
 def _samples(picture: np.ndarray, axis: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Where to sample along one axis. A large picture keeps only the lines that are sampled."""
     last = picture.shape[axis] - 1
-    places = np.arange(count, dtype=np.float32) * (np.float32(last) / np.float32(count - 1))
+    step = np.float32(last) / np.float32(max(1, count - 1))
+    places = np.arange(count, dtype=np.float32) * step
     places[-1] = last
     if last < 2 * count:
         return picture, places
-    lines = np.minimum(places.astype(np.intp)[:, None] + [0, 1], last).ravel()
-    places = np.arange(0, 2 * count, 2, dtype=np.float32) + places % 1
+    # Not `places % 1`. glibc does that on the x87 unit, which gives a NaN if any library has left
+    # its MMX registers in use on this thread, or on the one that started it.
+    whole = np.floor(places)
+    lines = np.minimum(whole.astype(np.intp)[:, None] + [0, 1], last).ravel()
+    places = np.arange(0, 2 * count, 2, dtype=np.float32) + (places - whole)
     return picture[lines] if axis == 0 else picture.take(lines, axis), places

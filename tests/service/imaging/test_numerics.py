@@ -1,6 +1,10 @@
 """Resizing, decoding of boxes and NMS."""
 
+import ctypes
 import json
+import mmap
+import platform
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -96,6 +100,17 @@ def test_stretch_and_letterbox_and_the_way_back(model, letterbox, top, rows):
     quarter = [0.25, (208 - rows / 4) / 416, 0.5, rows / 2 / 416, 1, 1, 0, 0]
     (row,) = select_rows(np.array([quarter], np.float32), model, 150, 103, Query())
     assert row[2:] == pytest.approx([37.5, 25.75, 112.5, 77.25])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has MMX")
+def test_a_library_that_leaves_mmx_in_use_does_not_change_the_input(model):
+    picture = np.random.default_rng(0).integers(0, 256, (900, 9, 3), np.uint8)
+    code = mmap.mmap(-1, 4, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+    code.write(b"\x0f\xef\xc0\xc3")  # pxor mm0, mm0; ret
+    use_mmx = ctypes.CFUNCTYPE(None)(np.frombuffer(code, np.uint8).ctypes.data)
+    with ThreadPoolExecutor(1, initializer=use_mmx) as thread:
+        planes = thread.submit(to_input, picture, model).result()
+    np.testing.assert_array_equal(planes, to_input(picture, model))
 
 
 def test_red_is_the_first_plane_by_every_decoder(model):
