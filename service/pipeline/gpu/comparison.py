@@ -7,6 +7,7 @@ runs at each start. It also spares the first request the wait for kernels and me
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -74,29 +75,31 @@ def check_lane(lane: GpuLane, model: Model, upload: Callable[[int, int], Block])
             raise _disagreement(model, "NMS", lane.runner.batch_sizes[0])
 
 
-def check_decoder(
-    decoder: JpegDecoder, lane: GpuLane, count: int, is_progressive: bool = False
-) -> None:
+class ProbeJpeg(NamedTuple):
+    file: np.ndarray
+    expected: np.ndarray  # the network's input, by way of the CPU's decoder
+
+
+def probe_jpeg(model: Model, is_progressive: bool) -> ProbeJpeg:
+    options = [cv2.IMWRITE_JPEG_PROGRESSIVE, int(is_progressive)]
+    file = cv2.imencode(".jpg", _probe(model, channels=3), options)[1]
+    return ProbeJpeg(file, to_input(open_image(file.tobytes()).decode(model.channels), model))
+
+
+def check_decoder(decoder: JpegDecoder, lane: GpuLane, probe: ProbeJpeg, count: int) -> None:
     """Raises NvJpegError unless a JPEG reaches the network as it would from the CPU's decoder."""
     decoder.open()
-    model, file = lane.model, probe_jpeg(lane.model, is_progressive)
-    block = decode_copies(decoder, file, count)[-1]
+    block = decode_copies(decoder, probe, count)[-1]
     if block is None:
         raise NvJpegError("the GPU's decoder refused an ordinary JPEG")
     layout = Layout.dense(WHOLE.width, WHOLE.height, 3)
     run_views(lane, layout, block.address, [(WHOLE, Query(confidence=1))])
-    expected = to_input(open_image(file.tobytes()).decode(model.channels), model)
-    if not np.abs(_input_of(lane, 0) - expected).mean() <= DECODER_LIMIT:
+    if not np.abs(_input_of(lane, 0) - probe.expected).mean() <= DECODER_LIMIT:
         raise NvJpegError("the GPU's decoder gives other pixels than the CPU's")
 
 
-def probe_jpeg(model: Model, is_progressive: bool = False) -> np.ndarray:
-    options = [cv2.IMWRITE_JPEG_PROGRESSIVE, int(is_progressive)]
-    return cv2.imencode(".jpg", _probe(model, channels=3), options)[1]
-
-
-def decode_copies(decoder: JpegDecoder, probe: np.ndarray, count: int) -> list[Block | None]:
-    facts = (probe.ctypes.data, probe.nbytes, WHOLE.width, WHOLE.height)
+def decode_copies(decoder: JpegDecoder, probe: ProbeJpeg, count: int) -> list[Block | None]:
+    facts = (probe.file.ctypes.data, probe.file.nbytes, WHOLE.width, WHOLE.height)
     return decoder.decode(*(np.full(count, fact) for fact in facts))
 
 

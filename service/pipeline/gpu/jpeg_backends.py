@@ -10,6 +10,7 @@ from yoloserve.engines.cores import available_cores
 from yoloserve.engines.fallbacks import Fallbacks
 
 from . import comparison
+from .comparison import ProbeJpeg
 from .jpeg_decoder import JpegDecoder
 from .lane import GpuLane
 from .nvjpeg import Backend, NvJpegError
@@ -36,35 +37,35 @@ def open_backends(
 ) -> JpegBackends:
     """Each backend has passed the start-up comparison. The caller closes what `new` makes."""
     hybrid = [new(Backend.HYBRID) for _ in range(min(available_cores(), MOST_HYBRID_DECODERS))]
+    baseline = comparison.probe_jpeg(lane.model, is_progressive=False)
     try:
-        for is_progressive in (False, True):
-            comparison.check_decoder(hybrid[-1], lane, 1, is_progressive)
-        if use_hardware and (hardware := _hardware(new, lane, fallbacks)):
+        for probe in (baseline, comparison.probe_jpeg(lane.model, is_progressive=True)):
+            comparison.check_decoder(hybrid[-1], lane, probe, 1)
+        if use_hardware and (hardware := _hardware(new, lane, baseline, fallbacks)):
             return JpegBackends("hardware", hardware, *HARDWARE_BATCHES, hybrid)
         (least, most), cuda = CUDA_BATCHES, [new(Backend.CUDA) for _ in range(CUDA_DECODERS)]
-        comparison.check_decoder(cuda[-1], lane, least)
+        comparison.check_decoder(cuda[-1], lane, baseline, least)
     except NvJpegError as error:
         fallbacks.report("no_gpu_decoder", f"the CPU decodes all images, as {error}")
         return JpegBackends()
     # A batch is worth its wait if half of the cores would take longer. HTTP needs the others.
-    each = _seconds(hybrid[-1], lane, 1) / max(1, len(hybrid) // 2)
-    least = max(least, math.ceil(_seconds(cuda[-1], lane, least) / each))
+    each = _seconds(hybrid[-1], baseline, 1) / max(1, len(hybrid) // 2)
+    least = max(least, math.ceil(_seconds(cuda[-1], baseline, least) / each))
     return JpegBackends("software", cuda if least <= most else (), least, most, hybrid)
 
 
 def _hardware(
-    new: Callable[[Backend], JpegDecoder], lane: GpuLane, fallbacks: Fallbacks
+    new: Callable[[Backend], JpegDecoder], lane: GpuLane, probe: ProbeJpeg, fallbacks: Fallbacks
 ) -> list[JpegDecoder]:
     decoders = [new(Backend.HARDWARE) for _ in range(HARDWARE_DECODERS)]
     try:
         for decoder in decoders:
-            comparison.check_decoder(decoder, lane, lane.runner.batch_sizes[-1])
+            comparison.check_decoder(decoder, lane, probe, lane.runner.batch_sizes[-1])
     except NvJpegError as error:
         fallbacks.report("no_jpeg_hardware", f"nvJPEG decodes in software, as {error}")
         return []
     return decoders
 
 
-def _seconds(decoder: JpegDecoder, lane: GpuLane, count: int) -> float:
-    file = comparison.probe_jpeg(lane.model)
-    return min(timeit.repeat(lambda: comparison.decode_copies(decoder, file, count), number=1))
+def _seconds(decoder: JpegDecoder, probe: ProbeJpeg, count: int) -> float:
+    return min(timeit.repeat(lambda: comparison.decode_copies(decoder, probe, count), number=1))
