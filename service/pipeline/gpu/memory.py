@@ -1,7 +1,7 @@
 """A GPU's memory for pictures, which come and go thousands of times a second."""
 
 import threading
-from collections import defaultdict, deque
+from collections import OrderedDict, deque
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class PictureMemory:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._returned: deque[Tensor] = deque()
-        self._unused: defaultdict[int, list[Tensor]] = defaultdict(list)  # by size
+        self._unused = OrderedDict[int, list[Tensor]]()  # by size
         self._unused_bytes = 0
         self._lock = threading.Lock()
 
@@ -40,7 +40,7 @@ class PictureMemory:
         with self._lock:
             while self._returned:
                 self._keep(self._returned.pop())
-            if self._unused[size]:
+            if self._unused.get(size):
                 self._unused_bytes -= size
                 return Block(self._unused[size].pop(), self._returned)
         try:
@@ -55,10 +55,12 @@ class PictureMemory:
     def _keep(self, tensor: Tensor) -> None:
         if tensor.nbytes > KEPT_BYTES:
             return
-        if self._unused_bytes + tensor.nbytes > KEPT_BYTES:  # the sizes in use may have changed
-            self._drop_unused()
-        self._unused[tensor.nbytes].append(tensor)
+        self._unused.setdefault(tensor.nbytes, []).append(tensor)
+        self._unused.move_to_end(tensor.nbytes)
         self._unused_bytes += tensor.nbytes
+        while self._unused_bytes > KEPT_BYTES:  # from the size that has been out of use longest
+            oldest = next(filter(None, self._unused.values()))
+            self._unused_bytes -= oldest.pop().nbytes
 
     def _drop_unused(self) -> None:
         self._unused.clear()

@@ -33,3 +33,13 @@ def test_it_keeps_no_more_than_its_limit():
         before = stream.allocations
         blocks += [memory.take(size) for _ in range(count)]
         assert (count - (stream.allocations - before)) * size <= KEPT_BYTES
+
+
+def test_past_the_limit_only_the_surplus_goes_and_the_oldest_size_first():
+    memory, size = PictureMemory(stream := CountingStream()), KEPT_BYTES // 4
+    memory.take(1000)
+    blocks = [memory.take(size) for _ in range(5)]
+    blocks.clear()
+    blocks += [memory.take(size) for _ in range(5)]
+    assert stream.allocations == 6 + 1
+    assert memory.take(1000).address == 8
