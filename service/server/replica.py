@@ -48,9 +48,10 @@ class Replica:
         results: list[ImageResult | RequestError] = []
         errors: list[RequestError] = []
         try:
-            for future in futures:
+            # Once the last has ended, so have most others, and they need no wait of their own.
+            for future in reversed(futures):
                 try:
-                    result = await asyncio.wrap_future(future)
+                    result = future.result() if future.done() else await asyncio.wrap_future(future)
                 except RequestError as error:
                     results.append(error)
                     errors.append(error)
@@ -62,8 +63,8 @@ class Replica:
                 future.cancel()
             raise
         if len(errors) == len(results):
-            raise errors[0]
-        return results
+            raise errors[-1]
+        return results[::-1]
 
     async def describe_models(self) -> list[dict[str, Any]]:
         fallbacks = await self.member.ask("fallbacks", self.member.identity.launch)

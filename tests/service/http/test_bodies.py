@@ -92,6 +92,11 @@ def test_images_in_json_keep_their_order_and_a_damaged_one_fails_alone(client):
     assert ("damaged" in images[0]["error"], len(images[1]["detections"])) == (True, 1)
 
 
+def test_if_all_images_are_bad_the_reply_has_the_first_ones_error(client):
+    reply = client.post("/detect", files=[("image", b""), ("image", b"\0 no picture")])
+    assert (reply.status_code, reply.json()["detail"]) == (400, "the image is empty")
+
+
 @pytest.mark.parametrize(
     ("body", "status", "cause"),
     [
