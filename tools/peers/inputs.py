@@ -3,7 +3,8 @@
     python -m tools.peers.inputs MODEL.cfg PHOTO.jpg [CONNECTIONS]
 
 Needs wrk. Options of `serve` come from its variables. For the kinds that the CPU decodes, it also
-measures how many a second all the cores can decode when they do nothing else.
+measures how many a second all the cores can decode when they do nothing else. Forms of 16 photos
+go over a quarter of the connections.
 """
 
 import os
@@ -21,7 +22,9 @@ import typer
 from .servers import OURS, Running, gpu_mib, serving
 from .wrk import wrk
 
-FORM_TYPE = "multipart/form-data; boundary=b"
+# As long as curl's. The search for one of a single letter takes six times as long.
+BOUNDARY = 24 * "-" + "d74496d66958873e"
+FORM_TYPE = f"multipart/form-data; boundary={BOUNDARY}"
 
 
 @dataclass(frozen=True)
@@ -31,17 +34,19 @@ class Input:
     route: str = "/detect"
     content_type: str = "application/octet-stream"
     decoded_by_cpu: bool = False
+    photos: int = 1
 
 
 def inputs(photo: Path) -> list[Input]:
     data, picture = photo.read_bytes(), cv2.imread(str(photo))
-    head = b'--b\r\nContent-Disposition: form-data; name="image"; filename="a.jpg"\r\n\r\n'
-    form = head + data + b"\r\n--b--\r\n"
+    form = _form(data, 1)
     frame = _encode(cv2.resize(picture, (1920, 1080)), ".jpg", cv2.IMWRITE_JPEG_QUALITY, 80)
     progressive = _encode(picture, ".jpg", cv2.IMWRITE_JPEG_PROGRESSIVE, 1)
     return [
         Input("the photo", data),
         Input("as a form", form, content_type=FORM_TYPE),
+        Input("16 in a form", _form(data, 16), content_type=FORM_TYPE, photos=16),
+        Input("answered with format=jpeg", data, "/detect?format=jpeg", decoded_by_cpu=True),
         Input("on the DeepStack route", form, "/v1/vision/detection", FORM_TYPE),
         Input("at 1080p", frame),
         Input("at 1080p, with 7 bytes after its end", frame + bytes(7)),
@@ -49,6 +54,11 @@ def inputs(photo: Path) -> list[Input]:
         Input("as a progressive JPEG", progressive, decoded_by_cpu=True),
         Input("as a PNG", _encode(picture, ".png"), decoded_by_cpu=True),
     ]
+
+
+def _form(data: bytes, copies: int) -> bytes:
+    head = f'--{BOUNDARY}\r\nContent-Disposition: form-data; name="image"; filename="a.jpg"\r\n\r\n'
+    return (head.encode() + data + b"\r\n") * copies + f"--{BOUNDARY}--\r\n".encode()
 
 
 def _encode(picture: np.ndarray, suffix: str, *options: int) -> bytes:
@@ -77,8 +87,10 @@ def measure(server: Running, photo: Path, connections: int, seconds: int) -> Non
             time.sleep(0.5)  # for what the last load left in flight
             Path(file.name).write_bytes(kind.body)
             url = urljoin(server.url, kind.route)
-            load = wrk(url, Path(file.name), connections, seconds, kind.content_type)
-            line = f"{kind.name}: {load.per_second:.0f} a second, p99 {load.p99_ms:.0f} ms"
+            clients = connections if kind.photos == 1 else max(1, connections // 4)
+            load = wrk(url, Path(file.name), clients, seconds, kind.content_type)
+            rate = kind.photos * load.per_second
+            line = f"{kind.name}: {rate:.0f} photos a second, p99 {load.p99_ms:.0f} ms"
             line += f", {load.shed + load.broken} failed, GPU memory {gpu_mib()} MiB"
             if kind.decoded_by_cpu:
                 line += f"; the cores decode {decoding_ceiling(kind.body):.0f}"
