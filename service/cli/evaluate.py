@@ -17,7 +17,14 @@ from yoloserve.engines.model import Model
 
 from ..errors import BadOption
 from ..evaluation import plots
-from ..evaluation.comparison import Comparison, Report, ScoredPicture, distinct_names, score_picture
+from ..evaluation.comparison import (
+    Comparison,
+    Report,
+    ScoredGroup,
+    distinct_names,
+    place_picture,
+    score_in_groups,
+)
 from ..evaluation.datasets import Dataset, find_pictures, read_dataset
 from ..evaluation.datasets.placing import ClassMap, Labelled
 from ..pipeline.pipeline import Pipeline
@@ -152,15 +159,14 @@ def _score(
 ) -> Report:
     labels = {name: model.labels for name, model in models.items()}
     with closing(Comparison(dataset, labels, query.confidence)) as comparison:
-        groups = pool.map(
+        arrivals = pool.map(
             partial(_score_pictures, query, max_pixels, comparison.class_maps), dataset
         )
-        with closing(groups), progress_bar(len(dataset.files)) as advance:
-            for group in groups:
-                for picture in group:
-                    comparison.add(picture)
-                advance(len(group))
-        return comparison.report(worst, pool.map_here)
+        with closing(arrivals), progress_bar(len(dataset.files)) as advance:
+            for group in chain.from_iterable(arrivals):
+                comparison.add(group)
+                advance(len(group.errors))
+        return comparison.report(worst)
 
 
 def _score_pictures(
@@ -169,13 +175,14 @@ def _score_pictures(
     class_maps: Sequence[ClassMap],
     pipelines: Sequence[Pipeline],
     pictures: Iterable[Labelled],
-) -> Generator[ScoredPicture, None, None]:
+) -> Generator[ScoredGroup, None, None]:
     queries = {one: _with_every_class(query, one.model) for one in pipelines}
     pictures, ahead = tee(pictures)
     with closing(detect_files(queries, (Path(one.file) for one in ahead), max_pixels)) as files:
-        for picture, file in zip(pictures, files, strict=True):
-            error = str(file.error) if file.error else None
-            yield score_picture(picture, file.results, error, class_maps)
+        yield from score_in_groups(
+            place_picture(picture, file.results, file.error and str(file.error), class_maps)
+            for picture, file in zip(pictures, files, strict=True)
+        )
 
 
 def _target(option: str, path: Path) -> Target:

@@ -1,21 +1,29 @@
-"""Scores one or several models on a dataset, a picture at a time."""
+"""Scores one or several models on a dataset, a group of pictures at a time."""
 
 import logging
 import os
+import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ..query import CONFIDENCE
 from ..results import Detections, ImageResult
-from .datasets import Dataset, Map
+from .datasets import Dataset
 from .datasets.placing import ClassMap, Doubt, Labelled, place
+from .matching import Group
 from .mistakes import Review, review
 from .scoring import MAX_DETECTIONS, Entry, Score, Scorer, entry_for
 
 log = logging.getLogger(__name__)
+
+# A group ends at the first of these. Its pairs of a detection and an object take memory, and its
+# age holds up the progress bar.
+GROUP_PICTURES, GROUP_PAIRS, GROUP_SECONDS = 128, 200_000, 0.2
 
 
 @dataclass(frozen=True)
@@ -38,23 +46,55 @@ class Report:
         return max(self.models, key=lambda one: (one.overall.ap, one.overall.best.f1))
 
 
-class ScoredPicture(NamedTuple):
-    entries: list[Entry]  # for each model
+class Placed(NamedTuple):
+    """One picture. The lists have an entry for each model."""
+
+    objects: list[np.ndarray]
+    found: list[Detections]
     doubt: Doubt | None
     error: str | None  # why it could not be read
 
 
-def score_picture(
+class ScoredGroup(NamedTuple):
+    entries: list[Entry]  # for each model
+    doubts: list[Doubt]
+    errors: list[str | None]  # for each picture
+
+
+def place_picture(
     picture: Labelled,
     results: Sequence[ImageResult],
     error: str | None,
     class_maps: Sequence[ClassMap],
-) -> ScoredPicture:
+) -> Placed:
     """With an `error` there are no results, and all its objects count as missed."""
     size = (results[0].width, results[0].height) if results else None
     objects, doubt = place(picture, size, class_maps)
     found = [one.detections for one in results] or [Detections.empty()] * len(objects)
-    return ScoredPicture(list(map(entry_for, objects, found)), doubt, error)
+    return Placed(objects, found, doubt, error)
+
+
+def score_in_groups(pictures: Iterable[Placed]) -> Iterator[ScoredGroup]:
+    group: list[Placed] = []
+    pairs, due = 0, time.monotonic() + GROUP_SECONDS
+    for picture in pictures:
+        group.append(picture)
+        pairs += len(picture.objects[0]) * max(map(len, picture.found))
+        if len(group) >= GROUP_PICTURES or pairs >= GROUP_PAIRS or time.monotonic() >= due:
+            yield _scored(group)
+            group, pairs, due = [], 0, time.monotonic() + GROUP_SECONDS
+    if group:
+        yield _scored(group)
+
+
+def _scored(pictures: Sequence[Placed]) -> ScoredGroup:
+    objects = zip(*(one.objects for one in pictures), strict=True)
+    found = zip(*(one.found for one in pictures), strict=True)
+    return ScoredGroup(
+        list(map(entry_for, map(Group.of, objects, found))),
+        [one.doubt for one in pictures if one.doubt],
+        [one.error for one in pictures],
+    )
 
 
 class Comparison:
@@ -69,18 +109,19 @@ class Comparison:
         self._added = 0
         self._unreadable: set[int] = set()
 
-    def add(self, picture: ScoredPicture) -> None:
-        """The dataset's next."""
-        for scorer, entry in zip(self._scorers.values(), picture.entries, strict=True):
+    def add(self, group: ScoredGroup) -> None:
+        """The dataset's next pictures."""
+        for scorer, entry in zip(self._scorers.values(), group.entries, strict=True):
             scorer.add(entry)
-        if picture.doubt:
-            self._dataset.remarks.warn(*picture.doubt)
-        if picture.error is not None:
-            log.error("%s: %s", self._dataset.files[self._added], picture.error)
-            self._unreadable.add(self._added)
-        self._added += 1
+        for doubt in group.doubts:
+            self._dataset.remarks.warn(*doubt)
+        for index, error in enumerate(group.errors, self._added):
+            if error is not None:
+                log.error("%s: %s", self._dataset.files[index], error)
+                self._unreadable.add(index)
+        self._added += len(group.errors)
 
-    def report(self, worst: int, spread: Map) -> Report:
+    def report(self, worst: int) -> Report:
         self._dataset.remarks.flush()
         if (most := max(one.most_of_a_class for one in self._scorers.values())) > MAX_DETECTIONS:
             log.warning(
@@ -94,9 +135,7 @@ class Comparison:
             confidence = overall.best.confidence
             if confidence is None:
                 confidence = max(CONFIDENCE, self._least_confidence)
-            mistakes = review(
-                scorer.pictures(), scorer.labels, confidence, worst, self._unreadable, spread
-            )
+            mistakes = review(scorer, confidence, worst, self._unreadable)
             models.append(ModelReport(name, scorer.labels, overall, classes, mistakes))
         return Report(self._dataset, len(self._unreadable), models)
 

@@ -1,22 +1,17 @@
 """What a model gets wrong at one confidence: the confusion matrix, and the worst pictures."""
 
-import heapq
-import pickle
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import tee
-from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from ..imaging.drawing import Mark, draw_marks, to_jpeg
 from ..results import Box, Detections
-from .datasets import Map
 from .datasets.annotation import is_counted
-from .matching import IOUS, overlap
-from .scoring import Scored
+from .matching import IOUS, Group, Matches, equal_pairs, overlap
+from .scoring import Scorer
 
 BACKGROUND = -1
 GREEN, RED, YELLOW = (60, 220, 110), (245, 60, 60), (245, 220, 60)
@@ -43,33 +38,31 @@ class Review:
     worst: list[Mistakes]  # the picture with the most comes first
 
 
-def review(
-    pictures: Iterable[bytes],
-    labels: Sequence[str],
-    confidence: float,
-    worst: int,
-    unreadable: Container[int],
-    spread: Map = map,
-) -> Review:
-    """`pictures` are those of a `Scorer`."""
-    pairs = Counter[tuple[int, int]]()
+class _Verdicts(NamedTuple):
+    """Masks of a group's detections, and of its objects."""
 
-    def with_mistakes() -> Iterable[tuple[int, int, bytes]]:
-        behind, ahead = tee(pictures)
-        for index, (count, own) in enumerate(spread(partial(_summary, confidence), ahead)):
-            pairs.update(own)
-            picture = next(behind)
-            if count and index not in unreadable:
-                yield count, index, picture
+    right: np.ndarray
+    false: np.ndarray
+    missed: np.ndarray
 
-    most = heapq.nlargest(worst, with_mistakes(), key=itemgetter(0))
-    ranked = [_mistakes(index, picture, confidence) for _, index, picture in most]
+
+def review(scorer: Scorer, confidence: float, worst: int, unreadable: Collection[int]) -> Review:
+    pairs, by_group = Counter[tuple[int, int]](), []
+    for group, matches in scorer.groups():
+        verdicts = _verdicts(group, matches, confidence)
+        pairs.update(_pairs(group, verdicts))
+        faulty = [group.found_pictures[verdicts.false], group.object_pictures[verdicts.missed]]
+        by_group.append(np.bincount(np.concatenate(faulty), minlength=group.pictures))
+    counts = np.concatenate(by_group)  # of each picture's mistakes
+    counts[list(unreadable)] = 0
+    most = np.argsort(-counts, kind="stable")[: min(worst, np.count_nonzero(counts))]
+    ranked = sorted(_mistakes_in(set(most.tolist()), scorer, confidence), key=len, reverse=True)
     classes = sorted({class_id for pair in pairs for class_id in pair} - {BACKGROUND})
     places = {class_id: place for place, class_id in enumerate([*classes, BACKGROUND])}
     confusion = np.zeros((len(places), len(places)), np.int64)
     for (labelled, found), count in pairs.items():
         confusion[places[labelled], places[found]] = count
-    names = [*(labels[class_id] for class_id in classes), "background"]
+    names = [*(scorer.labels[class_id] for class_id in classes), "background"]
     return Review(confidence, names, confusion, ranked)
 
 
@@ -87,32 +80,42 @@ def draw_mistakes(picture: np.ndarray, mistakes: Mistakes, labels: Sequence[str]
     return to_jpeg(draw_marks(picture, marks))
 
 
-def _summary(confidence: float, pickled: bytes) -> tuple[int, list[tuple[int, int]]]:
-    mistakes = _mistakes(0, pickled, confidence)
-    return len(mistakes), _pairs(mistakes)
-
-
-def _mistakes(index: int, pickled: bytes, confidence: float) -> Mistakes:
-    picture: Scored = pickle.loads(pickled)
-    found, matches = picture.found, picture.matches
-    kept = (found.scores > np.float32(confidence)) & (matches.ignored & 1 == 0)
-    is_right = matches.objects >= 0
-    is_missed = is_counted(picture.objects)
+def _verdicts(group: Group, matches: Matches, confidence: float) -> _Verdicts:
+    kept = (group.found.scores > np.float32(confidence)) & (matches.ignored & 1 == 0)
+    is_right, is_missed = matches.objects >= 0, is_counted(group.objects)
     is_missed[matches.objects[kept & is_right]] = False
-    right, false = found[kept & is_right], found[kept & ~is_right]
-    return Mistakes(index, right, false, picture.objects[is_missed])
+    return _Verdicts(kept & is_right, kept & ~is_right, is_missed)
 
 
-def _pairs(mistakes: Mistakes) -> list[tuple[int, int]]:
-    """Labelled and found class. A false box on a missed object is one mix-up, not two mistakes."""
-    false, missed = mistakes.false, mistakes.missed
-    pairs = [(class_id, class_id) for class_id in mistakes.right.class_ids.tolist()]
-    is_free = np.ones(len(missed), bool)
-    for class_id, box in zip(false.class_ids.tolist(), false.boxes, strict=True):
-        labelled = BACKGROUND
-        if is_free.any():
-            overlaps = np.where(is_free, overlap(box, missed["box"], crowd=False), 0)
-            if overlaps[nearest := overlaps.argmax()] >= IOUS[0]:
-                labelled, is_free[nearest] = int(missed["class_id"][nearest]), False
-        pairs.append((labelled, class_id))
-    return pairs + [(class_id, BACKGROUND) for class_id in missed["class_id"][is_free].tolist()]
+def _mistakes_in(pictures: set[int], scorer: Scorer, confidence: float) -> Iterator[Mistakes]:
+    first = 0
+    for group, matches in scorer.groups():
+        for index in sorted(pictures.intersection(range(first, first + group.pictures))):
+            right, false, missed = _verdicts(group, matches, confidence)
+            own = group.found_pictures == index - first
+            objects = group.objects[missed & (group.object_pictures == index - first)]
+            yield Mistakes(index, group.found[right & own], group.found[false & own], objects)
+        first += group.pictures
+
+
+def _pairs(group: Group, verdicts: _Verdicts) -> list[tuple[int, int]]:
+    """Labelled and found class. A false box on a missed object is one mix-up, not two mistakes.
+
+    Going down by score, each false box takes the free missed object that it overlaps most.
+    """
+    false, missed = group.found[verdicts.false], group.objects[verdicts.missed]
+    box, target = equal_pairs(
+        group.found_pictures[verdicts.false], group.object_pictures[verdicts.missed]
+    )
+    overlaps = overlap(false.boxes[box], missed["box"][target], crowd=False)
+    near = np.flatnonzero(overlaps >= IOUS[0])
+    order = near[np.lexsort((-overlaps[near], box[near]))]
+    labelled, is_free = np.full(len(false), BACKGROUND), np.ones(len(missed), bool)
+    for i, j in zip(box[order].tolist(), target[order].tolist(), strict=True):
+        if labelled[i] == BACKGROUND and is_free[j]:
+            labelled[i], is_free[j] = missed["class_id"][j], False
+    return [
+        *((class_id, class_id) for class_id in group.found.class_ids[verdicts.right].tolist()),
+        *zip(labelled.tolist(), false.class_ids.tolist(), strict=True),
+        *((class_id, BACKGROUND) for class_id in missed["class_id"][is_free].tolist()),
+    ]

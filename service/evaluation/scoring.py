@@ -1,7 +1,7 @@
 """One model's AP as COCO defines it, and its precision, recall and F1.
 
-COCO's own scorers hold a record for every pair of picture and class. Here each picture is matched
-as it comes, and what is kept of it waits in temporary files. The tests compare the two.
+COCO's own scorers hold a record for every pair of picture and class. Here pictures are matched as
+they come, and what is kept of them waits in temporary files. The tests compare the two.
 """
 
 import math
@@ -13,14 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..results import Detections
 from .datasets.annotation import is_counted
-from .matching import IOUS, Matches, match
+from .matching import IOUS, Group, Matches, match
 
 MAX_DETECTIONS = 100  # that COCO's AP takes of one class in one picture
 RECALLS = np.linspace(0, 1, 101)
 CONFIDENCES = np.linspace(0, 1, 201)
-BUFFER_BYTES = 1 << 20  # each write gives up the interpreter's lock
 
 _OUTCOME = np.dtype(
     [("class_id", "i4"), ("score", "f4"), ("hits", "u2"), ("ignored", "u2"), ("in_ap", "?")]
@@ -54,37 +52,27 @@ class Score:
         return float(self.precisions[0].mean())
 
 
-@dataclass(slots=True)
-class Scored:
-    """One picture."""
-
-    objects: np.ndarray
-    found: Detections
-    matches: Matches
-
-
 class Entry(NamedTuple):
-    """What a `Scorer` keeps of one picture, in types that are quick to pickle."""
+    """What a `Scorer` keeps of a group of pictures."""
 
-    counted: list[int]  # the classes of its objects
-    most_of_a_class: int
+    counted: np.ndarray  # the classes of its objects
+    most_of_a_class: int  # in one picture
     outcomes: bytes
-    scored: bytes  # a pickle of its `Scored`
+    matched: bytes  # a pickle of the group and its matches
 
 
-def entry_for(objects: np.ndarray, found: Detections) -> Entry:
-    """A picture's labelled objects and detections, in pixels."""
-    found = found[found.best_first()]
-    matches = match(found, objects)
-    counted = objects["class_id"][is_counted(objects)]
+def entry_for(group: Group) -> Entry:
+    found, keys, matches = group.found, group.found_keys, match(group)
     outcomes = np.empty(len(found), _OUTCOME)
     outcomes["class_id"], outcomes["score"] = found.class_ids, found.scores
     outcomes["hits"], outcomes["ignored"] = matches.hits, matches.ignored
     outcomes["in_ap"] = True
-    for class_id in np.flatnonzero(np.bincount(found.class_ids) > MAX_DETECTIONS):
-        outcomes["in_ap"][np.flatnonzero(found.class_ids == class_id)[MAX_DETECTIONS:]] = False
-    most, scored = int(np.bincount(counted).max(initial=0)), Scored(objects, found, matches)
-    return Entry(counted.tolist(), most, outcomes.tobytes(), pickle.dumps(scored))
+    for key in np.flatnonzero(np.bincount(keys) > MAX_DETECTIONS):
+        outcomes["in_ap"][np.flatnonzero(keys == key)[MAX_DETECTIONS:]] = False
+    counted = is_counted(group.objects)
+    most = int(np.bincount(group.object_keys[counted]).max(initial=0))
+    classes = group.objects["class_id"][counted]
+    return Entry(classes, most, outcomes.tobytes(), pickle.dumps((group, matches)))
 
 
 class Scorer:
@@ -92,19 +80,18 @@ class Scorer:
         self.labels = labels
         self.most_of_a_class = 0  # objects in any one picture
         self._least_confidence = least_confidence
-        self._objects = [0] * len(labels)
-        self._pictures = 0
-        self._outcomes = tempfile.TemporaryFile(buffering=BUFFER_BYTES)  # noqa: SIM115
-        self._details = tempfile.TemporaryFile(buffering=BUFFER_BYTES)  # noqa: SIM115
+        self._objects = np.zeros(len(labels), np.int64)
+        self._groups = 0
+        self._outcomes = tempfile.TemporaryFile()  # noqa: SIM115
+        self._matched = tempfile.TemporaryFile()  # noqa: SIM115
 
     def add(self, entry: Entry) -> None:
-        """The next picture's."""
-        for class_id in entry.counted:
-            self._objects[class_id] += 1
+        """The next pictures'."""
+        self._objects += np.bincount(entry.counted, minlength=len(self.labels))
         self.most_of_a_class = max(self.most_of_a_class, entry.most_of_a_class)
         self._outcomes.write(entry.outcomes)
-        self._details.write(len(entry.scored).to_bytes(8) + entry.scored)
-        self._pictures += 1
+        self._matched.write(entry.matched)
+        self._groups += 1
 
     def scores(self) -> list[Score]:
         """All classes together, and then each class that has labelled objects.
@@ -115,11 +102,11 @@ class Scorer:
         outcomes = np.frombuffer(self._outcomes.read(), _OUTCOME)
         classes = self._class_scores(outcomes)
         precisions = np.mean([one.precisions for one in classes], axis=0)
-        return [self._score("all", outcomes, sum(self._objects), precisions), *classes]
+        return [self._score("all", outcomes, int(self._objects.sum()), precisions), *classes]
 
     def _class_scores(self, outcomes: np.ndarray) -> list[Score]:
         def of_class(class_id: int) -> Score:
-            own, objects = outcomes.compress(class_ids == class_id), self._objects[class_id]
+            own, objects = outcomes.compress(class_ids == class_id), int(self._objects[class_id])
             precisions = _precisions(own.compress(own["in_ap"]), objects)
             return self._score(self.labels[class_id], own, objects, precisions)
 
@@ -127,15 +114,13 @@ class Scorer:
         class_ids = outcomes["class_id"].astype(np.min_scalar_type(len(self.labels)))
         return [of_class(class_id) for class_id in np.flatnonzero(self._objects).tolist()]
 
-    def pictures(self) -> Iterator[bytes]:
-        """The pickle of each one's `Scored`."""
-        self._details.seek(0)
-        read = self._details.read
-        return (read(int.from_bytes(read(8))) for _ in range(self._pictures))
+    def groups(self) -> Iterator[tuple[Group, Matches]]:
+        self._matched.seek(0)
+        return (pickle.load(self._matched) for _ in range(self._groups))
 
     def close(self) -> None:
         self._outcomes.close()
-        self._details.close()
+        self._matched.close()
 
     def _score(
         self, label: str, outcomes: np.ndarray, objects: int, precisions: np.ndarray
@@ -167,11 +152,12 @@ class Scorer:
 def _precisions(outcomes: np.ndarray, objects: int) -> np.ndarray:
     """For each IoU and recall, the best precision at that recall or more."""
     order = np.argsort(-outcomes["score"], kind="stable")
-    all_hits, ignored = outcomes["hits"][order], outcomes["ignored"][order]
+    # Most detections are false at every IoU. They count only through the ranks of the others.
+    places = np.flatnonzero((outcomes["hits"] | outcomes["ignored"])[order])
+    all_hits, ignored = outcomes["hits"][order[places]], outcomes["ignored"][order[places]]
     table = np.zeros((len(IOUS), len(RECALLS)))
     for bit, row in enumerate(table):
-        is_hit = all_hits[ignored >> bit & 1 == 0] >> bit & 1
-        ranks = np.flatnonzero(is_hit) + 1
+        ranks = (places + 1 - np.cumsum(ignored >> bit & 1, dtype=int))[all_hits >> bit & 1 == 1]
         hits = np.arange(1, len(ranks) + 1)
         envelope = np.maximum.accumulate((hits / ranks)[::-1])[::-1]
         row[:] = np.append(envelope, 0)[np.searchsorted(hits / objects, RECALLS)]

@@ -12,7 +12,6 @@ placing       a picture's objects in its pixels, once its size is known
 
 from .classes import COCO_SPELLINGS
 from .dataset import Dataset, read_dataset
-from .label_files import Map
 from .pictures import find_pictures
 
-__all__ = ["COCO_SPELLINGS", "Dataset", "Map", "find_pictures", "read_dataset"]
+__all__ = ["COCO_SPELLINGS", "Dataset", "find_pictures", "read_dataset"]

@@ -89,9 +89,9 @@ def stated_size(width: float | None, height: float | None) -> tuple[float, float
 
 
 def box_of_size(left: float, top: float, width: float, height: float) -> Corners:
-    for name, side in (("width", width), ("height", height)):
-        if side < 0:
-            raise BadLabel(f"the {name} is {side:g}; it must not be negative")
+    if width < 0 or height < 0:
+        name, side = ("width", width) if width < 0 else ("height", height)
+        raise BadLabel(f"the {name} is {side:g}; it must not be negative")
     return left, top, left + width, top + height
 
 

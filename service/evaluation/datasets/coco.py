@@ -1,9 +1,10 @@
 """A COCO dataset, as COCO, CVAT, Roboflow and Label Studio write it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NotRequired
 
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict  # pydantic refuses that of Python 3.11
 
 from .annotation import (
     Annotation,
@@ -38,15 +39,22 @@ class _Category(_Entry):
     supercategory: Any = None
 
 
-class _Annotation(_Entry):
-    image_id: int | str = Field(union_mode="left_to_right")
+class _Annotation(TypedDict):
+    """There are hundreds of thousands, and a model takes several times as long to make."""
+
+    image_id: Annotated[int | str, Field(union_mode="left_to_right")]
     category_id: int
-    iscrowd: bool | None = None
-    score: Any = None
+    iscrowd: NotRequired[bool | None]
 
 
-class _Boxed(_Entry):
+class _Boxed(TypedDict):
     bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+
+
+_check_annotation, _check_box = (
+    TypeAdapter(with_config(_Entry.model_config)(one)).validator.validate_python
+    for one in (_Annotation, _Boxed)
+)
 
 
 class _Outlined(_Entry):
@@ -77,17 +85,20 @@ def read_coco(body: object, path: Path, remarks: Remarks) -> list[Annotation]:
     images = _by_id(coco.images, "images")
     class_ids = {category.id: index for index, category in enumerate(categories)}
     objects: dict[int | str, list[Object]] = {key: [] for key in images}
+    name = str(path)
     for index, entry in enumerate(coco.annotations):
-        with remarks.reading(place := f"{path}, annotations[{index}]"):
-            item = _Annotation.model_validate(entry)
-            if item.image_id not in images:
-                raise BadLabel(f"its image {item.image_id!r} is not listed under `images`")
-            if item.category_id not in class_ids:
-                raise BadLabel(f"its category {item.category_id} is not listed under `categories`")
-            if item.score is not None:
+        with remarks.reading(place := f"{name}, annotations[{index}]"):
+            item: _Annotation = _check_annotation(entry)
+            image, category = item["image_id"], item["category_id"]
+            if image not in images:
+                raise BadLabel(f"its image {image!r} is not listed under `images`")
+            if category not in class_ids:
+                raise BadLabel(f"its category {category} is not listed under `categories`")
+            if entry.get("score") is not None:
                 remarks.warn(SCORED, place)
-            found = Object(class_ids[item.category_id], _box(entry), crowd=bool(item.iscrowd))
-            objects[item.image_id].append(found)
+            objects[image].append(
+                Object(class_ids[category], _box(entry), bool(item.get("iscrowd")))
+            )
 
     classes = ClassList(path, "ids", dict(enumerate(one.name for one in categories)))
     if categories and not any(one.class_id == 0 for some in objects.values() for one in some):
@@ -112,7 +123,7 @@ def _box(entry: dict[str, Any]) -> Corners:
     if not entry.get("bbox") and entry.get("segmentation"):
         polygons = _Outlined.model_validate(entry).segmentation
         return box_around([value for polygon in polygons for value in polygon])
-    box, attributes = box_of_size(*_Boxed.model_validate(entry).bbox), entry.get("attributes")
+    box, attributes = box_of_size(*_check_box(entry)["bbox"]), entry.get("attributes")
     if isinstance(attributes, dict) and attributes.get("rotation"):  # CVAT's turned box
         return box_around_turned(box, number(str(attributes["rotation"]), "rotation"))
     return box

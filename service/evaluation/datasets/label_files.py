@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -50,11 +50,9 @@ class LabelFiles:
         self._model_classes = model_classes
         self._yolo = YoloReader(model_classes, remarks)
         self._named_classes = ClassList(self._folder or pictures.root, "none")
-        stems = [file.stem for file in pictures.files]
-        self._stems = Counter(map(str.casefold, stems))
-        self._as_uploaded = {stem: as_uploaded(stem) for stem in stems}
-        self._uploads = Counter(map(self._as_uploaded.__getitem__, stems))
-        self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._stems = Counter(file.stem.casefold() for file in pictures.files)
+        self._has_renamed = False  # among the files listed so far
+        self._listings: dict[str, dict[str, list[str]]] = {}
         self._owners: dict[str, str] = {}  # of each label file that was found: its picture's name
         self._places = cache(self._find_places)
         self._classes = cache(self._find_classes)
@@ -81,15 +79,20 @@ class LabelFiles:
         """The label files that `read` came upon."""
         return list(self._owners)
 
+    @cached_property
+    def _uploads(self) -> Counter[str]:
+        return Counter(as_uploaded(file.stem) for file in self._pictures.files)
+
     def _read_first(
         self, picture: Path, files: list[str], plain: bytes | None
     ) -> Annotation | None:
         """`plain` is what `read_plain` has made of the first."""
         file, *others = files
+        name, stem = picture.name, picture.stem
         for one in files:
-            if (owner := self._owners.setdefault(one, picture.name)) != picture.name:
+            if (owner := self._owners.setdefault(one, name)) != name:
                 self._remarks.warn("pictures share a label file", f"{owner} and {picture}")
-        if not os.path.basename(file).casefold().startswith(picture.stem.casefold() + "."):
+        if not file.rpartition(os.sep)[2].casefold().startswith(stem.casefold() + "."):
             self._remarks.warn(
                 "label files were found by the names that Label Studio gives to uploads",
                 f"{file} for {picture}",
@@ -105,7 +108,7 @@ class LabelFiles:
                     )
             if plain is not None:
                 classes, _ = self._classes(_folder_of(picture), _folder_of(file))
-                return Annotation(picture.stem, classes, unpack(plain), in_fractions=True)
+                return Annotation(stem, classes, unpack(plain), in_fractions=True)
             if annotation := self._read(picture, Path(file)):
                 return annotation
             self._remarks.warn("files in no known label format are not read", file)
@@ -139,55 +142,60 @@ class LabelFiles:
         places, stem = self._places(_folder_of(picture)), picture.stem
         if self._folder and self._stems[stem.casefold()] > 1:
             places = places[:1]  # only its sub-folder tells it from its namesakes
-        keys = [picture.name.casefold(), stem.casefold()]
-        if self._uploads[uploaded := self._as_uploaded[stem]] == 1:
+        keys, found = [picture.name.casefold(), stem.casefold()], []
+        listings = list(map(self._listing, places))
+        if self._has_renamed and self._uploads[uploaded := as_uploaded(stem)] == 1:
             keys.append(RENAMED + uploaded)
-        found = []
-        for place in places:
-            if names := next(filter(None, map(self._listing(place).get, keys)), None):
+        for place, listing in zip(places, listings, strict=True):
+            if names := listing and next(filter(None, map(listing.get, keys)), None):
                 exact = [name for name in names if name.rpartition(".")[0] == stem]
-                found += [os.path.join(place, name) for name in exact or names]
+                found += [place + name for name in exact or names]
         return sorted(found, key=_format_of)
 
-    def _find_places(self, pictures: str) -> list[Path]:
+    def _find_places(self, pictures: str) -> list[str]:
         """Where the labels of that folder's pictures may be."""
         folder = Path(pictures)
         if self._folder:
             below = self._below_root(folder)
             named = self._folder / self._pictures.root.name  # `labels/val` for `images/val`
-            return list(dict.fromkeys([self._folder / below, named / below, self._folder]))
+            given = [self._folder / below, named / below, self._folder]
+            return list(dict.fromkeys(map(_as_prefix, given)))
         places = [folder, *(folder / name for name in LABEL_FOLDERS)]
         for index, part in enumerate(folder.parts):
             if part.lower() in PICTURE_FOLDERS:
                 before, after = folder.parts[:index], folder.parts[index + 1 :]
                 places += [Path(*before, name, *after) for name in LABEL_FOLDERS]
-        return [place for place in places if os.path.isdir(place)]
+        return [_as_prefix(place) for place in places if os.path.isdir(place)]
 
     def _below_root(self, folder: Path) -> Path:
         root = self._pictures.root
         return folder.relative_to(root) if folder.is_relative_to(root) else Path()
 
-    def _listing(self, folder: Path) -> dict[str, list[str]]:
+    def _listing(self, folder: str) -> dict[str, list[str]]:
         """The names of a folder's label files, by their stems in lower case."""
         if folder not in self._listings:
             listing = self._listings[folder] = {}
-            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-                for entry in entries:
-                    stem, suffix = os.path.splitext(entry.name.casefold())
-                    if suffix in FORMATS and not stem.startswith("."):
-                        is_renamed = stem not in self._stems and as_uploaded(stem) in self._uploads
-                        key = RENAMED + as_uploaded(stem) if is_renamed else stem
-                        listing.setdefault(key, []).append(entry.name)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                for name in os.listdir(folder):
+                    if (folded := name.casefold()).endswith(FORMATS) and not name.startswith("."):
+                        key = folded.rpartition(".")[0]
+                        if key not in self._stems and as_uploaded(key) in self._uploads:
+                            key, self._has_renamed = RENAMED + as_uploaded(key), True
+                        listing.setdefault(key, []).append(name)
         return self._listings[folder]
 
-    def _orphans(self) -> Iterator[Path]:
+    def _orphans(self) -> Iterator[str]:
         """Label files near the pictures, or where theirs were found, that no picture took."""
-        tops = {self._folder} if self._folder else set(self._places(str(self._pictures.root)))
-        folders = {Path(folder) for top in tops for folder, _, _ in os.walk(top)}
-        for folder in sorted(folders | self._listings.keys()):
-            for name in sorted(name for names in self._listing(folder).values() for name in names):
-                if os.path.join(folder, name) not in self._owners and _holds_objects(folder / name):
-                    yield folder / name
+        tops = [str(self._folder)] if self._folder else self._places(str(self._pictures.root))
+        folders = {_as_prefix(folder) for top in tops for folder, _, _ in os.walk(top)}
+        for folder in sorted(folders | self._listings.keys(), key=Path):
+            files = (folder + name for names in self._listing(folder).values() for name in names)
+            yield from filter(_holds_objects, sorted(set(files) - self._owners.keys()))
+
+
+def _as_prefix(folder: Path | str) -> str:
+    """With a last separator, so that a name can be added."""
+    return os.path.join(folder, "")
 
 
 def _folder_of(file: Path | str) -> str:
@@ -199,7 +207,7 @@ def _format_of(file: str) -> int:
     return FORMATS.index(file[file.rfind(".") :].casefold())
 
 
-def _holds_objects(file: Path) -> bool:
-    with suppress(OSError), file.open("rb") as opened:
+def _holds_objects(file: str) -> bool:
+    with suppress(OSError), open(file, "rb") as opened:
         return bool(HOLDS_OBJECTS.search(opened.read(1000)))
     return False

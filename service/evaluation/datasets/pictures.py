@@ -145,15 +145,18 @@ class PictureIndex:
 
     def __init__(self, pictures: Pictures) -> None:
         self._pictures = pictures
-        self._files = set(pictures.files)
+        self._files = {os.path.normcase(file): file for file in pictures.files}
         self._indices: dict[int, dict[str, list[Path]]] = {}
 
     def find(self, written: str) -> tuple[Path, float] | None:
         """The picture, and how well it fits: the more folders of the path agree, the better."""
-        name = PurePosixPath(written.replace("\\", "/"))
-        direct = Path(os.path.abspath(self._pictures.root / name))
-        if direct in self._files or (not self._pictures.is_listed and os.path.isfile(direct)):
-            return direct, EXACT
+        posix = written.replace("\\", "/")
+        direct = os.path.abspath(os.path.join(self._pictures.root, posix))
+        if file := self._files.get(os.path.normcase(direct)):
+            return file, EXACT
+        if not self._pictures.is_listed and os.path.isfile(direct):
+            return Path(direct), EXACT
+        name = PurePosixPath(posix)
         for looseness, spelling in enumerate(_SPELLINGS):
             if files := self._index(looseness).get(spelling(name.name)):
                 fits = {file: _common_folders(file, name) for file in files}

@@ -2,8 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -23,17 +22,9 @@ class Remarks:
         self._counts = Counter[str]()
         self._examples: dict[str, object] = {}
 
-    @contextmanager
-    def reading(self, place: object) -> Iterator[None]:
+    def reading(self, place: object) -> "_Reading":
         """Report a fault in the block, and go on after it."""
-        try:
-            yield
-        except BadLabel as error:
-            self.error(f"{place}: {error}")
-        except ValidationError as error:
-            self.error(f"{place}: {first_fault(error)}")
-        except OSError as error:
-            self.error(f"{place}: {error.strerror}")
+        return _Reading(self, place)
 
     def error(self, message: str) -> None:
         log.error("%s", message)
@@ -54,6 +45,30 @@ class Remarks:
         if self._errors:
             faults = "the fault" if self._errors == 1 else f"the {self._errors} faults"
             raise RequestError(f"nothing was scored. Correct {faults} above")
+
+
+@dataclass(slots=True)
+class _Reading:
+    """Each object of a dataset enters one, and `contextmanager` takes three times as long."""
+
+    remarks: Remarks
+    place: object
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None:
+            return False
+        if isinstance(error, BadLabel):
+            self.remarks.error(f"{self.place}: {error}")
+        elif isinstance(error, ValidationError):
+            self.remarks.error(f"{self.place}: {first_fault(error)}")
+        elif isinstance(error, OSError):
+            self.remarks.error(f"{self.place}: {error.strerror}")
+        else:
+            return False
+        return True
 
 
 class Remarkable(Exception):

@@ -6,6 +6,7 @@
 0 0.4 0.3 0.6 0.3 0.6 0.7 ...      a polygon or a turned box, with the same after it
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -130,6 +131,9 @@ def read_plain(model_classes: int, file: tuple[str, ClassList, bool] | None) -> 
 
 def parse_row(text: str) -> list[float]:
     """A comma is a decimal one only where spaces or semicolons already part the row's fields."""
+    with suppress(ValueError):  # nearly every row is numbers with spaces between them
+        if len(values := list(map(float, text.split()))) >= 5 and math.isfinite(sum(values)):
+            return values
     fields = [field for part in re.split(r"[\s;]+", text) if (field := part.strip(","))]
     with_commas = [field for field in fields if "," in field]
     if with_commas and not (len(fields) >= 5 and all(map(DECIMAL_COMMA.fullmatch, with_commas))):

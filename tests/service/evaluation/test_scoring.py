@@ -7,9 +7,10 @@ import pytest
 from faster_coco_eval import COCO, COCOeval_faster
 
 from yoloserve.service.evaluation.datasets.annotation import Object, pack
-from yoloserve.service.evaluation.matching import match
+from yoloserve.service.evaluation.matching import Group, match
 from yoloserve.service.evaluation.mistakes import review
 from yoloserve.service.evaluation.scoring import Scorer, entry_for
+from yoloserve.service.pool.pool import chunks
 from yoloserve.service.results import Detections
 
 LABELS = ("a", "b", "c")
@@ -44,10 +45,15 @@ def random_pictures(seed):
     ]
 
 
+def scorer_of(pictures, together=5):
+    scorer = Scorer(LABELS, 0.005)
+    for group in chunks(pictures, together):
+        scorer.add(entry_for(Group.of(*zip(*group, strict=True))))
+    return closing(scorer)
+
+
 def scores_of(pictures):
-    with closing(Scorer(LABELS, 0.005)) as scorer:
-        for objects, found in pictures:
-            scorer.add(entry_for(objects, found))
+    with scorer_of(pictures) as scorer:
         return scorer.scores()
 
 
@@ -96,7 +102,7 @@ def test_the_best_confidence_gives_its_figures_and_none_is_better(seed):
             if class_id is not None:
                 labelled = labelled[labelled["class_id"] == class_id]
                 found = found[found.class_ids == class_id]
-            matches = match(found[found.scores > np.float32(confidence)], labelled)
+            matches = match(Group.of([labelled], [found[found.scores > np.float32(confidence)]]))
             right += (matches.hits & 1).sum()
             false += ((matches.hits | matches.ignored) & 1 == 0).sum()
             objects += (~labelled["crowd"]).sum()
@@ -128,7 +134,8 @@ def test_a_difficult_object_need_not_be_found_and_excuses_one_box():
     assert aps == [1, 1, 0.5]
 
 
-def test_confusion_and_the_worst_pictures():
+@pytest.mark.parametrize("together", [1, 2, 4])
+def test_confusion_and_the_worst_pictures(together):
     here, there, far = (0, 0, 9, 9), (20, 20, 29, 29), (40, 40, 49, 49)
     pictures = [
         (pack([Object(0, here)]), detections([0, 0.9, *here])),
@@ -136,11 +143,21 @@ def test_confusion_and_the_worst_pictures():
         (pack([Object(0, here), Object(1, there)]), detections([1, 0.9, *here], [1, 0.8, *far])),
         (pack([Object(1, here)] * 9), detections()),
     ]
-    with closing(Scorer(LABELS, 0.005)) as scorer:
-        for objects, found in pictures:
-            scorer.add(entry_for(objects, found))
-        result = review(scorer.pictures(), LABELS, confidence=0.5, worst=5, unreadable={3})
+    with scorer_of(pictures, together) as scorer:
+        result = review(scorer, confidence=0.5, worst=5, unreadable={3})
     assert result.labels == ["a", "b", "background"]
     assert result.confusion.tolist() == [[1, 1, 1], [0, 0, 10], [0, 1, 0]]
     worst = [(one.index, len(one.missed), len(one.false)) for one in result.worst]
     assert worst == [(2, 2, 2), (1, 1, 0)]
+
+
+def test_a_false_box_is_mixed_up_with_the_nearest_free_object_of_its_own_picture():
+    near, nearest = (0, 0, 9, 7), (0, 0, 9, 9)
+    false = [[2, score, *nearest] for score in (0.9, 0.8, 0.7)]
+    pictures = [
+        (pack([Object(0, near), Object(1, nearest)]), detections(*false[:1])),
+        (pack([Object(1, nearest)]), detections(*false)),
+    ]
+    with scorer_of(pictures) as scorer:
+        result = review(scorer, confidence=0.5, worst=5, unreadable=())
+    assert result.confusion.tolist() == [[0, 0, 0, 1], [0, 0, 2, 0], [0, 0, 0, 0], [0, 0, 2, 0]]
