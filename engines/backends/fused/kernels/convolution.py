@@ -44,10 +44,12 @@ def convolution(
         sums = _over_planes(sums, source, first, read, filters, WINDOW, PLANES, DEPTH)
     else:
         sums = _over_map(sums, source, first, read, filters, WINDOW, IS_POINTWISE, IS_RAGGED, DEPTH)
-    results: tl.tuple = (_finish(sums, first, rows, filters, pixels, CHAIN[0]),)
+    # Triton runs an annotated assignment's value twice, so this one must have no stores in it.
+    results: tl.tuple = ()
+    results += (_finish(sums, first, rows, filters, pixels, CHAIN[0]),)
     for index in tl.static_range(1, len(layers)):
         earlier = results[CHAIN[index].source]
-        results = results + (_follow(earlier, layers[index], rows, pixels, CHAIN[index]),)  # noqa: RUF005
+        results += (_follow(earlier, layers[index], rows, pixels, CHAIN[index]),)
 
 
 @triton.jit

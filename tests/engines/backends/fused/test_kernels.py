@@ -110,6 +110,24 @@ def test_each_kind_of_kernel_compiles_and_fits(tmp_path, monkeypatch, capability
         assert kernel.fits(gpu)
 
 
+@pytest.mark.parametrize("capability", [(8, 6), (9, 0)])
+def test_a_convolution_stores_each_result_once(tmp_path, monkeypatch, capability):
+    """A second store changes no answer, so only the machine code shows it."""
+    from triton.tools.disasm import get_sass
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "kernels"))
+    plan = plan_model(load_model(write_zoo_model(tmp_path, "stages")))
+    index, step = next(
+        (index, step)
+        for index, step in enumerate(plan.steps)
+        if isinstance(step, Chain) and len(step.links) == 1 and step.output.channels >= 128
+    )
+    tile = candidates(step)[0]
+    kernel = compile_kernel(Layout(plan, Weights(plan), 1).call(index, tile, range(1)), capability)
+    stored_bytes = 16 * kernel.threads * get_sass(kernel.cubin).count("STG.E.128")
+    assert stored_bytes == 2 * tile.rows * tile.columns
+
+
 def test_a_kernel_that_wants_too_much_tensor_memory_does_not_fit(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "kernels"))
     plan = plan_model(load_model(write_zoo_model(tmp_path, "stages")))
