@@ -17,7 +17,7 @@ import psutil
 
 import yoloserve.service
 from yoloserve.service import Detector
-from yoloserve.service.ray.tuning import return_freed_memory, tune_process
+from yoloserve.service.tuning import return_freed_memory, tune_process
 
 PHOTO = Path(yoloserve.service.__file__).parent / "web" / "sample.jpg"
 CLIENTS = 8

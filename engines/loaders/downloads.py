@@ -1,12 +1,11 @@
 """Models that are known by name. Each file is fetched once and checked against its checksum."""
 
+import hashlib
 import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
-import requests
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
 from ..errors import DownloadError
@@ -33,7 +32,10 @@ class Remote:
     def is_in(self, folder: Path) -> bool:
         algorithm, _, digest = self.checksum.partition(":")
         path = folder / self.name
-        return path.is_file() and pooch.file_hash(path, algorithm) == digest
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, algorithm).hexdigest() == digest
 
 
 NAMES = Remote(
@@ -74,7 +76,15 @@ def fetch(name: str) -> Path:
     """The cfg of a known model, with its weights and labels beside it."""
     cfg, weights = KNOWN[name]
     folder = cache_dir() / "models"
-    missing = [remote for remote in (cfg, weights, NAMES) if not remote.is_in(folder)]
+    if missing := [remote for remote in (cfg, weights, NAMES) if not remote.is_in(folder)]:
+        _retrieve(missing, folder)
+    return folder / cfg.name
+
+
+def _retrieve(missing: list[Remote], folder: Path) -> None:
+    import pooch  # these two are slow to import, and most runs download nothing
+    import requests
+
     pooch.get_logger().setLevel(logging.WARNING)
     for index, remote in enumerate(missing):
         with sole_writer(folder / remote.name):
@@ -88,7 +98,6 @@ def fetch(name: str) -> Path:
                     f"could not download {remote.name} ({_reason(error)}). Try again with a "
                     f"network, or put these files in {folder}: {urls}"
                 ) from error
-    return folder / cfg.name
 
 
 def _url(remote: Remote) -> str:
@@ -97,12 +106,16 @@ def _url(remote: Remote) -> str:
 
 
 def _reason(error: Exception) -> str:
+    import requests
+
     if isinstance(error, requests.HTTPError):
         return f"HTTP {error.response.status_code}"
     return type(error).__name__ if isinstance(error, OSError) else "its checksum is wrong"
 
 
 def _download(url: str, target: str, _: object) -> None:
+    import requests
+
     with requests.get(url, stream=True, timeout=TIMEOUT) as reply:
         reply.raise_for_status()
         columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())

@@ -3,9 +3,11 @@
 The commands take a second to import. That waits until `main` has taken care of Ctrl-C.
 """
 
+import gc
 import os
 import signal
 import sys
+import threading
 
 INTERRUPTED = 130  # the status that shells and Typer give for Ctrl-C
 
@@ -16,18 +18,34 @@ def main() -> None:
     handler = signal.getsignal(signal.SIGINT)
     if handler is signal.default_int_handler:
         signal.signal(signal.SIGINT, lambda number, frame: os._exit(INTERRUPTED))
-    from .commands import run
+    # What the imports make stays until the end, so to search it for garbage only takes time.
+    gc.disable()
+    command = "".join(sys.argv[1:2])
+    if command in ("detect", "eval", "track"):
+        _start_gpu_driver()
+    from .commands import make_app, run
 
+    app = make_app(command)
+    gc.freeze()
+    gc.enable()
     try:
         signal.signal(signal.SIGINT, handler)
-        run()
+        run(app)
     except KeyboardInterrupt:  # Typer catches only those that come while a command runs
         sys.exit(INTERRUPTED)
+
+
+def _start_gpu_driver() -> None:
+    """Beside the imports. A user who asks for the CPU may have a driver that hangs."""
+    if not {"cpu", "--backend=cpu"} & {*sys.argv, os.environ.get("YOLOSERVE_BACKEND")}:
+        from yoloserve.plugins.cuda import start_driver
+
+        threading.Thread(target=start_driver, name="driver").start()
 
 
 def __getattr__(name: str) -> object:
     if name != "app":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .commands import app
+    from .commands import make_app
 
-    return app
+    return make_app()

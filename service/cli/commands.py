@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated
 
@@ -11,23 +12,33 @@ from yoloserve.plugins.errors import Error
 
 from ..imaging.decode import silence_decoders
 from ..logs import start_logging
-from .bench import bench
-from .convert import build, export
-from .detect import detect
-from .doctor import doctor
-from .evaluate import evaluate
-from .serve import serve
-from .track import track
 
-app = typer.Typer(
-    help="Serve YOLO detectors, with their own frameworks' answers.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in (serve, detect, track, export, build, bench, doctor):
-    app.command()(command)
-app.command("eval")(evaluate)
+# Each one's module and function.
+COMMANDS = {
+    "serve": ("serve", "serve"),
+    "detect": ("detect", "detect"),
+    "track": ("track", "track"),
+    "export": ("convert", "export"),
+    "build": ("convert", "build"),
+    "bench": ("bench", "bench"),
+    "doctor": ("doctor", "doctor"),
+    "eval": ("evaluate", "evaluate"),
+}
+
+
+def make_app(wanted: str = "") -> typer.Typer:
+    """With only the `wanted` command, if that is one. The others would take time to import."""
+    app = typer.Typer(
+        help="Serve Darknet YOLO models, with Darknet's answers.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(_options)
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        module, function = COMMANDS[name]
+        app.command(name)(getattr(import_module(f".{module}", __package__), function))
+    return app
 
 
 def _print_version(is_asked: bool) -> None:
@@ -36,7 +47,6 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     show_version: Annotated[
         bool,
@@ -48,7 +58,7 @@ def _options(
     """The options that come before a command. Their callbacks do the work."""
 
 
-def run() -> None:
+def run(app: typer.Typer) -> None:
     start_logging()
     silence_decoders()
     try:

@@ -23,8 +23,8 @@ from ..query import (
     class_confidences,
     class_numbers,
 )
-from ..ray.tuning import tune_process
 from ..settings import Settings
+from ..tuning import tune_process
 from ..video.addresses import is_address
 from ..video.frames import FrameResult
 from ..video.reader import Video

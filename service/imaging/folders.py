@@ -48,4 +48,4 @@ def _is_link_to_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_named(name: str, suffixes: Container[str]) -> bool:
-    return not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes
+    return not name.startswith(".") and name[name.rfind(".") :].lower() in suffixes

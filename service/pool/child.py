@@ -4,6 +4,7 @@ Not `multiprocessing`'s: those are in the terminal's process group, where each w
 traceback for Ctrl-C, and they outlive a parent that is killed.
 """
 
+import gc
 import logging
 import os
 import pickle
@@ -104,5 +105,8 @@ class Parent(logging.Handler):
 def main() -> None:
     parent = Parent()
     logging.getLogger("yoloserve").addHandler(parent)
+    gc.disable()  # as for the command's own imports
     import_module(sys.argv[1])
+    gc.freeze()
+    gc.enable()
     parent.receive()(parent)

@@ -23,6 +23,7 @@ from ..pipeline.pipeline import Pipeline
 from ..server.worker.link import WorkerLink
 from ..server.worker.listener import Listener
 from ..server.worker.wire import WorkerAddress
+from ..tuning import tune_process
 from .child import Parent
 from .pool import ModelSource
 
@@ -50,6 +51,7 @@ class Link(NamedTuple):
 
 def run_tasks(parent: Parent) -> None:
     silence_decoders()
+    tune_process()
     pipelines: list[Pipeline] = []
     while True:
         if isinstance(order := parent.receive(), Link):

@@ -20,6 +20,7 @@ from ..pipeline.local import LocalPipeline
 from ..server.sizing import CORES_FOR_REPLICAS, FOR_LIGHT_MODELS
 from ..server.worker.listener import Listener
 from ..settings import Settings
+from ..tuning import tune_process
 from .child import Child, ChildEnded, Logged
 from .helper import Link, Results, listen, map_all, run_tasks, serve_gpu
 from .pool import CHUNK, Item, ModelSource, Pool, Result, Work, chunks
@@ -77,6 +78,8 @@ class MachinePool(Pool):
             for name in visible_ids(gpus[1:])
         }
         self._children = [*self._helpers, *self._starting_gpus]
+        if gpus:
+            tune_process()
         self._held_bytes, self._linger = 0, 0.0
         self._logged: set[Logged] = set()
 

@@ -22,6 +22,7 @@ from ..server.member import LEAVE_SECONDS, Member
 from ..server.replica import Replica
 from ..settings import Settings
 from ..store.address import store_url
+from ..tuning import return_freed_memory, tune_process
 from ..video.cameras.config import with_cameras_read
 from .cluster import session_folder
 from .hub import with_hub
@@ -29,7 +30,6 @@ from .internals import drain_check
 from .members import own_gpu
 from .proxy import require_places_for_rules
 from .proxy.failure import note_start
-from .tuning import return_freed_memory, tune_process
 
 log = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from ..server.hub.supervisor import Process
 from ..server.member import Member
 from ..server.worker.worker import Worker
 from ..settings import Settings
+from ..tuning import tune_process
 from ..video.cameras.observer import Preview
 from .cluster import Place, RayCluster, session_folder
-from .tuning import tune_process
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 LINGER_SECONDS = 10

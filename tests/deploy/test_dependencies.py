@@ -49,10 +49,10 @@ def test_detect_needs_no_package_that_only_linux_gets(blobs, tmp_path):
     ]
     assert "ray" in modules
     (tmp_path / "photo.jpg").write_bytes(encode(blob_picture((1, 2, 1))))
-    # Python refuses to import a name that is None in sys.modules. `main` imports every command.
+    # Python refuses to import a name that is None in sys.modules. `app` imports every command.
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({modules}));"
-        "from yoloserve.service.cli import main; main()"
+        "from yoloserve.service.cli import app, main; main()"
     )
     command = [sys.executable, "-c", program, "detect", "--model", blobs, tmp_path / "photo.jpg"]
     assert "green" in subprocess.check_output(command, text=True, timeout=120)

@@ -189,6 +189,24 @@ def test_ctrl_c_during_the_imports_prints_nothing(module):
     assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
 
 
+@pytest.mark.parametrize(("backend", "starts_driver"), [("auto", True), ("cpu", False)])
+def test_a_command_starts_the_driver_early_and_imports_no_other(backend, starts_driver):
+    program = """
+import atexit, sys
+from yoloserve.plugins import cuda
+from yoloserve.service.cli import main
+
+cuda.start_driver = lambda: print("driver")
+atexit.register(lambda: print(*sys.modules))
+main()
+"""
+    command = [sys.executable, "-c", program, "detect", "--backend", backend]
+    words = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout.split()
+    assert ("driver" in words) == starts_driver
+    assert "yoloserve.service.cli.detect" in words
+    assert not {"yoloserve.service.cli.track", "requests"} & set(words)
+
+
 def test_ctrl_c_while_serve_imports_ray_prints_no_traceback(blobs):
     options = ("--model", blobs, "--backend", "cpu", "--port", *reserve_ports(1))
     done = run_with_ctrl_c("ray._private.worker", "serve", *options)

@@ -1,4 +1,4 @@
-"""Settings of the interpreter and of malloc, for a process that serves."""
+"""Settings of the interpreter and of malloc, for a process that serves or feeds a GPU."""
 
 import ctypes
 import gc
@@ -9,7 +9,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def tune_process() -> None:
-    cv2.setNumThreads(1)  # requests fill the cores already
+    cv2.setNumThreads(1)  # requests, or files, fill the cores already
     gc.set_threshold(10_000)  # a reply is hundreds of dicts, none of them in a cycle
     # Left alone, malloc gives each body's memory back to the system, and faults it in again.
     mallopt = ctypes.CDLL(None).mallopt
