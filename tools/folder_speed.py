@@ -12,7 +12,6 @@ import argparse
 import hashlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,20 +33,15 @@ def darknet_labels(image: dict) -> str:
     return "".join(rows)
 
 
-def make_folder(folder: Path, photo: Path, labels: str, count: int) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    for part in ("images", "labels"):
-        (folder / part).mkdir(parents=True)
-    for part, suffix, data in (
-        ("images", photo.suffix, photo.read_bytes()),
-        ("labels", ".txt", labels.encode()),
-    ):
-        for number in range(count):
-            path = folder / part / f"{number:07}{suffix}"
-            if number % LINKS:
-                os.link(path.with_stem(f"{number - number % LINKS:07}"), path)
-            else:
-                path.write_bytes(data)
+def fill(folder: Path, suffix: str, data: bytes, count: int) -> None:
+    """Adds to the files that it has."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(len(os.listdir(folder)), count):
+        path = f"{folder}/{number:07}{suffix}"
+        if number % LINKS:
+            os.link(f"{folder}/{number - number % LINKS:07}{suffix}", path)
+        else:
+            Path(path).write_bytes(data)
 
 
 def run(line: list[str]) -> dict:
@@ -80,16 +74,19 @@ def main() -> None:
     first = subprocess.check_output(["yoloserve", "detect", given.photo, *options])
     labels = darknet_labels(json.loads(first)["images"][0])
 
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name, "set")
-        lines = {"detect": [], "eval": ["--images"]}
-        for command in [given.only] if given.only else lines:
-            line = ["yoloserve", command, *lines[command], str(folder / "images"), *options]
-            make_folder(folder, given.photo, labels, 1)
-            start, count, working = run(line)["seconds"], given.photos, -1.0
+    def run_on(command: str, folder: Path, count: int) -> dict:
+        fill(folder / "images", given.photo.suffix, given.photo.read_bytes(), count)
+        if command == "detect":
+            return run(["yoloserve", "detect", str(folder / "images"), *options])
+        fill(folder / "labels", ".txt", labels.encode(), count)
+        return run(["yoloserve", "eval", "--images", str(folder / "images"), *options])
+
+    for command in [given.only] if given.only else ["detect", "eval"]:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name, "set")
+            start, count, working = run_on(command, folder, 1)["seconds"], given.photos, -1.0
             while working < given.seconds:
-                make_folder(folder, given.photo, labels, count)
-                measured = run(line)
+                measured = run_on(command, folder, count)
                 working = max(measured["seconds"] - start, 0.5)
                 figures = {
                     "command": command,
@@ -99,7 +96,7 @@ def main() -> None:
                     "seconds_for_one_photo": start,
                 }
                 print(json.dumps(figures | measured), flush=True)
-                count = round(count * 1.3 * given.seconds / working)
+                count = round(count * 1.2 * given.seconds / working)
 
 
 if __name__ == "__main__":

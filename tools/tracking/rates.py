@@ -2,10 +2,12 @@
 
     python tools/tracking/rates.py PHOTO --model yolov4-tiny
     python tools/tracking/rates.py PHOTO --rows file save --command /old/bin/yoloserve
+    python tools/tracking/rates.py PHOTO -- --backend tensorrt
 
 The clip pans over the photo, with a camera's noise, B-frames and a keyframe every 250 frames. It
-is repeated until a run streams for 10 s. `streaming` counts from the first result to the command's
-end, and `whole` includes its start. This imports nothing of yoloserve, so it measures any release.
+is repeated until a run takes 10 s longer than one on a single frame. `after_start` leaves out that
+one's time, and `whole` does not. The first result is no place to count from, as thousands of frames
+are under way by then. This imports nothing of yoloserve, so it measures any release.
 """
 
 import argparse
@@ -17,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -26,7 +29,7 @@ import numpy as np
 WIDTH, HEIGHT, RATE, LOOP = 1920, 1080, 25, 250
 PAN = 200  # pixels
 FILES = 20  # in the folder
-FIRST_LOOPS = {"file": 12, "folder": 3, "save": 2}
+FIRST_FRAMES = {"file": 22_000, "folder": 35_000, "save": 5_000}  # 10 s on an H100
 COUNTING = ["--line", "door=960,0,960,1080", "--zone", "yard=200,200,1200,200,1200,900,200,900"]
 
 
@@ -46,28 +49,26 @@ def write_loop(photo: Path, path: Path, megabits: float) -> None:
         container.mux(stream.encode())
 
 
-def repeat(loop: Path, times: int, path: Path) -> None:
+def repeat(loop: Path, frames: int, path: Path) -> None:
     with av.open(str(path), "w") as target:
-        for turn in range(times):
+        for turn in range(math.ceil(frames / LOOP)):
             with av.open(str(loop)) as source:
                 video = source.streams.video[0]
                 if not turn:
                     stream = target.add_stream_from_template(video)
                 shift = round(turn * LOOP / RATE / video.time_base)
-                for packet in source.demux(video):
-                    if packet.size:
-                        packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
-                        packet.stream = stream
-                        target.mux(packet)
+                for packet in islice(source.demux(video), min(frames, LOOP)):
+                    packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
+                    packet.stream = stream
+                    target.mux(packet)
 
 
-def run(line: list[str], frames: int) -> dict[str, float]:
-    started, first, lines, boxes = time.perf_counter(), 0.0, 0, 0
+def run(line: list[str], frames: int, start: float) -> dict[str, float]:
+    started, lines, boxes = time.perf_counter(), 0, 0
     with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
         assert process.stdout
         while data := os.read(process.stdout.fileno(), 1 << 20):
             last = time.perf_counter()
-            first = first or last
             lines, boxes = lines + data.count(b"\n"), boxes + data.count(b'"box"')
         _, status, usage = os.wait4(process.pid, 0)
     ended = time.perf_counter()
@@ -75,9 +76,10 @@ def run(line: list[str], frames: int) -> dict[str, float]:
         sys.exit(f"{' '.join(line)} gave {lines} lines for {frames} frames, and status {status}")
     return {
         "frames": frames,
-        "seconds": round(ended - first, 1),
+        "seconds": round(ended - started, 2),
         "of_them_ending": round(ended - last, 1),
-        "streaming": round(frames / (ended - first)),
+        "seconds_for_one_frame": start,
+        "after_start": round(frames / max(ended - started - start, 0.5)),
         "whole": round(frames / (ended - started)),
         "boxes_a_frame": round(boxes / frames, 1),
         "cores": round((usage.ru_utime + usage.ru_stime) / (ended - started), 1),
@@ -85,35 +87,43 @@ def run(line: list[str], frames: int) -> dict[str, float]:
     }
 
 
-def measure(row: str, loop: Path, loops: int, command: list[str]) -> dict[str, float]:
+def measure(
+    row: str, loop: Path, frames: int, command: list[str], start: float = 0
+) -> dict[str, float]:
+    """Each file has whole loops, unless it is to have one frame."""
+    files = FILES if row == "folder" else 1
+    each = 1 if frames == 1 else LOOP * math.ceil(frames / files / LOOP)
     with tempfile.TemporaryDirectory() as folder:
-        repeat(loop, loops, clip := Path(folder, "0.mp4"))
-        if row == "folder":
-            for number in range(1, FILES):
-                os.link(clip, clip.with_stem(str(number)))
-            return run([*command, folder], FILES * loops * LOOP)
+        repeat(loop, each, clip := Path(folder, "0.mp4"))
+        for number in range(1, files):
+            os.link(clip, clip.with_stem(str(number)))
         saving = ["--save", str(clip.with_stem("saved"))] if row == "save" else []
-        return run([*command, str(clip), *saving], loops * LOOP)
+        return run([*command, folder if files > 1 else str(clip), *saving], files * each, start)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photo", type=Path)
+    parser.add_argument("options", nargs="*", help="for the command, after --")
     parser.add_argument("--model", default="yolov4-tiny")
-    parser.add_argument("--rows", nargs="+", choices=FIRST_LOOPS, default=list(FIRST_LOOPS))
+    parser.add_argument("--rows", nargs="+", choices=FIRST_FRAMES, default=list(FIRST_FRAMES))
+    parser.add_argument("--frames", type=int, help="of each row's first run")
     parser.add_argument("--command", default=shutil.which("yoloserve"), help="yoloserve's path")
     parser.add_argument("--megabits", type=float, default=5, help="a second")
     parser.add_argument("--seconds", type=float, default=10, help="of each run, at least")
-    given = parser.parse_args()
-    command = [given.command, "track", "--json", "--model", given.model, *COUNTING]
+    given = parser.parse_intermixed_args()
+    command = [given.command, "track", "--json", "--model", given.model, *COUNTING, *given.options]
     with tempfile.TemporaryDirectory() as folder:
         write_loop(given.photo, loop := Path(folder, "loop.mp4"), given.megabits)
+        # The first of these may build the engine.
+        start = min(measure("file", loop, 1, command)["seconds"] for _ in range(2))
         for row in given.rows:
-            loops = FIRST_LOOPS[row]
-            while (result := measure(row, loop, loops, command))["seconds"] < given.seconds:
-                print(f"too short: {row} {json.dumps(result)}", file=sys.stderr)
-                loops = math.ceil(loops * 1.6 * given.seconds / max(1, result["seconds"]))
-            print(json.dumps({"row": row, **result}), flush=True)
+            frames, working = given.frames or FIRST_FRAMES[row], -1.0
+            while working < given.seconds:
+                result = measure(row, loop, frames, command, start)
+                print(json.dumps({"row": row, **result}), flush=True)
+                working = max(result["seconds"] - start, 0.5)
+                frames = round(result["frames"] * 1.2 * given.seconds / working)
 
 
 if __name__ == "__main__":
