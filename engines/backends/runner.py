@@ -40,10 +40,12 @@ class GpuRunner(Runner, Protocol):
     input: cuda.Tensor
     predictions: Sequence[cuda.Tensor]  # one for each head, N x predictions x (5 + classes)
 
-    def enqueue(self, batch: int) -> None:
+    def enqueue(self, batch: int, threshold: cuda.Tensor | None = None) -> None:
         """Put the work from the first `batch` images of `input` to their `predictions` on `stream`.
 
-        It only launches, so it can be recorded in a CUDA graph.
+        It only launches, so it can be recorded in a CUDA graph. `threshold` holds one FP32 value,
+        which may change between a graph's runs. Where a box's objectness does not exceed it, its
+        class probabilities may be left as they were. Those are most of the bytes of `predictions`.
         """
 
     def batch_for(self, images: int) -> int:

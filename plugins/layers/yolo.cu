@@ -50,19 +50,19 @@ struct Tile {
 // Reads along cells and writes along entries, through shared memory, so both are coalesced.
 extern "C" __global__ void yolo_all(const T* x, float* y, const float* anchors, i64 width,
                                     i64 height, i64 num_anchors, i64 classes, float scale,
-                                    i64 squashed, i64 pitch) {
+                                    i64 squashed, i64 pitch, const float* threshold) {
   __shared__ float values[CELLS][ENTRIES + 1];
   int entries = 5 + classes, lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   Tile tile(x, anchors, width, height, num_anchors, entries, scale, squashed, pitch);
   if (pitch) {  // the output's order is the input's already
     y += tile.row * entries;
-    if (warp < 4 && lane < tile.count) values[lane][warp] = tile.value(lane, warp);
+    if (warp < 5 && lane < tile.count) values[lane][warp] = tile.value(lane, warp);
     __syncthreads();
-#pragma unroll 4
-    for (unsigned i = threadIdx.x; i < tile.count * entries; i += blockDim.x) {
-      unsigned cell = i / entries, e = i % entries;
-      float score = tile.squash(tile.raw(cell, e));
-      y[i] = e < 4 ? values[cell][e] : score;
+    for (int cell = warp; cell < tile.count; cell += warps) {
+      int wanted = threshold && values[cell][4] <= *threshold ? 5 : entries;
+#pragma unroll 3
+      for (int e = lane; e < wanted; e += 32)
+        y[cell * entries + e] = e < 5 ? values[cell][e] : tile.squash(tile.raw(cell, e));
     }
     return;
   }
@@ -83,7 +83,7 @@ extern "C" __global__ void yolo_all(const T* x, float* y, const float* anchors, 
 
 extern "C" __global__ void yolo_best(const T* x, float* y, const float* anchors, i64 width,
                                      i64 height, i64 num_anchors, i64 classes, float scale,
-                                     i64 squashed, i64 pitch) {
+                                     i64 squashed, i64 pitch, const float*) {
   Tile tile(x, anchors, width, height, num_anchors, 5 + classes, scale, squashed, pitch);
   int cell = threadIdx.x, best = 0;
   if (cell >= tile.count) return;

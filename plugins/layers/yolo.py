@@ -80,8 +80,14 @@ class YoloLayer(Layer):
         return (np.reshape(self.anchors, (-1, 2)) / size).ravel().tolist()
 
     def enqueue(
-        self, inputs: Sequence[Tensor], output: Tensor, workspace: int, stream: int
+        self,
+        inputs: Sequence[Tensor],
+        output: Tensor,
+        workspace: int,
+        stream: int,
+        threshold: Tensor | None = None,
     ) -> None:
+        """A box whose objectness does not exceed `threshold` may get no class probabilities."""
         (x,) = inputs
         tiles = kernels.blocks(self.yoloWidth * self.yoloHeight, CELLS)
         name, threads = ("yolo_all", THREADS) if self.allClasses else ("yolo_best", CELLS)
@@ -97,6 +103,7 @@ class YoloLayer(Layer):
             self.scaleXY,
             self.newCoords,
             self.pitch if self.channelsLast else 0,
+            threshold.address if threshold else 0,
         )
         module = kernels.load(self.source, x.dtype)
         module.launch(name, arguments, grid=grid, threads=threads, stream=stream)

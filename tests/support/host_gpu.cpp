@@ -111,6 +111,8 @@ int __popc(unsigned bits) { return std::popcount(bits); }
 unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 float __fmul_rn(float a, float b) { return a * b; }
+float __fdividef(float a, float b) { return a / b; }
+#define __expf expf
 float __saturatef(float value) { return fminf(fmaxf(value, 0.0f), 1.0f); }
 
 #include SOURCE
@@ -120,4 +122,6 @@ float __saturatef(float value) { return fminf(fmaxf(value, 0.0f), 1.0f); }
     return host::launch(name, x, y, block, arguments);                                    \
   }
 EXPORTS
+#ifdef HAS_SLOTS
 extern "C" int slot_bytes() { return sizeof(Slot); }
+#endif

@@ -27,6 +27,7 @@ from yoloserve.service.pipeline.gpu.records import Layout
 KERNELS = {
     "resize.cu": ["resize_darknet", "resize_opencv"],
     "nms.cu": ["collect", "collect_best", "suppress"],
+    "yolo.cu": ["yolo_all", "yolo_best"],
 }
 ONE_KERNEL = threading.Lock()  # their threads' state is static
 
@@ -35,6 +36,7 @@ def use_host_gpu(monkeypatch):
     if not shutil.which("c++"):
         pytest.skip("there is no c++ on PATH")
     monkeypatch.setattr(kernels, "load", lambda source, dtype: HostModule(compiled(source)))
+    monkeypatch.setattr(cuda, "to_device", tensor_of)
     monkeypatch.setattr(cuda, "copy", lambda to, source, size, _: ctypes.memmove(to, source, size))
     monkeypatch.setattr(cuda, "copy_many", lambda all, _: [ctypes.memmove(*one) for one in all])
 
@@ -49,6 +51,8 @@ def compiled(source):
         command += [f'-DSOURCE="{source}"', f"-DEXPORTS={exports}"]
         if "sync" not in source.read_text():
             command += ["-DINDEPENDENT_THREADS"]
+        if "slot.cuh" in source.read_text():
+            command += ["-DHAS_SLOTS"]
         subprocess.run([*command, Path(__file__).with_suffix(".cpp")], check=True)
         return ctypes.CDLL(library)
 
@@ -130,10 +134,12 @@ class HostRunner(GpuRunner):
             for rows in (first, model.predictions - first)
         ]
 
-    def enqueue(self, batch):
-        parts = np.split(
-            self._network(self.input.buffer[:batch]), self.predictions[0].shape[1:2], 1
-        )
+    def enqueue(self, batch, threshold=None):
+        """What it may leave unwritten it spoils, so that no caller can rely on that."""
+        predictions = np.array(self._network(self.input.buffer[:batch]))
+        if threshold:
+            predictions[predictions[..., 4] <= self.stream.download(threshold), 5:] = 1e6
+        parts = np.split(predictions, self.predictions[0].shape[1:2], 1)
         for head, part in zip(self.predictions, parts, strict=True):
             head.buffer[:batch] = part
 

@@ -81,12 +81,12 @@ class FusedRunner(GpuRunner):
             self.close()
             raise
 
-    def enqueue(self, batch: int) -> None:
+    def enqueue(self, batch: int, threshold: cuda.Tensor | None = None) -> None:
         self.enqueue_network(batch)
         heads = self._heads(batch)
         for index, layer in enumerate(self._layers):
             decoded = self.predictions[index].first(batch)
-            layer.enqueue([heads[index]], decoded, 0, self.stream.handle)
+            layer.enqueue([heads[index]], decoded, 0, self.stream.handle, threshold)
 
     def enqueue_network(self, batch: int) -> None:
         """All but YoloLayer."""

@@ -83,12 +83,13 @@ class TensorRtRunner(GpuRunner):
             for tensor in decoded
         ]
 
-    def enqueue(self, batch: int) -> None:
+    def enqueue(self, batch: int, threshold: cuda.Tensor | None = None) -> None:
         if not self._contexts[batch].execute_async_v3(self.stream.handle):
             raise trt_failure(self.gpu, "run the engine")
         if self._decode_outside_engine:
             for layer, raw, decoded in zip(self._layers, self._raw, self.predictions, strict=False):
-                layer.enqueue([raw.first(batch)], decoded.first(batch), 0, self.stream.handle)
+                head, output = raw.first(batch), decoded.first(batch)
+                layer.enqueue([head], output, 0, self.stream.handle, threshold)
 
     def check_capturable(self) -> None:
         """Raises unless `enqueue` can be recorded in a CUDA graph. Only TensorRT-RTX can tell."""

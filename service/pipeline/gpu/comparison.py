@@ -60,6 +60,8 @@ def check_lane(lane: GpuLane, model: Model, upload: Callable[[int, int], Block])
             if model.int8:  # its rounding makes much of any difference in the input or the batch
                 lane.runner.enqueue(size)
                 predictions[index] = lane.runner.download_predictions(slot)
+            unlikely = actual[:, 4] <= np.float32(query.confidence)  # their classes are left out
+            actual[unlikely, 5:] = predictions[index][unlikely, 5:]
             if disagreement([actual[None]], [predictions[index][None]]) > LIMIT:
                 raise _disagreement(model, "network", size)
             if not _agree(found[slot], expected):

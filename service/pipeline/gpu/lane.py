@@ -38,15 +38,18 @@ class GpuLane:
         self.model = model
         stream, most, classes = runner.stream, runner.batch_sizes[-1], len(model.labels)
 
-        # The slots and, behind them, a row of thresholds by class for each go up in one copy.
-        self._slot_bytes = most * SLOT.itemsize
-        table_bytes = self._slot_bytes + most * classes * FLOAT32.itemsize
+        # One copy takes up the slots, their lowest threshold, and each one's thresholds by class.
+        slot_bytes = most * SLOT.itemsize
+        self._by_class_start = slot_bytes + FLOAT32.itemsize
+        table_bytes = self._by_class_start + most * classes * FLOAT32.itemsize
         self._table = stream.pinned((table_bytes,), np.uint8)
-        slots = self._table[: self._slot_bytes].view(SLOT)
+        slots = self._table[:slot_bytes].view(SLOT)
         self._slots = slots.view(_BYTES)
         self._sources, self._chromas = slots["source"], slots["chroma"]
-        self._thresholds = self._table[self._slot_bytes :].view(FLOAT32).reshape(most, classes)
+        self._lowest = self._table[slot_bytes : self._by_class_start].view(FLOAT32)
+        self._thresholds = self._table[self._by_class_start :].view(FLOAT32).reshape(most, classes)
         self._device_table = stream.zeros(self._table.shape, np.uint8)
+        self._device_lowest = cuda.Tensor(self._device_table.address + slot_bytes, (1,), FLOAT32)
         labels_each = 1 if model.suppression.one_label else classes
         capacity = min(MAX_CANDIDATES, model.predictions * labels_each)
         self._candidates = stream.empty((most, capacity), np.uint64)
@@ -64,6 +67,7 @@ class GpuLane:
         self.runner.gpu.activate_once()
         count, slots = len(records), records["slot"]
         self._slots[:count], self._thresholds[:count] = slots.view(_BYTES), records["thresholds"]
+        self._lowest[0] = slots["confidence"].min()
         self._sources[:count] += addresses
         self._sources[count:] = 0
         self._chromas[:count] += addresses * (slots["chroma"] > 0)
@@ -81,12 +85,12 @@ class GpuLane:
         return LaneResult(counts, detections, seconds)
 
     def _enqueue(self, batch: int) -> None:
-        table, size = self._device_table, self._slot_bytes + self._thresholds[:batch].nbytes
+        table, size = self._device_table, self._by_class_start + self._thresholds[:batch].nbytes
         cuda.copy(table.address, self._table.ctypes.data, size, self.runner.stream.handle)
         self._note_time(0)
         self._resize(batch)
         self._note_time(1)
-        self.runner.enqueue(batch)
+        self.runner.enqueue(batch, self._device_lowest)
         self._note_time(2)
         self._suppress(batch)
         self._note_time(3)
@@ -113,7 +117,7 @@ class GpuLane:
 
     def _suppress(self, batch: int) -> None:
         model, stream, slots = self.model, self.runner.stream.handle, self._device_table
-        thresholds = slots.address + self._slot_bytes
+        thresholds = slots.address + self._by_class_start
         candidates: list[kernels.Argument] = [
             tuple(head.address for head in self.runner.predictions),
             tuple(head.shape[1] for head in self.runner.predictions),
