@@ -72,7 +72,9 @@ def test_a_slot_keeps_nothing_of_the_options_before(shared, tiny, device):
         Query(0.5, class_confidence=((2, 0.001),)),
     ]
     for batch in (queries, queries[::-1], queries[:1], queries[1:]):
-        for slot, found in enumerate(run(device, lane, dog(shared), [(DOG, q) for q in batch])):
+        results = run(device, lane, dog(shared), [(DOG, query) for query in batch])
+        lane.runner.enqueue(lane.runner.batch_for(len(batch)))  # for every box's classes
+        for slot, found in enumerate(results):
             predictions = lane.runner.download_predictions(slot)
             expected = select_detections(predictions, model, 768, 576, batch[slot])
             np.testing.assert_allclose(rows_of(found), rows_of(expected), rtol=1e-5, atol=0.01)
