@@ -119,11 +119,6 @@ class RayCluster:
         with suppress(RayError):
             ray.get(self.hub.stop.remote(), timeout=STOP_SECONDS)
 
-    def remove_hub(self) -> None:
-        """From a cluster that goes on running."""
-        self.stop_hub()
-        ray.kill(self.hub)
-
 
 def _on(node: str) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}

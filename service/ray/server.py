@@ -232,7 +232,8 @@ def _serve(
     finally:
         if settings.ray_address:
             internals.delete_without_waiting(APPLICATION)
-            cluster.remove_hub()
+            cluster.stop_hub()
+            ray.kill(cluster.hub)  # as the cluster goes on running
 
 
 def _wait_for_signal(settings: Settings) -> None:

@@ -41,12 +41,10 @@ class Models:
         self, settings: Settings, metrics: Metrics, hub: HubCalls, worker: WorkerAddress | None
     ) -> None:
         silence_decoders()
-        self.pipelines: dict[str, Pipeline] = {}  # by name; the first is the default
         # A token for each request or link that may keep a pipeline, with its version's id if that
         # is known. A pipeline that is replaced waits for them.
         self.users: dict[object, str | None] = {}
         self._settings, self._metrics, self._hub, self._worker = settings, metrics, hub, worker
-        self._max_pixels = settings.max_pixels
         self._large_images = LargeImages()
         self._follower = Follower(hub, settings, self._calibrate, self._open, self._retire)
         self.start, self.stop, self.loaded = (
@@ -54,7 +52,6 @@ class Models:
             self._follower.stop,
             self._follower.loaded,
         )
-        self._follower.on_swap = self._swap
 
     @cached_property
     def _backend(self) -> Backend:
@@ -69,9 +66,8 @@ class Models:
         if self._worker and (link := WorkerLink.open(self._worker, version.id)):
             fallbacks = Fallbacks(version.name)
             batcher = GpuBatcher(link.model, link, fallbacks)
-            pipeline = Pipeline(
-                link.model, batcher, fallbacks, self._max_pixels, self._large_images
-            )
+            limits = self._settings.max_pixels, self._large_images
+            pipeline = Pipeline(link.model, batcher, fallbacks, *limits)
         else:
             with downloaded(version, self._hub, self._settings) as model:
                 pipeline = self._open_here(model)
@@ -86,15 +82,12 @@ class Models:
             replace(options, calibration=None) if model.int8 else options,  # the reader has used it
             preprocess=self._settings.preprocess,
             large_images=self._large_images,
-            max_pixels=self._max_pixels,
+            max_pixels=self._settings.max_pixels,
             on_batch=self._metrics.batch_size.labels(model.name).observe,
         )
 
     def _calibrate(self, model: Model) -> Model:
         return at_precision(model, self._settings.options, self._backend)
-
-    def _swap(self) -> None:
-        self.pipelines = {one.name: pipeline for one, pipeline in self._follower.serving.items()}
 
     def _retire(self, version: Version, pipeline: Pipeline) -> None:
         def close(retired: list[Pipeline]) -> None:
@@ -118,13 +111,17 @@ class Models:
         return pipelines[name]
 
     @property
+    def pipelines(self) -> dict[str, Pipeline]:
+        return self._follower.pipelines
+
+    @property
     def plan(self) -> ModelPlan:
         return self._follower.plan
 
     @property
     def errors(self) -> Mapping[str, str]:
         """By a model's name, why its present files are not served. It may be a new model."""
-        return self._follower.plan.errors
+        return self.plan.errors
 
     def fallbacks(self) -> dict[str, list[Fallback]]:
         return {name: pipeline.fallbacks.so_far() for name, pipeline in self.pipelines.items()}
@@ -138,7 +135,7 @@ class Models:
 
     def check_health(self) -> None:
         """Raise if only a new process would help."""
-        if failure := self._follower.failure or self._follower.plan.failure:
+        if failure := self._follower.failure or self.plan.failure:
             raise EngineError(f"this process cannot load what the others serve: {failure}")
         for pipeline in self.pipelines.values():
             pipeline.check_health(self._settings.hang_seconds)

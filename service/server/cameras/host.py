@@ -18,6 +18,7 @@ from ...video.cameras.camera import Camera
 from ...video.cameras.observer import Preview
 from ...video.cameras.status import Status
 from ...video.frames import FrameResult
+from ..condition import wait_at_most
 from ..hub.cameras import CameraState
 from ..hub.messages import HUB, CameraFrame
 from ..member import Member
@@ -83,12 +84,8 @@ class CameraHost:
             elif self._member.is_changing and roster is self._member.roster:
                 self._member.is_changing = False
                 self._member.report_now()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(GATHER_SECONDS):
-                    await self._has_alert.wait()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(QUIET_SECONDS):  # `wait_for` can swallow a cancellation
-                    await self._has_news.wait()
+            await wait_at_most(self._has_alert, GATHER_SECONDS)
+            await wait_at_most(self._has_news, QUIET_SECONDS)
 
     async def _follow_orders(self) -> bool:
         """Returns whether all cameras go by them. Each takes new settings between two frames."""
@@ -104,12 +101,10 @@ class CameraHost:
             if wanted[name].options.model in loading:
                 continue
             state = self._states.setdefault(name, CameraState(orders.cameras[name].start_from))
-            on_result = partial(self._on_result, name)
-            find_pipeline = self._member.models.pipeline
             self._cameras[name] = Camera(
                 wanted[name],
-                find_pipeline,
-                on_result,
+                self._member.models.pipeline,
+                partial(self._on_result, name),
                 state.status,
                 on_alert=partial(self._on_alert, name),
                 on_down=partial(self._on_down, name),

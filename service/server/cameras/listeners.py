@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ..condition import wait_at_most
+
 # That wait for a listener: without events, and in all. The oldest go first.
 MOST_FRAMES, MOST_WITH_EVENTS = 128, 4096
 QUIET_SECONDS = 15.0
@@ -38,9 +40,7 @@ class Listeners:
         self._on_change()
         try:
             while not (self._closed or listener.has_ended):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(QUIET_SECONDS):
-                        await listener.has_news.wait()
+                await wait_at_most(listener.has_news, QUIET_SECONDS)
                 listener.has_news.clear()
                 frames = list(listener.frames)
                 listener.frames.clear()
@@ -70,6 +70,5 @@ class Listeners:
 
     def close(self) -> None:
         self._closed = True
-        for listeners in self._by_camera.values():
-            for listener in listeners:
-                listener.has_news.set()
+        for camera in self._by_camera:
+            self.end(camera)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from ...store.database import StoreAway
 from ...store.store import Store
 from ...video.cameras.config import CameraConfig, check_against_models
 from ...video.cameras.edits import Edit, requested_edit, summary
+from ..condition import wait_at_most
 from .history import History
 from .launch import Launch
 from .messages import ListedCameras, RosterState
@@ -149,9 +149,7 @@ class Roster:
                 if not self.state.is_known:
                     log.error(UNREAD, error)
                     self._update(is_known=True)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
-                    await self._has_news.wait()
+            await wait_at_most(self._has_news, POLL_SECONDS)
 
     async def _save(self) -> None:
         if saved := self.state.unsaved:

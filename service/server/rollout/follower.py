@@ -40,7 +40,7 @@ class Follower:
     ) -> None:
         self.plan = ModelPlan()
         self.serving: dict[Version, Pipeline] = {}
-        self.on_swap: Callable[[], None] = lambda: None
+        self.pipelines: dict[str, Pipeline] = {}  # the same, by name; the first is the default
         self.failure: str | None = None  # why this process cannot serve what the others do
         self._hub, self._settings = hub, settings
         self._calibrate, self._open_pipeline, self._retire = calibrate, open_pipeline, retire
@@ -107,7 +107,7 @@ class Follower:
         loaded = self._waiting | self.serving
         self.serving, self.failure = {version: loaded[version] for version in wanted}, None
         self._waiting = {one: pipeline for one, pipeline in loaded.items() if one not in wanted}
-        self.on_swap()
+        self.pipelines = {version.name: loaded[version] for version in wanted}
 
     def _prepare(self, candidate: Version | None) -> None:
         for version in self._waiting.keys() - {candidate}:
