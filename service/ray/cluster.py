@@ -26,7 +26,7 @@ MOST_CALLS = 10_000  # that an actor has open at a time
 ACTOR = {"namespace": "serve", "lifetime": "detached", "num_cpus": 0, "max_concurrency": MOST_CALLS}
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     node: str | None = None  # None while Ray has to find one
     number: int = 0  # among the node's hosts, which take its GPUs in turn
 
@@ -37,7 +37,7 @@ class RayCluster:
     def __init__(self, application: str) -> None:
         self.application = application
         self._actors: dict[str, Any] = {}
-        self._places: dict[str, Place] = {}  # of the camera hosts
+        self._places: dict[str, Placement] = {}  # of the camera hosts
         self._can_ask_for_nodes = False
 
     async def call(self, process: str, method: str, *arguments: object) -> Any:
@@ -68,7 +68,7 @@ class RayCluster:
             options = _on(process.gpu.node)
         else:
             kind, options = CameraHost, await self._place_host(name, process, settings)
-        number = self._places.get(name, Place()).number
+        number = self._places.get(name, Placement()).number
         await asyncio.to_thread(self.add, name, kind, name, process, settings, number, **options)
 
     async def _place_host(self, name: str, host: Process, settings: Settings) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class RayCluster:
 
     def _note_place(self, name: str, node: str | None) -> None:
         taken = {place.number for place in self._places.values() if node in (None, place.node)}
-        self._places[name] = Place(node, min(set(range(len(taken) + 1)) - taken))
+        self._places[name] = Placement(node, min(set(range(len(taken) + 1)) - taken))
 
     async def wait(self, name: str) -> str | None:
         with suppress(Unavailable):

@@ -19,7 +19,7 @@ from ..server.worker.worker import Worker
 from ..settings import Settings
 from ..tuning import tune_process
 from ..video.cameras.observer import Preview
-from .cluster import Place, RayCluster, session_folder
+from .cluster import Placement, RayCluster, session_folder
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 LINGER_SECONDS = 10
@@ -46,14 +46,14 @@ class _Actor:
         tune_process()
         self._cluster, self._settings = RayCluster(application), settings
         node = ray.get_runtime_context().get_node_id()
-        self._place = None if process.gpu else Place(node, number)
+        self._place = None if process.gpu else Placement(node, number)
         self._running = asyncio.create_task(self._run(name, process, number))
         # The hub ends it sooner, unless the hub is gone for good.
         end = partial(ray.kill, ray.get_runtime_context().current_actor)
         later = asyncio.get_running_loop().call_later
         self._running.add_done_callback(lambda _: later(LINGER_SECONDS, end))
 
-    async def place(self) -> Place | None:
+    async def place(self) -> Placement | None:
         return self._place
 
     async def run(self) -> str | None:

@@ -14,7 +14,7 @@ from yoloserve.engines.errors import EngineError
 from ..errors import Unavailable
 from ..settings import Settings
 from .cameras.watcher import follow_cameras_file
-from .hub.messages import HUB, Call, Identity, Orders, Report, RosterState
+from .hub.messages import HUB, Call, Heartbeat, Identity, Orders, RosterState
 from .metrics import Metrics
 from .models import Models
 from .rollout.transfer import HubCalls
@@ -23,7 +23,7 @@ from .worker.wire import WorkerAddress
 ASK_SECONDS = 10  # that a request waits for a hub that is restarting
 LEAVE_SECONDS = 2
 CHECK_SECONDS = 0.5
-METRICS_EVERY = 5  # reports; unasked too, so that a member that dies loses few counts
+METRICS_EVERY = 5  # heartbeats; unasked too, so that a member that dies loses few counts
 
 
 class Member:
@@ -37,7 +37,7 @@ class Member:
         self.metrics = Metrics()
         self.orders, self.roster = Orders(), RosterState()
         self.on_orders: Callable[[], None] = lambda: None
-        self.address = ""  # these three are for the next report
+        self.address = ""  # these three are for the next heartbeat
         self.is_changing = False
         self.listening: frozenset[str] = frozenset()
         loop = asyncio.get_running_loop()
@@ -52,13 +52,13 @@ class Member:
 
     async def start(self) -> None:
         """Returns once it has the models that the others serve."""
-        self._reporting = asyncio.create_task(self._keep_reporting())
+        self._heartbeats = asyncio.create_task(self._keep_sending_heartbeats())
         await asyncio.to_thread(self.models.start)
         if self.settings.watch and (file := self.settings.cameras_file):
             own = self.identity, self.settings, self.models, self.call
             self._watching = asyncio.create_task(follow_cameras_file(file, *own))
 
-    def report_now(self) -> None:
+    def send_heartbeat(self) -> None:
         self._has_news.set()
 
     async def ask(self, method: str, *arguments: object) -> Any:
@@ -76,28 +76,30 @@ class Member:
             await asyncio.sleep(CHECK_SECONDS)
 
     def check_health(self) -> None:
-        if self._reporting.done():
-            raise EngineError(f"it cannot report to the hub: {self._reporting.exception()}")
+        if self._heartbeats.done():
+            raise EngineError(f"it cannot report to the hub: {self._heartbeats.exception()}")
         self.models.check_health()
 
     async def close(self) -> None:
         self.models.stop()
-        self._reporting.cancel()
+        self._heartbeats.cancel()
         if self._watching:
             self._watching.cancel()
         with suppress(TimeoutError, Unavailable):
             leaving = self.call(HUB, "leave", self.identity.name, self.metrics.snapshot())
             await asyncio.wait_for(leaving, LEAVE_SECONDS)
 
-    async def _keep_reporting(self) -> None:
+    async def _keep_sending_heartbeats(self) -> None:
         hub, scraped = partial(self.call, HUB), 0
         for count in itertools.count():
             is_due = scraped != self.orders.scrape or count % METRICS_EVERY == 0
             scraped, metrics = self.orders.scrape, self.metrics.snapshot() if is_due else None
             own = (self.models.fallbacks(), self.address, self.listening, self.roster.number)
             self._has_news.clear()
-            report = Report(self.identity, self.orders.revision, metrics, *own, self.is_changing)
-            reply = asyncio.ensure_future(hub("report", report))
+            heartbeat = Heartbeat(
+                self.identity, self.orders.revision, metrics, *own, self.is_changing
+            )
+            reply = asyncio.ensure_future(hub("heartbeat", heartbeat))
             news = asyncio.ensure_future(self._has_news.wait())
             await asyncio.wait([reply, news], return_when=asyncio.FIRST_COMPLETED)
             news.cancel()

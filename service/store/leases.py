@@ -22,13 +22,13 @@ DIED = "its server has ended without notice"
 
 
 @dataclass(frozen=True)
-class Standing:
+class LeaseState:
     held: frozenset[str] = frozenset()  # this server's to use
     elsewhere: frozenset[str] = frozenset()  # another's, or about to be
     is_decided: bool = False  # each of those has a holder that is known to be alive
 
 
-class Leases:
+class LeaseTable:
     def __init__(self, server: str) -> None:
         self._server = server
         self._heartbeats: dict[str, tuple[float, float]] = {}  # and since when each has stood
@@ -39,7 +39,9 @@ class Leases:
         self._heartbeats.clear()
         self._has_beaten.clear()
 
-    def renew(self, transaction: Transaction, wanted: Collection[str], is_alone: bool) -> Standing:
+    def renew(
+        self, transaction: Transaction, wanted: Collection[str], is_alone: bool
+    ) -> LeaseState:
         """Takes those that are free or a dead server's, and asks for those of an older one."""
         connection, me = transaction.connection, self._server
         servers = {row.name: row for row in connection.execute(select(schema.servers))}
@@ -70,7 +72,7 @@ class Leases:
             if servers[me].started > servers[successor if successor in alive else holder].started:
                 changes.append({"name": name, "holder": holder, "successor": me})
         upsert(connection, schema.leases, changes)
-        return Standing(frozenset(held), frozenset(wanted) - held, is_decided)
+        return LeaseState(frozenset(held), frozenset(wanted) - held, is_decided)
 
     def release(self, transaction: Transaction, kept: Collection[str]) -> bool:
         """All others of this server's that no host is still reading. Says if any is left."""

@@ -20,7 +20,7 @@ from sqlalchemy import select
 from . import retention, schema, spool
 from .address import shown
 from .database import StoreAway, upsert
-from .leases import Leases, Standing
+from .leases import LeaseState, LeaseTable
 from .records import Batch, Cursor, HostEnded, NewEvent, Numbered, Progress, Receipt
 from .spool import Spooled
 from .store import Store
@@ -53,7 +53,7 @@ class Writer:
         What the store has not taken at `close` waits in `spool_file` for the next writer.
         """
         self.store, self.keep_days = store, keep_days
-        self.standing = Standing()
+        self.leases = LeaseState()
         self.spool_file = spool_file
         self._predecessors, spooled = spool.load(spool_file) if spool_file else ([], [])
         self._spooled = len(spooled)  # the first items
@@ -61,7 +61,7 @@ class Writer:
         self.closing_exits: deque[NewEvent] = deque()  # written for hosts that died; take them
         self._server, self._on_change = server, on_change
         self._name = f"hub-{secrets.token_hex(4)}"  # as the host of its own records
-        self._leases, self._wanted = Leases(server), frozenset[str]()
+        self._lease_table, self._wanted = LeaseTable(server), frozenset[str]()
         self._lock = threading.Lock()
         self._queue: deque[Numbered] = deque(spooled)
         self._progress: dict[str, list[Progress]] = {}  # by host, as are the next two
@@ -176,7 +176,7 @@ class Writer:
                 log.exception("the store's writer has failed")
         place = shown(self.store.database.url)
         if error:
-            self._leases.forget()
+            self._lease_table.forget()
             self._round_at = 0
             if error != self._error:
                 log.error("the store %s is away, so events wait: %s", place, error)
@@ -190,7 +190,7 @@ class Writer:
         now = time.monotonic()
         if is_round := now >= self._round_at:
             self._round_at = now + ROUND_SECONDS
-        is_used = self._wanted or self._has_leases or self.standing.elsewhere
+        is_used = self._wanted or self._has_leases or self.leases.elsewhere
         try:
             if self._queue or self._cursors or (is_round and is_used):
                 self._write(is_round)
@@ -199,7 +199,7 @@ class Writer:
         finally:  # as this may be what makes room in a full store
             if now >= self._prune_at and not self._prune():
                 self._prune_at = now + PRUNE_SECONDS
-        return now >= self._prune_at or (bool(self._queue) and self.standing.is_decided)
+        return now >= self._prune_at or (bool(self._queue) and self.leases.is_decided)
 
     def _prune(self) -> bool:
         with self.store.database.writing() as connection:
@@ -207,7 +207,7 @@ class Writer:
             return retention.delete_some(connection, time.time() - self.keep_days * DAY)
 
     def _write(self, is_round: bool) -> None:
-        database, standing = self.store.database, self.standing
+        database, leases = self.store.database, self.leases
         with database.writing() as connection:
             transaction = Transaction(connection)
             own = connection.execute(select(schema.servers).filter_by(name=self._server)).first()
@@ -221,11 +221,11 @@ class Writer:
             if is_round := is_round or not own:
                 upsert(connection, schema.servers, [row | {"stored": own.stored if own else "{}"}])
                 # A file is locked, so whoever else is named in it has ended.
-                standing = self._leases.renew(transaction, self._wanted, bool(database.file))
+                leases = self._lease_table.renew(transaction, self._wanted, bool(database.file))
             # What was counted while the store was away waits until it is known whose camera it is.
-            items = self._next_items(is_round) if standing.is_decided else []
+            items = self._next_items(is_round) if leases.is_decided else []
             exits = self._apply(transaction, items, stored)
-            has_leases = not is_round or self._leases.release(transaction, kept=standing.held)
+            has_leases = not is_round or self._lease_table.release(transaction, kept=leases.held)
             transaction.save()
             transaction.save_cursors(cursors := self._cursors.copy())
             upsert(connection, schema.servers, [row | {"stored": orjson.dumps(stored).decode()}])
@@ -235,7 +235,7 @@ class Writer:
             self._done += len(items)
             self._cursors = {k: v for k, v in self._cursors.items() if v is not cursors.get(k)}
         self._has_leases = has_leases
-        self._stored, self.standing, self.last_id = stored, standing, transaction.last_id
+        self._stored, self.leases, self.last_id = stored, leases, transaction.last_id
         self._ended &= stored.keys()
         if not self._predecessors:
             # Only now, as a transaction is made again if the answer to its commit is lost.
@@ -261,9 +261,9 @@ class Writer:
     ) -> list[NewEvent]:
         """Updates `stored`. Returns the exits that it has written for hosts that died."""
         table = schema.leases.c
-        leases = transaction.connection.execute(select(table.name, table.holder)).all()
-        held = [name for name, holder in leases if holder == self._server]
-        others = {name for name, holder in leases if holder != self._server}
+        holders = transaction.connection.execute(select(table.name, table.holder)).all()
+        held = [name for name, holder in holders if holder == self._server]
+        others = {name for name, holder in holders if holder != self._server}
         cameras = {one.record.camera for one in items if not isinstance(one.record, HostEnded)}
         ledgers, exits = transaction.ledgers(cameras - others), []
         for host, number, record in items:

@@ -83,7 +83,7 @@ class CameraHost:
                 self._has_news.set()
             elif self._member.is_changing and roster is self._member.roster:
                 self._member.is_changing = False
-                self._member.report_now()
+                self._member.send_heartbeat()
             await wait_at_most(self._has_alert, GATHER_SECONDS)
             await wait_at_most(self._has_news, QUIET_SECONDS)
 

@@ -87,7 +87,7 @@ class CameraView:
     def _on_listeners(self) -> None:
         if (cameras := self.listeners.cameras) != self._member.listening:
             self._member.listening = cameras
-            self._member.report_now()
+            self._member.send_heartbeat()
             self._has_listeners.set()
 
     async def _feed(self) -> None:

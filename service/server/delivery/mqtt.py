@@ -15,7 +15,7 @@ from ...video.cameras.status import Status
 from . import home_assistant
 from .addresses import Address
 from .broker import NOT_AUTHORIZED, BrokerConnection, Message
-from .receiver import IDLE_SECONDS, Receiver, StoredEvent, backoff
+from .sender import IDLE_SECONDS, Sender, StoredEvent, backoff
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class KnownCamera(NamedTuple):
     status: Status | None  # None until this server counts it, and has read its totals
 
 
-class Mqtt(Receiver):
+class Mqtt(Sender):
     """Keep `cameras` set to all that there are. While that is None, nothing is published."""
 
     def __init__(self, name: str, address: Address, writer: Writer) -> None:
@@ -52,7 +52,7 @@ class Mqtt(Receiver):
     def _resume(self, unfinished: list[str]) -> None:
         self._topics = set(unfinished)
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
             connection.close()
@@ -70,7 +70,7 @@ class Mqtt(Receiver):
             self._publish_retained(self.cameras)  # first, so that an alert finds its entity
             has_more = self._publish_events()
         except OSError as error:
-            self._let_go()
+            self._release()
             self._note(self._address.fault(error))
             self._failures += 1
             self._retry_at = time.monotonic() + backoff(self._failures, LONGEST_PAUSE)

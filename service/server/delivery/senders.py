@@ -12,7 +12,7 @@ from ..hub.cameras import Cameras
 from ..hub.history import History
 from .addresses import broker, signing_key, webhooks
 from .mqtt import KnownCamera, Mqtt
-from .receiver import Receiver
+from .sender import Sender
 from .webhook import Webhook
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Senders:
     def __init__(self, history: History, cameras: Cameras) -> None:
         self._history, self._cameras = history, cameras
         self._settings: Settings | None = None
-        self._receivers: list[Receiver] = []
+        self._senders: list[Sender] = []
 
     def configure(self, settings: Settings) -> None:
         self._settings = settings
@@ -43,7 +43,7 @@ class Senders:
 
     async def close(self) -> None:
         """Call it once the cameras have stopped, so that their last events go out too."""
-        if self._receivers:
+        if self._senders:
             await self._history.wait_for(lambda: not self._history.state.waiting, STOP_SECONDS)
             self._wake()
         self._settings = None
@@ -62,37 +62,37 @@ class Senders:
             "Events that were sent or given up, and attempts that failed.",
             labels=[*labels, "result"],
         )
-        for one in self._receivers:
+        for one in self._senders:
             up.add_metric([one.name], int(one.error is None))
             waiting.add_metric([one.name], one.waiting)
             results = {"sent": one.sent, "failed": one.failed, "given_up": one.given_up}
             for result, count in results.items():
                 deliveries.add_metric([one.name, result], count)
-        return [up, waiting, deliveries] if self._receivers else []
+        return [up, waiting, deliveries] if self._senders else []
 
     def _start(self, settings: Settings, writer: Writer) -> None:
         key = signing_key(settings)
-        self._receivers = [
+        self._senders = [
             Webhook(f"webhook-{number}", address, writer, key)
             for number, address in enumerate(webhooks(settings), 1)
         ]
-        if self._receivers and not key:
+        if self._senders and not key:
             log.warning("webhooks are not signed, as there is no --webhook-secret")
         if address := broker(settings):
-            self._receivers.append(Mqtt("mqtt", address, writer))
-        self._history.want("senders", [one.lease for one in self._receivers])
-        for one in self._receivers:
+            self._senders.append(Mqtt("mqtt", address, writer))
+        self._history.want("senders", [one.lease for one in self._senders])
+        for one in self._senders:
             one.start()
 
     async def _stop(self) -> None:
-        stopping, self._receivers = self._receivers, []
+        stopping, self._senders = self._senders, []
         for one in stopping:
             one.stop(STOP_SECONDS)
         for one in stopping:
             await asyncio.to_thread(one.join)
 
     def _wake(self) -> None:
-        for one in self._receivers:
+        for one in self._senders:
             if isinstance(one, Mqtt) and self._cameras.are_all_known:
                 one.cameras = list(map(self._known, self._cameras.configs))
             one.wake()

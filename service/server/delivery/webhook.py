@@ -14,7 +14,7 @@ import orjson
 from ...store.records import EventQuery
 from ...store.writer import Writer
 from .addresses import Address
-from .receiver import IDLE_SECONDS, Receiver, StoredEvent, backoff
+from .sender import IDLE_SECONDS, Sender, StoredEvent, backoff
 
 ANSWER_SECONDS = 10
 LONGEST_PAUSE, LONGEST_ASKED = 60, 3600  # seconds: of our own backoff, and by Retry-After
@@ -35,7 +35,7 @@ class _Pending:
     failures: int = 0
 
 
-class Webhook(Receiver):
+class Webhook(Sender):
     """Alerts keep their order while it is away. But one that it chokes on holds up no other."""
 
     def __init__(self, name: str, address: Address, writer: Writer, key: bytes | None) -> None:
@@ -52,7 +52,7 @@ class Webhook(Receiver):
         for id in unfinished:
             self._add(self._writer.store.events(EventQuery(after=id - 1, before=id + 1)).events)
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         self._pending = {}
 
     def _add(self, alerts: list[StoredEvent]) -> None:

@@ -27,7 +27,7 @@ class CameraState:
     status: Status = field(default_factory=Status)
     last_frame: tuple[int, float] = (0, 0.0)  # its number and its time
     host: str | None = None
-    # Whether its totals are the store's. It gets no host while they are unread: see custody.py.
+    # Whether its totals are the store's. It gets no host while they are unread: see handover.py.
     totals: Literal["unread", "read", "missed"] = "unread"
 
 
@@ -60,12 +60,12 @@ class Cameras:
             if name not in configs:
                 del self.states[name]
 
-    def leave_to_others(self, names: frozenset[str]) -> bool:
+    def set_elsewhere(self, names: frozenset[str]) -> bool:
         """Returns whether that is news."""
         before, self.elsewhere = self.elsewhere, frozenset(names & self.configs.keys())
         return before != self.elsewhere
 
-    def carry_on(self, name: str, summary: Summary) -> None:
+    def restore_totals(self, name: str, summary: Summary) -> None:
         """Its next host goes on from the store's totals and track ids."""
         status, regions = self.states[name].status, self.configs[name].regions
         status.next_id = max(status.next_id, summary.next_id)

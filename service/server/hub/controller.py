@@ -18,7 +18,7 @@ from .files import ModelFiles
 from .history import History
 from .launch import Launch
 from .members import Members
-from .messages import GpuId, Orders, Report
+from .messages import GpuId, Heartbeat, Orders
 from .rollout import Rollout
 from .roster import Roster
 from .supervisor import IDLE_ROUNDS, SILENT_ROUNDS, Cluster, Process, Supervisor
@@ -69,15 +69,15 @@ class Controller:
             gpus = [*gpus, *(one.gpu for one in running if one.gpu and one.launch == number)]
         self.launches[number].gpus.update(dict.fromkeys(gpus, self._round))
 
-    def note(self, report: Report) -> None:
-        before = self.members.get(report.member.name)
-        self.members.note(report, self._round)
+    def note(self, heartbeat: Heartbeat) -> None:
+        before = self.members.get(heartbeat.member.name)
+        self.members.note(heartbeat, self._round)
         if not before:
             self.reconcile()
-        elif (before.address, before.listening) != (report.address, report.listening):
+        elif (before.address, before.listening) != (heartbeat.address, heartbeat.listening):
             self._send_orders()
-        elif report.metrics is not None or (
-            (before.roster, before.is_changing) != (report.roster, report.is_changing)
+        elif heartbeat.metrics is not None or (
+            (before.roster, before.is_changing) != (heartbeat.roster, heartbeat.is_changing)
         ):
             self._changed.notify()
 
@@ -87,12 +87,12 @@ class Controller:
             launch.rollout.remove(member, has_died)
         self.reconcile()
 
-    def orders(self, report: Report) -> Orders:
-        member, reports, roster = report.member, self.members.reports, self.roster.state
+    def orders(self, heartbeat: Heartbeat) -> Orders:
+        member, heartbeats, roster = heartbeat.member, self.members.heartbeats, self.roster.state
         process = self.supervisor.processes.get(member.name)
         launch = self.launches.get(member.launch)
         addresses = {
-            (one.member.launch, one.member.gpu): one.address for one in reports if one.address
+            (one.member.launch, one.member.gpu): one.address for one in heartbeats if one.address
         }
         return Orders(
             self.revision,
@@ -102,12 +102,12 @@ class Controller:
             hosts={name: self.cameras.states[name].host for name in self.cameras.configs},
             cameras=self.cameras.assignments(member.name),
             models=tuple(launch.rollout.plan.labels) if launch else (),
-            listening=frozenset().union(*(one.listening for one in reports)),
-            roster=roster if roster.number > report.roster else None,
+            listening=frozenset().union(*(one.listening for one in heartbeats)),
+            roster=roster if roster.number > heartbeat.roster else None,
             is_settled=self.is_settled,
         )
 
-    async def gather_reports(self) -> None:
+    async def gather_metrics(self) -> None:
         """Ask every member for its metrics. A frozen one is not waited for."""
         self.members.begin_scrape()
         self._scrape += 1
@@ -120,13 +120,13 @@ class Controller:
         while True:
             await asyncio.sleep(ROUND_SECONDS)
             self.supervisor.round += 1
-            for replica in await self.supervisor.end_the_silent(self.members.heard):
+            for replica in await self.supervisor.kill_unresponsive(self.members.heard):
                 self.forget(replica, has_died=True)
             self.reconcile(is_news=self._round == SETTLE_ROUNDS)
             for launch in list(self.launches.values()):
                 with suppress(OSError, ValueError):  # a full disk, or a file closed meanwhile
                     await asyncio.to_thread(launch.rollout.files.restore)
-            if any(one.member.role == "replica" for one in self.members.reports):
+            if any(one.member.role == "replica" for one in self.members.heartbeats):
                 ask_after = self._round + SETTLE_ROUNDS
             elif self._round > ask_after:
                 ask_after = self._round + SILENT_ROUNDS
@@ -172,7 +172,7 @@ class Controller:
         asyncio.get_running_loop().call_soon(self.reconcile)
 
     def _keep_workers(self, launch: Launch) -> None:
-        members = [one.member for one in self.members.reports]
+        members = [one.member for one in self.members.heartbeats]
         users = [one for one in members if one.launch == launch.number and one.role != "worker"]
         launch.gpus.update({one.gpu: self._round for one in users if one.gpu})
         is_new = self._round - launch.began <= SILENT_ROUNDS  # its members have yet to report

@@ -113,7 +113,7 @@ class History:
 
     def holds(self, lease: str) -> bool:
         """Of the servers that share a store and want this lease, the newest holds it."""
-        return self.writer is not None and lease in self.writer.standing.held
+        return self.writer is not None and lease in self.writer.leases.held
 
     async def close(self) -> None:
         if self.writer:

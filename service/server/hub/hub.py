@@ -22,17 +22,17 @@ from ..delivery.senders import Senders
 from ..metrics import error_family, exposition
 from .cameras import CameraState
 from .controller import SETTLE_ROUNDS, Controller
-from .custody import Custody
+from .handover import Handover
 from .history import History
 from .launch import Launch
 from .messages import (
     CameraChange,
     CameraFrame,
     GpuId,
+    Heartbeat,
     Identity,
     ModelPlan,
     Orders,
-    Report,
     RosterState,
 )
 from .outages import Outages
@@ -53,14 +53,14 @@ class Hub:
         self.controller = own = Controller(folder, cluster, self.history)
         self._members, self._roster, self._cameras = own.members, own.roster, own.cameras
         self._launches, self._wait_for = own.launches, own.wait_for
-        self._custody = Custody(self.history, own)
+        self._handover = Handover(self.history, own)
         self._outages = Outages(self.history, self._cameras)
         self.senders = Senders(self.history, self._cameras)
 
     async def run(self) -> None:
         """Returns once the application has been deleted."""
         async with asyncio.TaskGroup() as tasks:
-            parts = self._custody, self._roster, self._outages, self.senders
+            parts = self._handover, self._roster, self._outages, self.senders
             beside = [tasks.create_task(part.run()) for part in parts]
             await self.controller.run()
             await self.stop()
@@ -92,13 +92,14 @@ class Hub:
         self.senders.configure(newest)
         self.controller.reconcile()
 
-    async def report(self, report: Report) -> Orders | None:
+    async def heartbeat(self, heartbeat: Heartbeat) -> Orders | None:
         """Waits a moment for news. None asks the member to `configure` its launch."""
-        if report.member.launch not in self._launches or report.roster > self._roster.state.number:
+        is_known = heartbeat.member.launch in self._launches
+        if not is_known or heartbeat.roster > self._roster.state.number:
             return None
-        self.controller.note(report)
-        await self._wait_for(lambda: report.revision != self.controller.revision)
-        return self.controller.orders(report)
+        self.controller.note(heartbeat)
+        await self._wait_for(lambda: heartbeat.revision != self.controller.revision)
+        return self.controller.orders(heartbeat)
 
     async def leave(self, name: str, metrics: list[Metric]) -> None:
         if self._members.get(name):
@@ -152,9 +153,9 @@ class Hub:
         """Those that the replica's clients listen to, and the `after` for the next call."""
         frames = self._cameras.frames
         await frames.wait_past(start := after or frames.latest)
-        if (report := self._members.get(replica)) is None:  # it has yet to find this restarted hub
+        if not (heartbeat := self._members.get(replica)):  # it has yet to find this restarted hub
             return start, []
-        return frames.latest, frames.after(start, report.listening)
+        return frames.latest, frames.after(start, heartbeat.listening)
 
     async def cameras(self) -> list[tuple[CameraConfig, Status]]:
         await self._wait_for_roster()
@@ -184,7 +185,7 @@ class Hub:
 
     async def scrape(self, with_cameras: bool) -> bytes:
         await self._wait_for_roster()
-        await self.controller.gather_reports()
+        await self.controller.gather_metrics()
         families = self._members.families() + store_families(self.history.state)
         families += self.senders.families()
         if launch := self.controller.current:
@@ -197,7 +198,7 @@ class Hub:
 
     async def fallbacks(self, launch: int) -> dict[str, list[Fallback]]:
         await self._wait_for_roster()
-        await self.controller.gather_reports()
+        await self.controller.gather_metrics()
         return self._members.fallbacks(launch)
 
     async def served_names(self, launch: int) -> list[str]:
@@ -228,7 +229,7 @@ class Hub:
         def is_done() -> bool:
             return name not in self._roster.state.unsaved and all(
                 one.roster >= number and not one.is_changing
-                for one in self._members.reports
+                for one in self._members.heartbeats
                 if one.member.role == "replica" or one.member.name == host
             )
 

@@ -1,4 +1,4 @@
-"""The members' latest reports, and their metrics, summed."""
+"""The members' latest heartbeats, and their metrics, summed."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,12 @@ from prometheus_client import Metric
 from yoloserve.engines.fallbacks import Fallback, combined
 
 from ..metrics import merged
-from .messages import Identity, Report
+from .messages import Heartbeat, Identity
 
 
 @dataclass
 class _Entry:
-    report: Report
+    heartbeat: Heartbeat
     heard: int  # the round
     metrics: list[Metric]
     is_scraped: bool  # its metrics are from after the latest scrape began
@@ -25,23 +25,23 @@ class Members:
         self._entries: dict[str, _Entry] = {}
         self._gone: dict[str | None, list[Metric]] = {}  # by the name of one that may come back
 
-    def get(self, name: str) -> Report | None:
-        return self._entries[name].report if name in self._entries else None
+    def get(self, name: str) -> Heartbeat | None:
+        return self._entries[name].heartbeat if name in self._entries else None
 
     @property
-    def reports(self) -> list[Report]:
-        return [one.report for one in self._entries.values()]
+    def heartbeats(self) -> list[Heartbeat]:
+        return [one.heartbeat for one in self._entries.values()]
 
     @property
     def heard(self) -> dict[str, int]:
         return {name: one.heard for name, one in self._entries.items()}
 
-    def note(self, report: Report, round: int) -> None:
-        name = report.member.name
-        entry = self._entries.setdefault(name, _Entry(report, round, [], is_scraped=False))
-        entry.report, entry.heard = report, round
-        if report.metrics is not None:
-            self.set_metrics(name, report.metrics)
+    def note(self, heartbeat: Heartbeat, round: int) -> None:
+        name = heartbeat.member.name
+        entry = self._entries.setdefault(name, _Entry(heartbeat, round, [], is_scraped=False))
+        entry.heartbeat, entry.heard = heartbeat, round
+        if heartbeat.metrics is not None:
+            self.set_metrics(name, heartbeat.metrics)
 
     def set_metrics(self, name: str, metrics: list[Metric]) -> None:
         self._entries[name].metrics, self._entries[name].is_scraped = metrics, True
@@ -52,9 +52,9 @@ class Members:
         if (entry := self._entries.pop(name, None)) is None:
             return None
         counts = [family for family in entry.metrics if family.type != "gauge"]
-        key = name if has_died and entry.report.member.role == "replica" else None
+        key = name if has_died and entry.heartbeat.member.role == "replica" else None
         self._gone[key] = merged([self._gone.get(key, []), counts])
-        return entry.report.member
+        return entry.heartbeat.member
 
     def begin_scrape(self) -> None:
         for entry in self._entries.values():
@@ -69,7 +69,7 @@ class Members:
     def fallbacks(self, launch: int) -> dict[str, list[Fallback]]:
         """Those of all the launch's processes, by the model's name."""
         found: dict[str, list[Fallback]] = {}
-        for report in self.reports:
-            for model, own in report.fallbacks.items() if report.member.launch == launch else ():
+        for heartbeat in (one for one in self.heartbeats if one.member.launch == launch):
+            for model, own in heartbeat.fallbacks.items():
                 found[model] = combined([*found.get(model, ()), *own])
         return found

@@ -65,9 +65,7 @@ class CameraChange:
 
 
 @dataclass(frozen=True)
-class Report:
-    """A member's heartbeat."""
-
+class Heartbeat:
     member: Identity
     revision: int  # of the orders that it has
     metrics: list[Metric] | None  # now and then, and when the orders ask

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 # These count the hub's rounds of a second, so that a hub that was held up takes nobody for frozen.
 SILENT_ROUNDS = 15  # after which a member is frozen; Ray gives a replica as long
-START_ROUNDS = 300  # for a first report, which may have to wait for a new node
+START_ROUNDS = 300  # for a first heartbeat, which may have to wait for a new node
 RETRY_ROUNDS = 20  # before a process that could not start is tried again
 IDLE_ROUNDS = 60  # for a worker that nobody uses, or a hub that awaits its first replica
 
@@ -98,8 +98,8 @@ class Supervisor:
             if (device := cameras.configs[name].address) not in launch.failures:
                 cameras.states[name].host = start(device)
 
-    async def end_the_silent(self, heard: Mapping[str, int]) -> list[str]:
-        """`heard` has the round of each member's last report. Returns the silent replicas."""
+    async def kill_unresponsive(self, heard: Mapping[str, int]) -> list[str]:
+        """`heard` has the round of each member's last heartbeat. Returns the silent replicas."""
         starting = self.processes.keys() - heard.keys()
         self._unheard = {name: self._unheard.get(name, self.round) for name in starting}
         replicas = []

@@ -11,7 +11,7 @@ from tests.support.models import blob_picture
 from tests.support.site import Site
 from yoloserve.service.http.app import App
 from yoloserve.service.server.cameras import feed, view
-from yoloserve.service.server.hub import custody
+from yoloserve.service.server.hub import handover
 from yoloserve.service.store import writer
 from yoloserve.service.store.records import EventQuery, NewEvent
 
@@ -85,7 +85,7 @@ def test_a_host_is_not_replaced_until_the_store_has_caught_up(
     open_shop, address, request, monkeypatch
 ):
     monkeypatch.setattr(writer, "MOST_AT_ONCE", 0)  # it answers, and gets no further
-    monkeypatch.setattr(custody, "MOST_BEHIND", 1)
+    monkeypatch.setattr(handover, "MOST_BEHIND", 1)
     with ExitStack() as stack:
         with away(address, request):
             shop = open_shop(stack)

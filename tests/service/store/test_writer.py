@@ -89,7 +89,7 @@ def test_past_the_limit_the_loss_is_an_outage(start_writer, address, request, mo
     monkeypatch.setattr(outbox, "MOST_RECORDS", 3)
     monkeypatch.setattr(outbox, "MOST_PICTURE_BYTES", 3)
     writer, host = start_writer(), Host()
-    soon(lambda: writer.standing.held)
+    soon(lambda: writer.leases.held)
     with away(address, request):
         host.frame(NOON, enter(1))
         host.outbox.add(NewEvent("door", NOON, "alert", {"name": "crowd"}, b"too large"))
@@ -211,15 +211,15 @@ def test_a_newer_server_gets_a_camera_once_the_older_has_ended_it(start_writer, 
     host.frame(NOON, enter(1))
     host.flush(old)
     new, early = start_writer("new", cameras=["door"]), Host("early")
-    soon(lambda: old.standing.elsewhere == {"door"} and new.standing.is_decided)
+    soon(lambda: old.leases.elsewhere == {"door"} and new.leases.is_decided)
     early.frame(NOON + 1, cross(5))
     early.stop(new)
     host.frame(NOON + 1, cross(1))
-    assert not new.standing.held
+    assert not new.leases.held
     host.stop(old)
-    soon(lambda: new.standing.held == {"door"})
+    soon(lambda: new.leases.held == {"door"})
     assert kinds(stored(new)) == "up enter1 cross1 exit1 down"
-    assert old.standing.held == {"yard"}
+    assert old.leases.held == {"yard"}
     kill(new)
     monkeypatch.setattr(leases, "DEAD_SECONDS", 0.2)
-    soon(lambda: old.standing.held == {"door", "yard"})
+    soon(lambda: old.leases.held == {"door", "yard"})

@@ -32,7 +32,7 @@ def test_only_the_newer_cluster_sends_and_it_goes_on_where_the_older_was(site, t
         store_events(site, "a", "b")
         wait_until(lambda: len(receiver.posts) > 2 and series(site, "mqtt")["sent"] == 2)
         configure(newer, webhook=[receiver.url], **options)
-        wait_until(lambda: len(newer.hub.history.writer.standing.held) == 2)
+        wait_until(lambda: len(newer.hub.history.writer.leases.held) == 2)
         wait_until(lambda: series(site, "webhook-1")["waiting"] == 0)
         receiver.answer = lambda event: 200
         store_events(site, "c")

@@ -1,4 +1,4 @@
-"""A receiver's thread. It follows the store by a cursor, so the store is its only queue."""
+"""The thread that sends to one receiver. It follows the store, its only queue, by a cursor."""
 
 import logging
 import threading
@@ -24,8 +24,8 @@ def backoff(failures: int, longest: float) -> float:
     return min(FIRST_PAUSE * 2 ** min(failures - 1, 30), longest)
 
 
-class Receiver(ABC):
-    """Of the servers that share a store, only the one with its lease sends to it."""
+class Sender(ABC):
+    """Of the servers that share a store, only the one with the receiver's lease sends."""
 
     def __init__(self, name: str, address: Address, writer: Writer) -> None:
         self.name, self.lease = name, address.key
@@ -66,7 +66,7 @@ class Receiver(ABC):
         """Sends some of what is due. Returns the seconds until more is."""
 
     @abstractmethod
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         """It has lost the lease, or is stopping."""
 
     def _run(self) -> None:
@@ -74,14 +74,14 @@ class Receiver(ABC):
             self._news.clear()
             stop_by, pause = self._stop_by, self._try_step()
             if stop_by and (pause > 0 or time.monotonic() > stop_by):
-                return self._let_go()
+                return self._release()
             self._news.wait(pause)
 
     def _try_step(self) -> float:
         try:
-            if self.lease not in self._writer.standing.held:
+            if self.lease not in self._writer.leases.held:
                 self._read_to = None
-                self._let_go()
+                self._release()
                 return IDLE_SECONDS
             if self._read_to is None:
                 cursor = self._cursor()

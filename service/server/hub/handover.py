@@ -18,7 +18,7 @@ AWAY_SECONDS = 1  # that a camera waits for a store that is known to be failing
 MOST_BEHIND = 5000  # records, about a second's work, that wait for a store which has caught up
 
 
-class Custody:
+class Handover:
     def __init__(self, history: History, controller: Controller) -> None:
         self._history, self._controller = history, controller
         self._cameras, self._supervisor = controller.cameras, controller.supervisor
@@ -36,13 +36,13 @@ class Custody:
                 self._controller.reconcile()
 
     def _follow_leases(self, writer: Writer) -> bool:
-        cameras, standing, has_changed = self._cameras, writer.standing, False
-        if standing.is_decided:
-            has_changed = cameras.leave_to_others(standing.elsewhere)
+        cameras, leases, has_changed = self._cameras, writer.leases, False
+        if leases.is_decided:
+            has_changed = cameras.set_elsewhere(leases.elsewhere)
         # A host that is replaced sooner loses what it still holds, and its cameras wait meanwhile.
         has_caught_up = not writer.error and self._history.state.waiting <= MOST_BEHIND
         is_back = has_caught_up and self._controller.roster.state.has_been_read
-        for name in standing.held & cameras.configs.keys() if is_back else ():
+        for name in leases.held & cameras.configs.keys() if is_back else ():
             if (state := cameras.states[name]).totals != "missed":
                 continue
             if not state.host:
@@ -54,14 +54,14 @@ class Custody:
     async def _read_totals(self, writer: Writer) -> bool:
         cameras = self._cameras
         unread = {name for name in cameras.configs if cameras.states[name].totals == "unread"}
-        names = (unread if writer.error else unread & writer.standing.held) - cameras.elsewhere
+        names = (unread if writer.error else unread & writer.leases.held) - cameras.elsewhere
         summaries: dict[str, Summary] = {}
         is_whole = False
         if names:
             mark = writer.mark()  # their last host's records are before it
             while not (writer.has_stored(mark) or writer.error):
                 await self._history.next_step()
-            is_stored = writer.has_stored(mark) and names <= writer.standing.held
+            is_stored = writer.has_stored(mark) and names <= writer.leases.held
             with suppress(StoreAway, TimeoutError):
                 # A full store can still be read, and its totals are nearer the truth than 0.
                 async with asyncio.timeout(AWAY_SECONDS if writer.error else None):
@@ -73,7 +73,7 @@ class Custody:
             state = cameras.states[name]
             state.totals = "read" if is_whole else "missed"
             if name in summaries and (is_whole or not state.status.counts):
-                cameras.carry_on(name, summaries[name])
+                cameras.restore_totals(name, summaries[name])
         return bool(names or exits)
 
     async def _show_others_totals(self) -> None:
@@ -82,4 +82,4 @@ class Custody:
             summaries = await self._history.read(Store.summaries, cameras.elsewhere)
             for name in summaries.keys() & cameras.configs.keys():
                 if not cameras.states[name].host:
-                    cameras.carry_on(name, summaries[name])
+                    cameras.restore_totals(name, summaries[name])
