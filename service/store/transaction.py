@@ -13,6 +13,9 @@ from .records import Cursor, NewEvent, Summary
 from .store import HOUR, read_summaries
 from .totals import MINUTE, QUARTER, Totals
 
+# In one statement. A store that was away for weeks is given more minutes than that has room for.
+MOST_PERIODS = 1000
+
 
 class Transaction:
     """Nothing is remembered from one to the next, so one that fails is simply made again."""
@@ -74,15 +77,15 @@ class Transaction:
         for camera, ledger in self._ledgers.items():
             for start, totals in ledger.minutes.items():
                 sums[camera, start // seconds * seconds].add(totals)
-        if not sums:
-            return
-        table, (cameras, starts) = schema.totals, map(set, zip(*sums, strict=True))
+        table, starts = schema.totals, list({start for _, start in sums})
         stored = select(table.c.camera, table.c.start, table.c.counts).where(
-            table.c.camera.in_(cameras), table.c.seconds == seconds, table.c.start.in_(starts)
+            table.c.camera.in_({camera for camera, _ in sums}), table.c.seconds == seconds
         )
-        for camera, start, counts in self.connection.execute(stored):
-            if (camera, start) in sums:
-                sums[camera, start].add(Totals.loads(counts))
+        for first in range(0, len(starts), MOST_PERIODS):
+            some = stored.where(table.c.start.in_(starts[first : first + MOST_PERIODS]))
+            for camera, start, counts in self.connection.execute(some):
+                if (camera, start) in sums:
+                    sums[camera, start].add(Totals.loads(counts))
         rows = [
             {"camera": camera, "seconds": seconds, "start": start, "counts": totals.dumps()}
             for (camera, start), totals in sums.items()

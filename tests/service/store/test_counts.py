@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import sqlite3
+from contextlib import closing
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
@@ -10,8 +12,12 @@ import pytest
 
 from yoloserve.service.errors import BadOption
 from yoloserve.service.store import retention
+from yoloserve.service.store.address import store_url
 from yoloserve.service.store.counts import CountsQuery, counts_csv, counts_json
 from yoloserve.service.store.periods import DAY, boundaries
+from yoloserve.service.store.records import Progress
+from yoloserve.service.store.store import Store
+from yoloserve.service.store.transaction import Transaction
 from yoloserve.service.video.frames import Event
 
 from .support import COUNTS, NOON, Host, at, cross, enter, leave
@@ -48,6 +54,22 @@ def test_minutes_that_were_deleted_do_not_read_as_unwatched(start_writer):
     for start, length, watched in [(1200, 60, 60), (0, 900, 900), (-60, 60, 0), (1800, 60, 0)]:
         (period,) = periods(writer, NOON + start, NOON + start + length, length)
         assert period["watched"] == watched
+
+
+def test_a_store_that_was_away_takes_more_minutes_than_a_statement_has_room_for(tmp_path):
+    store = Store(store_url(str(tmp_path / "store.db"), 0))
+    for times in ([0, 30], [DAY]):
+        with store.database.writing() as connection:
+            sqlite = connection.connection.driver_connection
+            sqlite.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 1200)  # in place of 32,766
+            transaction = Transaction(connection)
+            for time in times:
+                progress = Progress("door", NOON + time, 1, (), ())
+                transaction.ledgers(["door"])["door"].take("host", progress)
+            transaction.save()
+    with closing(store.database):
+        minutes = json.loads(counts_json(store, query(NOON, NOON + DAY, 60)))["periods"]
+    assert {one["watched"] for one in minutes} == {60}
 
 
 def test_a_name_is_no_formula_where_semicolons_part_the_cells(start_writer):

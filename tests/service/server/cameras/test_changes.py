@@ -12,7 +12,7 @@ import pytest
 from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
 from tests.support.models import blob_picture
 from tests.support.server import wait_until
-from yoloserve.service.server.hub import controller, history, roster
+from yoloserve.service.server.hub import history, hub, roster
 from yoloserve.service.store import database
 from yoloserve.service.store.store import Store
 
@@ -242,9 +242,9 @@ def test_a_save_that_hangs_does_not_undo_a_later_change(tmp_path, model, monkeyp
     has_begun, may_end, saved = threading.Event(), threading.Event(), []
     save_now = Store.save_camera_settings
     monkeypatch.setattr(Store, "save_camera_settings", save_late)
-    monkeypatch.setattr(controller, "ROUND_SECONDS", 0.2)  # a PUT waits four for the store
+    monkeypatch.setattr(hub, "CHANGE_ROUNDS", 1)
     with serving(tmp_path, model, cameras={"a": NOBODY}) as admin:
-        admin.wait_for("a", state="down")
+        wait_until(lambda: admin.site.hub.controller.cameras.are_all_known)
         monkeypatch.setattr(history, "READ_SECONDS", 0.2)
         admin.put("a", {"fps": 1})
         assert has_begun.wait(60)

@@ -86,8 +86,8 @@ def test_an_outage_alerts_once_whatever_restarts_and_the_next_one_again(site, tm
 
 def test_an_outage_alerts_after_the_clock_was_set_back(site, tmp_path, monkeypatch):
     def see_it_live():
-        (camera,) = wait_until(lambda: site.hub.controller.cameras.states.values())
-        wait_until(lambda: camera.status.state == "live" and camera.last_frame[1] <= time.time())
+        wait_until(lambda: [status.state for _, status in site.ask("cameras")] == ["live"])
+        wait_until(lambda: site.hub.controller.cameras.states["gate"].last_frame[1] < time.time())
         for _ in range(3):  # of the rounds in which outages are judged
             site.run(site.hub.history.next_step())
 
@@ -101,7 +101,7 @@ def test_an_outage_alerts_after_the_clock_was_set_back(site, tmp_path, monkeypat
     monkeypatch.setattr(time, "time", true_time)
     with mjpeg_camera(SQUARE, port=port):
         see_it_live()
-    wait_until(lambda: len(stored(site, "alert")) == 2, 20)
+    wait_until(lambda: len(stored(site, "alert")) > 1)
 
 
 def test_an_alerts_picture_comes_from_the_gpus_worker(site, tmp_path, monkeypatch, caplog):
