@@ -34,10 +34,8 @@ def compile_kernels(
     distinct = {kernel_key(call): call for call in calls}
     processes = min(available_cores(), MOST_PROCESSES, len(distinct))
     kernels = {}
-    context = multiprocessing.get_context("forkserver")
-    # Importing takes each process longer than most kernels do, so they inherit it.
-    context.set_forkserver_preload(["__main__", __name__, f"{__package__}.kernels.convolution"])
-    with ProcessPoolExecutor(processes, context) as pool:
+    # A fork would inherit the CUDA context, and a fork server's socket fails under a long TMPDIR.
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         futures = {
             key: pool.submit(compile_kernel, call, capability) for key, call in distinct.items()
         }

@@ -137,7 +137,9 @@ def test_a_kernel_that_wants_too_much_tensor_memory_does_not_fit(tmp_path, monke
     assert not kernel.model_copy(update={"tensor_memory": 1024}).fits(gpu)
 
 
-def test_build_writes_a_file_that_serves_alone_and_is_cached(blobs, tmp_path):
+def test_build_writes_a_file_that_serves_alone_and_is_cached(blobs, tmp_path, monkeypatch):
+    (temporary := tmp_path / ("longer than a socket's path " * 4)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     file = tmp_path / "blobs.engine"
     options = ("--backend", "fused", "--compute-capability", "8.6", "--json")
     first, again = (run("build", "--model", blobs, *options, "-o", file) for _ in range(2))
