@@ -72,7 +72,7 @@ def plain_runner(network: Network, heads: list[str], batch: int) -> TensorRtRunn
     return TensorRtRunner(plain_engine(network, heads, batch), heads=(), classes=0)
 
 
-def _replay(
+def replay_of(
     runner: GpuRunner, images: np.ndarray, enqueue: Callable[[int], None] | None = None
 ) -> Replay:
     runner.stream.upload(runner.input, images)
@@ -81,7 +81,7 @@ def _replay(
 
 
 def plain_tensorrt(model: Model, images: np.ndarray) -> list[Replay]:
-    return [_replay(plain_runner(model.network(), model.output.tensors, len(images)), images)]
+    return [replay_of(plain_runner(model.network(), model.output.tensors, len(images)), images)]
 
 
 def exported_graph(model: Model) -> Network:
@@ -94,7 +94,7 @@ def exported_graph(model: Model) -> Network:
 def tensorrt_on_the_file(model: Model, images: np.ndarray, streams: int) -> list[Replay]:
     network = exported_graph(model)
     engine = plain_engine(network, list(network.outputs), len(images))
-    return [_replay(TensorRtRunner(engine, (), 0), images) for _ in range(streams)]
+    return [replay_of(TensorRtRunner(engine, (), 0), images) for _ in range(streams)]
 
 
 def our_tensorrt(model: Model, images: np.ndarray, streams: int = 1) -> list[Replay]:
@@ -104,7 +104,7 @@ def our_tensorrt(model: Model, images: np.ndarray, streams: int = 1) -> list[Rep
     members = {name: data for name, data in bundle.members.items() if name.startswith(prefix)}
     engine = Engine(gpu, members, manifest.outputs, holds_plugins=bool(manifest.plugins))
     runners = [TensorRtRunner(engine, (), len(model.labels)) for _ in range(streams)]
-    return [_replay(runner, images) for runner in runners]
+    return [replay_of(runner, images) for runner in runners]
 
 
 def fused(
@@ -119,7 +119,7 @@ def fused(
     options, replays = Options(max_batch=max_batch), []
     for runner in load_runners(model, options, gpu, streams, fallbacks, backend="fused").runners:
         assert isinstance(runner, FusedRunner)
-        replays.append(_replay(runner, images, None if decode else runner.enqueue_network))
+        replays.append(replay_of(runner, images, None if decode else runner.enqueue_network))
     return replays
 
 
@@ -154,21 +154,25 @@ def tune_fused(path: Path, max_batch: int | None = None) -> None:
     prepare_engine(model, options, cuda.gpus()[0], Fallbacks(model.name), backend="fused")
 
 
+def batch_of(photo: Path, model: Model, size: int) -> np.ndarray:
+    image = to_input(open_image(photo.read_bytes()).decode(model.channels), model)
+    return np.stack([image] * size)
+
+
 def _measure(peer: Peer, photo: Path, seconds: float, ready: Barrier, turn: Lock) -> dict:
     try:
         model = load_model(peer.model)
-        image = to_input(open_image(photo.read_bytes()).decode(model.channels), model)
-        replays = peer.prepare(model, np.stack([image] * peer.batch))
+        replays = peer.prepare(model, batch_of(photo, model, peer.batch))
     finally:
         ready.wait(PREPARE_SECONDS)
     with turn:
-        rates = {"per_second": _rate(replays, peer.batch, seconds)}
+        rates = {"per_second": rate(replays, peer.batch, seconds)}
         if len(replays) > 1:
-            rates["on_one_stream"] = _rate(replays[:1], peer.batch, seconds)
+            rates["on_one_stream"] = rate(replays[:1], peer.batch, seconds)
         return rates
 
 
-def _rate(replays: list[Replay], batch: int, seconds: float) -> float:
+def rate(replays: list[Replay], batch: int, seconds: float) -> float:
     for length in (seconds / 10, seconds):  # the first round warms up
         started, images = time.perf_counter(), 0
         while time.perf_counter() < started + length:
