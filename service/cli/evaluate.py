@@ -180,7 +180,7 @@ def _score_pictures(
     pictures, ahead = tee(pictures)
     with closing(detect_files(queries, (Path(one.file) for one in ahead), max_pixels)) as files:
         yield from score_in_groups(
-            place_picture(picture, file.results, file.error and str(file.error), class_maps)
+            place_picture(picture, file.results, file.error, class_maps)
             for picture, file in zip(pictures, files, strict=True)
         )
 

@@ -64,14 +64,14 @@ class ScoredGroup(NamedTuple):
 def place_picture(
     picture: Labelled,
     results: Sequence[ImageResult],
-    error: str | None,
+    error: Exception | None,
     class_maps: Sequence[ClassMap],
 ) -> Placed:
     """With an `error` there are no results, and all its objects count as missed."""
     size = (results[0].width, results[0].height) if results else None
     objects, doubt = place(picture, size, class_maps)
     found = [one.detections for one in results] or [Detections.empty()] * len(objects)
-    return Placed(objects, found, doubt, error)
+    return Placed(objects, found, doubt, str(error) if error else None)
 
 
 def score_in_groups(pictures: Iterable[Placed]) -> Iterator[ScoredGroup]:

@@ -147,7 +147,7 @@ class LabelFiles:
         if self._has_renamed and self._uploads[uploaded := as_uploaded(stem)] == 1:
             keys.append(RENAMED + uploaded)
         for place, listing in zip(places, listings, strict=True):
-            if names := listing and next(filter(None, map(listing.get, keys)), None):
+            if listing and (names := next(filter(None, map(listing.get, keys)), None)):
                 exact = [name for name in names if name.rpartition(".")[0] == stem]
                 found += [place + name for name in exact or names]
         return sorted(found, key=_format_of)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from faster_coco_eval import COCO, COCOeval_faster
 
+from yoloserve.service.evaluation.comparison import Placed, score_in_groups
 from yoloserve.service.evaluation.datasets.annotation import Object, pack
 from yoloserve.service.evaluation.matching import Group, match
 from yoloserve.service.evaluation.mistakes import review
@@ -161,3 +162,9 @@ def test_a_false_box_is_mixed_up_with_the_nearest_free_object_of_its_own_picture
     with scorer_of(pictures) as scorer:
         result = review(scorer, confidence=0.5, worst=5, unreadable=())
     assert result.confusion.tolist() == [[0, 0, 0, 1], [0, 0, 2, 0], [0, 0, 0, 0], [0, 0, 2, 0]]
+
+
+def test_crowded_pictures_are_not_held_together():
+    objects, found = pack([Object(0, (0, 0, 9, 9))] * 500), detections(*[[1, 1, 0, 0, 9, 9]] * 500)
+    groups = score_in_groups([Placed([objects], [found], None, None)] * 3)
+    assert [len(group.errors) for group in groups] == [1, 1, 1]
