@@ -118,8 +118,9 @@ def _download(url: str, target: str, _: object) -> None:
 
     with requests.get(url, stream=True, timeout=TIMEOUT) as reply:
         reply.raise_for_status()
+        os.remove(target)  # pooch has made it for its owner alone, and others may share the cache
         columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
-        with Progress(*columns, console=stderr) as bar, open(target, "wb") as file:
+        with Progress(*columns, console=stderr) as bar, open(target, "xb") as file:
             size = int(reply.headers.get("content-length", 0)) or None
             task = bar.add_task(url.rpartition("/")[2], total=size)
             for piece in reply.iter_content(1 << 16):

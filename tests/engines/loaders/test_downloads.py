@@ -1,6 +1,7 @@
 """Known names, against a mirror on loopback."""
 
 import json
+import os
 import re
 import shutil
 from functools import partial
@@ -43,6 +44,18 @@ def test_the_default_model_downloads_once_and_heals(shared, mirror):
     weights.write_bytes(b"damaged")
     downloads.fetch("yolov4-tiny")
     assert (asked[3:], weights.stat().st_size) == (["/yolov4-tiny.weights"], 24_251_276)
+
+
+def test_other_users_can_read_a_download_if_the_umask_lets_them(mirror, monkeypatch):
+    (mirror[0] / "a.cfg").write_text("[net]")
+    remote = downloads.Remote("/a.cfg", f"sha256:{pooch.file_hash(mirror[0] / 'a.cfg')}")
+    monkeypatch.setitem(downloads.KNOWN, "a", (remote, remote))
+    monkeypatch.setattr(downloads, "NAMES", remote)
+    before = os.umask(0o022)
+    try:
+        assert downloads.fetch("a").stat().st_mode & 0o777 == 0o644
+    finally:
+        os.umask(before)
 
 
 def test_a_wrong_checksum_or_a_missing_file_leaves_nothing(mirror, tmp_path):
