@@ -10,7 +10,7 @@ import ssl
 import threading
 import urllib.request
 from contextlib import suppress
-from http.client import HTTPException, HTTPResponse
+from http.client import HTTPException, HTTPResponse, IncompleteRead
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from urllib.error import HTTPError
@@ -81,13 +81,18 @@ class Relay(ThreadingTCPServer):
             self.failure = self._cause(error)
             raise
 
-    def read(self, reply: HTTPResponse) -> bytes:
-        """The next piece of its body. Empty at the end, also at one that comes too early."""
-        with suppress(OSError, HTTPException):
-            if (piece := reply.read1(1 << 16)) or not reply.length:
-                return piece
-        self.failure = "the server has broken off"
-        return b""
+    def read(self, reply: HTTPResponse, least: int = 1) -> bytes:
+        """The next bytes of its body: fewer than `least` only at its end. An early end raises."""
+        data = bytearray()
+        try:
+            while len(data) < least and (piece := reply.read1(1 << 16)):
+                data += piece
+            if len(data) < least and reply.length:
+                raise IncompleteRead(bytes(data))
+        except (OSError, HTTPException):
+            self.failure = "the server has broken off"
+            raise
+        return bytes(data)
 
     def with_local_addresses(self, playlist: bytes, its_address: str) -> bytes:
         def replace(found: re.Match[str]) -> str:
@@ -115,9 +120,9 @@ class _Handler(BaseHTTPRequestHandler):
             suppress(OSError, HTTPException, ValueError),
             self.server.fetch(self.path, self.headers["Range"]) as reply,
         ):
-            start = reply.read(len(SIGNATURE))
-            if start == SIGNATURE:
-                playlist = start + reply.read(MAX_PLAYLIST_BYTES)
+            start = self.server.read(reply, least=len(SIGNATURE))
+            if start.startswith(SIGNATURE):
+                playlist = start + self.server.read(reply, least=MAX_PLAYLIST_BYTES)
                 start = self.server.with_local_addresses(playlist, reply.url)
                 self._begin(200, {"Content-Length": str(len(start))})
             else:

@@ -3,9 +3,11 @@
 import ssl
 import subprocess
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from tests.support.loopback import http_server
 from tests.support.server import run
 from yoloserve.service import Detector
 from yoloserve.service.errors import BadOption, RequestError
@@ -124,6 +126,19 @@ def test_a_missing_part_of_a_playlist_is_an_error(files):
     with (
         web_server(files | {"locked/plain1.ts": None}) as server,
         pytest.raises(RequestError, match="is missing: the server answers 404"),
+    ):
+        count(f"{server.url}/locked/plain.m3u8")
+
+
+def test_a_part_that_breaks_off_before_its_first_byte_is_an_error(files):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+
+    with (
+        http_server(Handler) as broken,
+        web_server(files | {"locked/plain1.ts": f"http://{broken.host}/plain1.ts"}) as server,
+        pytest.raises(RequestError, match="is missing: the server has broken off"),
     ):
         count(f"{server.url}/locked/plain.m3u8")
 
