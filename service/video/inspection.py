@@ -47,7 +47,7 @@ class SoundStretch:
     packets: list[bytes]  # with start codes
     frames: list[Stamps]  # in the order of showing
     keyframe: np.ndarray  # its planes
-    keyframe_place: int  # among the frames
+    keyframe_place: int  # among the frames, of which some may be shown before it
 
 
 class Inspector:
@@ -70,14 +70,14 @@ class Inspector:
         has_gap = not all(is_next or packet.is_keyframe for is_next, packet in follows)
         if has_gap or not bitstream.has_one_sequence(units):
             return None
-        decoder, frames, keyframe = self._decoder(), list[Stamps](), None
+        decoder, frames, keyframe, place = self._decoder(), list[Stamps](), None, 0
         try:
             for packet in [*packets, None]:
                 for frame in decode_within(self._max_pixels, "", decoder, packet):
                     if frame.is_corrupt or stopped.is_set():
                         return None
-                    if len(frames) == stretch.leading:
-                        keyframe = frame
+                    if keyframe is None and frame.key_frame:
+                        keyframe, place = frame, len(frames)
                     frames.append(Stamps(frame.pts, frame.dts))
         except (av.FFmpegError, TooLarge):
             return None
@@ -92,7 +92,7 @@ class Inspector:
             data,
             frames,
             planes_of(keyframe),
-            stretch.leading,
+            place,
         )
 
     def _decoder(self) -> av.VideoCodecContext:

@@ -27,7 +27,6 @@ class Stretch:
     is_whole: bool  # it starts and ends at a cut, and so is no piece of a longer one
     packets: list[av.Packet] = field(default_factory=list)
     size: int = 0  # in bytes
-    leading: int = 0  # RADL frames at its start, which come out before its keyframe
     lent: list[av.Packet] = field(default_factory=list)  # its RASL frames at its start
     borrowed: list[av.Packet] = field(default_factory=list)  # the next one's, to its last RASL
     foreign: set[int | None] = field(default_factory=set)  # the pts of those that are no RASL
@@ -63,7 +62,6 @@ def cut(packets: Iterable[av.Packet], bitstream: Bitstream) -> Iterator[Stretch]
         stretch.size += packet.size
         if packet.has_sidedata("new_extradata"):  # only the file's own decoder knows what to do
             stretch.is_whole = False
-        stretch.leading += bool(before) and kind in kinds.radl
         if before and kind in kinds.rasl:
             stretch.lent.append(packet)
             before.borrowed = stretch.packets.copy()

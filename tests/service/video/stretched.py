@@ -53,6 +53,13 @@ def joined(path, *parts):
     return path
 
 
+def without_first_gop(path):
+    """Of H.265 with no container, in which each keyframe follows a video parameter set."""
+    whole, parameters = path.read_bytes(), b"\0\0\0\x01\x40\x01"
+    path.write_bytes(whole[whole.index(parameters, whole.index(b"\0\0\x01\x02\x01")) :])
+    return path
+
+
 def overwrite(path, index, data):
     """In the middle of that packet of an MP4 file."""
     with av.open(str(path)) as container:
@@ -98,7 +105,12 @@ SOUND = {
         lambda path: write(path, "hevc", 160, keyint=12, **{"open-gop": 1}),
         160,
     ),
-    "h265's leading frames": ("hevc", lambda path: write(path, "hevc", 160, radl=2), 160),
+    "h265's leading frames": (
+        "hevc",
+        # x265 writes them only if all GOPs have one length.
+        lambda path: without_first_gop(write(path, "hevc", 160, radl=2, **{"min-keyint": GOP})),
+        112,
+    ),
     "size changes": (
         "ts",
         lambda path: joined(path, {"frames": 100}, {"frames": 100, "size": (320, 240)}, {}),
