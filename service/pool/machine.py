@@ -174,7 +174,7 @@ class MachinePool(Pool):
     def _receive(self, awaited: Child) -> None:
         """With too much held, the others are left to wait in their `send`."""
         is_full = self._held_bytes >= HELD_BYTES
-        senders: list[Any] = [awaited] if is_full else [*self._helpers, *self._starting_gpus]
+        senders: list[Any] = [awaited] if is_full else self._children
         for child in wait(senders):
             assert isinstance(child, Child)
             if child in self._starting_gpus:
@@ -196,7 +196,8 @@ class MachinePool(Pool):
             self._log_once(message)
         elif isinstance(message, Exception):
             log.warning("GPU %s is not used: %s", self._starting_gpus.pop(gpu), message)
-            gpu.kill()
+            self._children.remove(gpu)
+            gpu.close()
         else:
             log.info("GPU %s takes part", self._starting_gpus.pop(gpu))
             self._link_helpers(message)

@@ -123,7 +123,11 @@ def test_every_gpu_takes_part_but_one_that_cannot_start(blobs, monkeypatch, capl
         ]
         # It has read a picture from a helper's memory.
         assert any(one.rss for one in worker.memory_maps() if "memfd:yoloserve" in one.path)
-    assert not worker.is_running()
+        # The command still listens to it, for its warnings and for its end.
+        worker.kill()
+        wait_until(lambda: worker.status() == "zombie" and worker.num_threads() == 1)
+        with pytest.raises(ChildEnded, match="was killed"):
+            list(results_of(pool, calls[:1]))
     assert f"GPU {simulated_gpu.MISSING} is not used: it cannot run blobs" in caplog.text
 
 
