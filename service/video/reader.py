@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
-from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice, takewhile
 from threading import Event
@@ -22,19 +21,12 @@ USUAL_RATE = Fraction(25)  # for a stream that states none
 FILLER_PTS = 2**62
 
 
-@dataclass(slots=True)
-class Frame:
-    number: int  # from 1
-    time: float  # in seconds since the first
-    decoded: av.VideoFrame
-
-
 class Video:
     """The main video stream of a container. `name` is for messages, and holds no password.
 
     Once any thread has set `cancelled`, reading raises CancelledError at the next packet.
     `why_incomplete` tells of parts that could not be fetched, which FFmpeg skips without a word.
-    One that `is_live` is read through `cameras/stream.py`, and not through `frames`. One that
+    One that `is_live` is read through `cameras/stream.py`, and not through `packets`. One that
     `is_stored` is the user's own and all there, so it may be read far ahead.
     """
 
@@ -89,14 +81,11 @@ class Video:
         """Counts them without decoding, which uses the video up."""
         return next(islice(self.packets(), limit, None), None) is not None
 
-    def frames(self) -> Iterator[Frame]:
-        """The good frames. After the last it raises, if a file is damaged or cut short."""
-        for number, time, decoded in self.numbered(self.decode(self.packets())):
-            self.note_shape(decoded)
-            yield Frame(number, time, decoded)
-
     def numbered(self, frames: Iterable[AnyFrame]) -> Iterator[tuple[int, float, AnyFrame]]:
-        """As `frames`, for a caller that gets the frames of `packets` in its own way."""
+        """The frames of `packets`, each with its number from 1 and its seconds since the first.
+
+        After the last it raises, if a file is damaged or cut short.
+        """
         number, time = 0, 0.0
         for time, frame in Clock[AnyFrame](self.rate, self.container).timed(frames):
             number, self._has_begun = number + 1, True

@@ -1,6 +1,7 @@
 """Videos that the tests make for themselves."""
 
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -8,6 +9,12 @@ import numpy as np
 from tests.support.models import blob_picture, encode
 
 MILLISECOND = Fraction(1, 1000)
+
+
+def frames_of(video):
+    """Those of one pass on the CPU."""
+    for number, time, decoded in video.numbered(video.decode(video.packets())):
+        yield SimpleNamespace(number=number, time=time, decoded=decoded)
 
 
 def write_clip(path, pictures, times=None, codec="libx264", prepare=None, **options):

@@ -16,7 +16,7 @@ from yoloserve.service.video.pictures import PictureMaker
 from yoloserve.service.video.sources import open_source
 
 from .cameras.support import pipeline_of, watching, write_wide_model
-from .clips import sliding, write_clip
+from .clips import frames_of, sliding, write_clip
 from .test_live import serving
 
 HOURS = 7200
@@ -35,7 +35,7 @@ def times_with(tmp_path, shifts, suffix="ts"):
         field = 0x21_0001_0001 | ticks >> 30 << 33 | (ticks >> 15 & 0x7FFF) << 17
         data[at : at + 5] = (field | (ticks & 0x7FFF) << 1).to_bytes(5)
     with closing(open_source(bytes(data))) as video:
-        return [frame.time for frame in video.frames()]
+        return [frame.time for frame in frames_of(video)]
 
 
 @pytest.mark.parametrize("seconds", [HOURS, -HOURS])
@@ -50,7 +50,7 @@ def test_a_small_stray_is_found_too_and_a_real_pause_stays(tmp_path):
     assert times == pytest.approx([n / 10 + HOURS * (n >= 10) for n in range(20)])
     slides = write_clip(tmp_path / "a.mp4", sliding(4), [0, 0.1, 0.2, 600])
     with closing(open_source(slides)) as video:
-        assert [frame.time for frame in video.frames()] == pytest.approx([0, 0.1, 0.2, 600])
+        assert [frame.time for frame in frames_of(video)] == pytest.approx([0, 0.1, 0.2, 600])
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_row_of_pictures_is_read_whole_whatever_its_numbers(tmp_path, pattern,
         cv2.imwrite(str(path), np.full((32, 32, 3), 50 * index, np.uint8))
     (tmp_path / "0001 copy.png").write_text("not one of them")
     with closing(open_source(tmp_path / pattern)) as video:
-        greys = [PictureMaker()(frame.decoded).mean() for frame in video.frames()]
+        greys = [PictureMaker()(frame.decoded).mean() for frame in frames_of(video)]
     assert greys == pytest.approx(50 * np.arange(len(numbers)), abs=2)
 
 
@@ -91,7 +91,7 @@ def test_an_empty_picture_is_named_after_the_good_ones(tmp_path, empty, cause):
         (tmp_path / f"{number}.png").write_bytes(b"")
     frames = []
     with pytest.raises(RequestError, match=cause), closing(open_source(tmp_path / "%d.png")) as row:
-        frames.extend(row.frames())
+        frames.extend(frames_of(row))
     assert len(frames) == 4 - len(empty)
 
 

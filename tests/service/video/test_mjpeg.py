@@ -10,7 +10,7 @@ from tests.support.models import encode
 from yoloserve.service.errors import RequestError, TooLarge
 from yoloserve.service.video.sources import open_source, open_upload
 
-from .clips import noisy, saved_stream
+from .clips import frames_of, noisy, saved_stream
 
 PICTURES = noisy(4)
 JPEGS = [encode(picture, ".jpg") for picture in PICTURES]
@@ -39,7 +39,7 @@ def read(request, tmp_path, monkeypatch):
         with path.open() as stdin:
             monkeypatch.setattr(sys, "stdin", stdin)
             with closing(opener(source, 1_000_000)) as video:
-                into.extend(frame.decoded.to_ndarray(format="gray") for frame in video.frames())
+                into.extend(frame.decoded.to_ndarray(format="gray") for frame in frames_of(video))
         return into
 
     return read

@@ -14,7 +14,7 @@ from yoloserve.service.errors import BadOption, RequestError
 from yoloserve.service.video.sources import open_source
 from yoloserve.service.video.tls import read_trust
 
-from .clips import noisy, write_clip
+from .clips import frames_of, noisy, write_clip
 from .secure import LOGIN, certificate, web_server
 
 FRAMES = 12
@@ -53,7 +53,7 @@ def authority(tmp_path, monkeypatch):
 
 def count(address, tls_verify=True):
     with closing(open_source(address, tls_verify=tls_verify)) as video:
-        return len(list(video.frames()))
+        return len(list(frames_of(video)))
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "plain.m3u8", "ranges.m3u8", "encrypted.m3u8"])

@@ -10,7 +10,7 @@ from yoloserve.service.errors import RequestError, TooLarge, Unsupported
 from yoloserve.service.video import network, sources
 from yoloserve.service.video.sources import open_source, open_upload
 
-from .clips import noisy, sliding, write_clip
+from .clips import frames_of, noisy, sliding, write_clip
 
 VARIABLE = [n / 30 for n in range(30)] + [1 + n / 5 for n in range(10)]
 FORMATS = [
@@ -26,7 +26,7 @@ FORMATS = [
 
 def times_of(source):
     with closing(open_source(source)) as video:
-        return [frame.time for frame in video.frames()]
+        return [frame.time for frame in frames_of(video)]
 
 
 def with_b_frames(stream):
@@ -56,14 +56,14 @@ def test_time_goes_on_where_two_recordings_were_joined(tmp_path):
 def test_a_cut_file_gives_its_good_frames_and_then_says_so(tmp_path, suffix, codec, options):
     path = write_clip(tmp_path / f"a.{suffix}", noisy(20), codec=codec, **options)
     with closing(open_source(path)) as video:
-        whole = [frame.decoded.to_ndarray() for frame in video.frames()]
+        whole = [frame.decoded.to_ndarray() for frame in frames_of(video)]
     assert len(whole) == 20
     with av.open(str(path)) as container:
         packet = list(container.demux(video=0))[12]
     path.write_bytes(path.read_bytes()[: packet.pos + packet.size // 2])
     good = []
     with closing(open_source(path)) as video, pytest.raises(RequestError, match="cut short"):
-        good.extend(frame.decoded.to_ndarray() for frame in video.frames())
+        good.extend(frame.decoded.to_ndarray() for frame in frames_of(video))
     assert np.array_equal(good, whole[:12])
 
 
@@ -77,7 +77,7 @@ def test_damage_in_the_last_frames_is_reported_and_costs_no_others(tmp_path, ind
     with closing(open_source(bytes(data))) as video:
         video.stream.codec_context.thread_count = 8
         with pytest.raises(RequestError, match="19 frames were good, and 1 could not"):
-            list(video.frames())
+            list(frames_of(video))
 
 
 def test_a_stream_that_appears_late_is_passed_over(tmp_path):
@@ -163,7 +163,7 @@ def test_an_upload_over_a_limit_is_refused_before_decoding(tmp_path, monkeypatch
     data = write_clip(tmp_path / "a.mkv", noisy(6)).read_bytes()
     monkeypatch.setattr(sources, "UPLOAD_FRAMES", 6)
     with closing(open_upload(data, 192 * 128)) as video:
-        assert len(list(video.frames())) == 6
+        assert len(list(frames_of(video))) == 6
     for pixels in (192 * 128 - 1, 100):
         with pytest.raises(TooLarge, match="192 x 128"):
             open_upload(data, pixels)
@@ -209,4 +209,4 @@ def test_a_frame_that_grows_past_the_limit_is_not_taken_for_damage(tmp_path, nam
         closing(open_source(small + large, 192 * 128)) as video,
         pytest.raises(TooLarge, match="1280 x 720"),
     ):
-        list(video.frames())
+        list(frames_of(video))

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.deploy.support import tool
+from tests.service.video.clips import frames_of
 from tests.service.video.secure import LOGIN, certificate, web_server
 from tests.support.models import blob_picture, encode
 from tests.support.server import wait_until
@@ -31,7 +32,7 @@ def test_rtsps_is_live_only_once_its_certificate_is_trusted(watch, tmp_path):
         wait_until(lambda: all(camera.status.state == "live" for camera in trusted))
         wait_until(lambda: refused.status.state == "down")
         video = open_source(url, tls_verify=own)
-        assert next(video.frames()).decoded.width == 192
+        assert next(frames_of(video)).decoded.width == 192
         video.close()
     assert "not trusted" in refused.status.error
     assert "tls_verify" in refused.status.error
