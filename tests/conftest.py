@@ -16,7 +16,7 @@ from yoloserve.plugins.errors import PluginError
 from yoloserve.plugins.trt import is_rtx, tensorrt
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.server import models
-from yoloserve.service.server.hub import controller, supervisor
+from yoloserve.service.server.hub import controller, hub, supervisor
 from yoloserve.service.server.rollout import watcher
 
 # Some tests import ONNX Runtime themselves, and it reads this only at its first import.
@@ -108,6 +108,8 @@ def site(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(controller, "ROUND_SECONDS", 0.05)
     for rounds in ("SILENT_ROUNDS", "START_ROUNDS", "IDLE_ROUNDS"):
         monkeypatch.setattr(supervisor, rounds, 20 * getattr(supervisor, rounds))
+    for rounds in ("SILENT_ROUNDS", "SETTLE_ROUNDS", "CHANGE_ROUNDS"):  # that a call may wait
+        monkeypatch.setattr(hub, rounds, 20 * getattr(hub, rounds))
     monkeypatch.setattr(watcher, "REST_SECONDS", 0.1)
     monkeypatch.setattr(models, "GRACE_SECONDS", 0)
     with closing(Site(tmp_path_factory.mktemp("site"))) as running:

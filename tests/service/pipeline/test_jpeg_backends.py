@@ -1,8 +1,9 @@
 """Which of nvJPEG's backends gets which JPEGs, on a simulated GPU."""
 
 import threading
-import time
+import timeit
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -25,6 +26,7 @@ def batches(monkeypatch):
 
     class Batches(list):
         seconds, gate = {Backend.HYBRID: 0.002, Backend.CUDA: 0}, threading.Event()
+        clock = 0
 
     class NvJpeg(simulated_gpu.NvJpeg):
         def __init__(self, backend):
@@ -34,13 +36,17 @@ def batches(monkeypatch):
 
         def decode(self, files, *others):
             if files.min() == files.max() and others[0][0] != len(JPEG):  # the start's own
-                return time.sleep(seen.seconds[self.backend])
+                seen.clock += seen.seconds[self.backend]
+                return None
+            if self.backend == Backend.CUDA:  # until then the hybrid ones let a crowd gather
+                seen.gate.set()
             seen.gate.wait(60)
             seen.append((self.backend, len(files)))
             return super().decode(files, *others)
 
     seen = Batches()
     simulated_gpu.simulate_gpu(monkeypatch)
+    monkeypatch.setattr(timeit, "repeat", partial(timeit.repeat, timer=lambda: seen.clock))
     monkeypatch.setattr(jpeg_decoder, "NvJpeg", NvJpeg)
     monkeypatch.setattr(jpeg_backends.comparison, "check_decoder", lambda one, *_: one.open())
     monkeypatch.setattr(jpeg_backends, "CUDA_BATCHES", (8, 12))
@@ -53,7 +59,8 @@ def test_without_hardware_a_crowd_goes_to_cuda_if_that_is_quicker(blobs, batches
     batches.seconds[Backend.CUDA] = 0 if cuda_is_quick else 0.1
     with closing(LocalPipeline(load_model(blobs), choose_backend("auto"), Options())) as pipeline:
         futures = [pipeline.submit(JPEG, Query()) for _ in range(30)]
-        batches.gate.set()
+        if not cuda_is_quick:
+            batches.gate.set()
         assert {len(future.result(60).detections) for future in futures} == {1}
         assert any(backend == Backend.CUDA for backend, _ in batches) == cuda_is_quick
         assert all(size >= 8 for backend, size in batches if backend == Backend.CUDA)

@@ -3,16 +3,18 @@ from pathlib import Path
 
 from tests.support.server import wait_until
 from yoloserve.engines.fallbacks import Fallbacks
+from yoloserve.service.server.hub import controller
 from yoloserve.service.server.metrics import Metrics, exposition
 
 
-def test_fallbacks_are_summed_over_replicas(site, blobs):
+def test_fallbacks_are_summed_over_replicas(site, blobs, monkeypatch):
     first, second = replicas = [site.replica(blobs) for _ in range(2)]
     for replica in (first, first, second):
         replica.models.pipeline(None).fallbacks.report("jpeg_on_cpu", "a reason")
     second.models.pipeline(None).fallbacks.report("smaller_batch", "a reason")
     counts = {"jpeg_on_cpu": 3, "smaller_batch": 1}
     wait_until(lambda: len(site.run(first.describe_models())[0]["fallbacks"]) == 2)
+    monkeypatch.setattr(controller, "ROUND_SECONDS", 5)  # which a scrape waits for its members
     for replica in replicas:
         (model,) = site.run(replica.describe_models())
         assert {one["kind"]: one["count"] for one in model["fallbacks"]} == counts

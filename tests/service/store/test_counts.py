@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from yoloserve.service.errors import BadOption
-from yoloserve.service.store import retention
+from yoloserve.service.store import database, retention
 from yoloserve.service.store.address import store_url
 from yoloserve.service.store.counts import CountsQuery, counts_csv, counts_json
 from yoloserve.service.store.periods import DAY, boundaries
@@ -41,7 +41,8 @@ def zone(*figures):
     return dict(zip(names.split(), figures, strict=True))
 
 
-def test_minutes_that_were_deleted_do_not_read_as_unwatched(start_writer):
+def test_minutes_that_were_deleted_do_not_read_as_unwatched(start_writer, monkeypatch):
+    monkeypatch.setattr(database, "WAIT_SECONDS", 60)  # the test writes beside the writer
     writer, host = start_writer(), Host()
     host.frame(NOON, cross(1))
     host.frame(NOON + 1800)

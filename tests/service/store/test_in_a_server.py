@@ -68,6 +68,7 @@ def test_a_server_that_starts_while_the_store_is_away_counts_and_then_has_the_wh
             shop.wait_for(0, 0)
             shop.source.picture = LEFT
             shop.wait_for(1, 0)
+            soon(lambda: shop.get("/cameras").json()["store"]["waiting"] >= 3)
             state = shop.get("/cameras").json()["store"]
             assert (state["state"], state["waiting"], state["lost"]) == ("away", 3, 0)
             assert "yoloserve_store_up 0.0" in shop.get("/metrics").text
@@ -125,6 +126,7 @@ def quiet(blobs, tmp_path_factory):
     """A server with no camera, to whose store the tests add alerts."""
     with closing(Site(tmp_path_factory.mktemp("site"))) as site:
         replica = site.replica(blobs)
+        alert(site, "first", when=time.time())  # the writer's first step would delete an old one
         yield site, replica, TestClient(App(replica))
 
 

@@ -129,13 +129,14 @@ class Mosquitto:
 
 
 def configure(site, launch=1, **options):
-    """A hub with no model and no camera. Returns once its senders have their cursors."""
+    """A hub with no model and no camera. Returns its senders' keys, once they have cursors."""
     settings = Settings.given(**{"store": str(site.folder / "store.db")} | options)
     site.ask("configure", launch, settings)
     site.hub.controller.cameras.are_all_known = True  # which it would only with a model
     keys = [one.key for one in [*webhooks(settings), broker(settings)] if one]
     wait_until(lambda: all(map(site.hub.history.writer.store.cursor, keys)))
     wait_until(lambda: not keys or site.hub.senders.families())
+    return keys
 
 
 def store_events(site, *names, kind="alert", age=0):

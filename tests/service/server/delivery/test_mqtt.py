@@ -58,6 +58,9 @@ def test_names_that_are_alike_or_hold_wildcards_and_quotes_each_get_their_sensor
 
 @pytest.mark.slow
 def test_sensors_follow_a_camera_and_go_with_their_line_or_camera(site, mosquitto, tmp_path):
+    def is_gone(topic):
+        return ("yard" in topic or "/event/" in topic) and not topic.endswith("/events")
+
     model = write_wide_model(tmp_path)
     with mjpeg_camera(LEFT) as source, mosquitto.subscriber() as client:
         gate = {"url": source.url, "lines": LINE, "zones": HALL, "alerts": {"a": {"line": "door"}}}
@@ -89,8 +92,7 @@ def test_sensors_follow_a_camera_and_go_with_their_line_or_camera(site, mosquitt
         wait_until(lambda: sensors(client.latest) == shown)
         with mosquitto.subscriber() as late:
             wait_until(lambda: sensors(late.latest) == shown)
-            retained = [topic for topic in late.latest if not topic.endswith("/events")]
-            assert not [topic for topic in retained if "yard" in topic or "/event/" in topic]
+            wait_until(lambda: not any(map(is_gone, late.latest)))
 
 
 def test_events_wait_for_a_broker_that_is_away_across_a_restart(site, mosquitto, caplog):
@@ -99,6 +101,7 @@ def test_events_wait_for_a_broker_that_is_away_across_a_restart(site, mosquitto,
     store_events(site, "sent")
     wait_until(lambda: series(site, "mqtt")["sent"] == 1)
     mosquitto.__exit__()
+    wait_until(lambda: series(site, "mqtt")["up"] == 0)
     store_events(site, "stale", age=25 * 3600)
     store_events(site, *map(str, range(1200)))
     wait_until(lambda: series(site, "mqtt").items() >= {"up": 0, "waiting": 1201}.items())

@@ -64,7 +64,8 @@ def test_an_outage_alerts_once_whatever_restarts_and_the_next_one_again(site, tm
         site.replica(model, **options)
         wait_until_it_is("live", site)
         assert stored(site, "alert") == []
-    first, _ = wait_until(lambda: stored(site, "alert"))
+    wait_until(lambda: len(stored(site, "alert")) > 1)
+    first, _ = stored(site, "alert")
     assert (first["name"], first["rule"], "picture" in first) == ("each", rules["each"], False)
     (down,) = stored(site, "down")
     assert first["seconds"] == pytest.approx(first["time"] - down["time"], abs=0.01)

@@ -7,6 +7,8 @@ from tests.service.video.secure import certificate
 from tests.support.server import wait_until
 from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.server.delivery import webhook
+from yoloserve.service.store.records import Cursor
+from yoloserve.service.store.store import Store
 
 from .support import configure, names_of, series, store_events, webhook_receiver
 
@@ -32,6 +34,7 @@ def test_alerts_wait_in_order_for_a_receiver_that_is_away_across_a_restart(site,
     options = {"webhook": [f"http://me:hunter2@127.0.0.1:{port}/hunter2"]}
     configure(site, **options)
     store_events(site, "a", "b", "c")
+    wait_until(lambda: series(site, "webhook-1")["waiting"] == 3)
     wait_until(lambda: series(site, "webhook-1")["failed"] >= 2)
     assert series(site, "webhook-1").items() >= {"up": 0, "waiting": 3, "sent": 0}.items()
     site.restart_hub()
@@ -46,9 +49,10 @@ def test_alerts_wait_in_order_for_a_receiver_that_is_away_across_a_restart(site,
 
 def test_an_alert_that_is_refused_holds_up_no_other_and_alone_is_sent_again(site):
     with webhook_receiver(lambda event: 500 if event["name"] == "odd" else 200) as receiver:
-        configure(site, webhook=[receiver.url])
+        (key,) = configure(site, webhook=[receiver.url])
         store_events(site, "odd", "plain")
-        wait_until(lambda: receiver.taken)
+        # What has been sent but is not yet saved as sent may come twice.
+        wait_until(lambda: site.ask("read", Store.cursor, key) == Cursor(2, [1]))
         site.restart_hub()
         receiver.answer = lambda event: 200
         configure(site, webhook=[receiver.url])
@@ -70,6 +74,7 @@ def test_a_receiver_that_hangs_or_asks_for_a_pause_delays_no_other(site, monkeyp
         for name in "abc":
             store_events(site, name)
             wait_until(lambda name=name: name in names_of(sound.taken))
+        wait_until(lambda: hanging.posts and busy.posts)
         assert len(hanging.posts) == len(busy.posts) == 1
 
 
@@ -107,13 +112,12 @@ def test_a_self_signed_certificate_must_be_trusted_first(site, tmp_path, caplog)
         wait_until(lambda: names_of(receiver.taken) == ["a"])
 
 
-def test_alerts_go_on_when_the_stores_file_is_removed(site):
+def test_alerts_go_on_when_the_stores_file_is_removed(site, tmp_path):
     with webhook_receiver() as receiver:
-        configure(site, webhook=[receiver.url])
+        configure(site, webhook=[receiver.url], store=str(tmp_path / "data/store.db"))
         store_events(site, "a", "b", "c")
         wait_until(lambda: len(receiver.taken) == 3)
-        for file in site.folder.glob("store.db*"):
-            file.unlink()
+        (tmp_path / "data").rename(tmp_path / "removed")  # all at once, as the hub makes new ones
         wait_until(lambda: site.hub.history.last_id == 0)
         store_events(site, "d")
         wait_until(lambda: names_of(receiver.taken) == list("abcd"))
