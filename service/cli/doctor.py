@@ -20,7 +20,7 @@ from ..pipeline.gpu.nvjpeg import Backend, NoJpegHardware, NvJpeg, require_libra
 from . import common
 
 EXTRAS = f"{install_command('tensorrt')}, for a data-centre GPU; [rtx] for an RTX GPU"
-ANY_EXTRA = "install any of the extras fused, tensorrt and rtx"
+ANY_EXTRA = "needs any of the extras fused, tensorrt and rtx"
 
 
 def _driver() -> str:
@@ -96,7 +96,7 @@ CHECKS: dict[str, tuple[Callable[[], str], str]] = {
     "TensorRT": (_tensorrt, EXTRAS),
     "compiler": (_compiler, ANY_EXTRA),
     "decoder": (_decoder, ANY_EXTRA),
-    "video": (_video, f"{ANY_EXTRA}; a container needs the capability `video`"),
+    "video": (_video, f"{ANY_EXTRA}, the driver, and in a container the capability `video`"),
 }
 
 
