@@ -99,6 +99,8 @@ class ModelReader:
             if cause != self._errors.get(name):
                 outcome = "the old model goes on serving" if name in old else "not served"
                 log.error("%s: %s: %s", encodable(name), outcome, cause)
+        for name in self._errors.keys() - errors.keys():
+            log.info("%s: its error has cleared", encodable(name))
         self._errors = errors
         if errors:
             self._watcher.retry_later()

@@ -184,8 +184,10 @@ def test_a_bad_file_leaves_the_old_model_serving(cluster, weights, suffix, damag
     assert cluster.has_series('yoloserve_model_error{model="blobs"} 1.0')
     wait_until(lambda: cause in caplog.text, 60)
     assert label(cluster.start(weights, watch=True)) == "red"
+    caplog.set_level("INFO")
     file.write_bytes(good)
     cluster.wait_for(lambda models: not models.errors)
+    wait_until(lambda: "blobs: its error has cleared" in caplog.text, 60)
     assert cluster.has_series('yoloserve_model_error{model="blobs"} 0.0')
 
 
