@@ -7,7 +7,6 @@ import shlex
 import signal
 import sqlite3
 import subprocess
-import time
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -17,7 +16,7 @@ import pytest
 
 from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
 from tests.support.models import blob_picture
-from tests.support.server import Server, wait_until
+from tests.support.server import Server, wait_until, zone_at_noon
 from tests.test_readme import blocks
 
 pytestmark = pytest.mark.slow
@@ -45,7 +44,7 @@ def test_a_shop_gets_from_its_first_camera_to_yesterdays_csv_and_an_alert(tmp_pa
     )
     (file,), (serve, visitors, alerts) = blocks(PAGE, "yaml"), blocks(PAGE, "sh")
     server = Server(*shlex.split(serve)[2:])
-    zone = f"Etc/GMT{time.gmtime().tm_hour - 12:+}"  # where it is noon, so that no day ends
+    zone = zone_at_noon()
 
     def run(command):
         command = command.replace("8000", str(server.port)).replace("Europe/Paris", zone)

@@ -27,7 +27,7 @@ def chart_with(count, model, folder, **more):
 
 def cameras_of(cluster):
     with suppress(httpx.HTTPError):
-        reply = httpx.get(f"{cluster.nodes[0].url}/cameras", trust_env=False)
+        reply = httpx.get(f"{cluster.nodes[0].url}/cameras", timeout=60, trust_env=False)
         return reply.raise_for_status().json()["cameras"]
     return []
 

@@ -29,6 +29,11 @@ def wait_until(condition, seconds=120):
     return result
 
 
+def zone_at_noon():
+    """A time zone in which no day ends during a test."""
+    return f"Etc/GMT{time.gmtime().tm_hour - 12:+}"
+
+
 def answers(client, url):
     with suppress(httpx.TransportError):
         return client.get(url, timeout=5).is_success
@@ -42,6 +47,14 @@ def titled(title, processes):
             if title in " ".join(process.cmdline()):
                 found.append(process)
     return found
+
+
+def kill(processes):
+    """All are stopped first, so that none can react to another's end."""
+    for sent in (signal.SIGSTOP, signal.SIGKILL):
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(sent)
 
 
 def post_head(size, path="/detect", version=1.1):

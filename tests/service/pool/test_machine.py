@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain
 
@@ -14,7 +14,7 @@ import pytest
 from tests.service.cli.support import invoke
 from tests.support import simulated_gpu
 from tests.support.models import write_blob_model
-from tests.support.server import wait_until
+from tests.support.server import titled, wait_until
 from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.plugins import cuda
 from yoloserve.service.cli import common, pools
@@ -105,6 +105,12 @@ def test_a_helper_that_is_killed_is_an_error(blobs):
         list(results_of(pool, [partial(support.die, signal.SIGKILL)]))
 
 
+def gpu_of(process):
+    with suppress(psutil.NoSuchProcess):  # it ended after it was listed
+        return process.environ().get("CUDA_VISIBLE_DEVICES")
+    return None
+
+
 def test_every_gpu_takes_part_but_one_that_cannot_start(blobs, monkeypatch, caplog, tmp_path):
     gpus = [simulated_gpu.SimulatedGpu(index, "simulated", (9, 0), 8 << 30) for index in range(3)]
     monkeypatch.setattr(cuda, "gpus", lambda: gpus)
@@ -116,11 +122,7 @@ def test_every_gpu_takes_part_but_one_that_cannot_start(blobs, monkeypatch, capl
         calls = [partial(support.meet, tmp_path), partial(support.meet, tmp_path)]
         assert list(results_of(pool, calls)) == [[2], [2]]
         wait_until(lambda: list(results_of(pool, calls[:1])) and "is not used" in caplog.text)
-        (worker,) = [
-            one
-            for one in psutil.Process().children()
-            if one.status() != "zombie" and one.environ().get("CUDA_VISIBLE_DEVICES") == "7"
-        ]
+        (worker,) = [one for one in psutil.Process().children() if gpu_of(one) == "7"]
         # It has read a picture from a helper's memory.
         assert any(one.rss for one in worker.memory_maps() if "memfd:yoloserve" in one.path)
         # The command still listens to it, for its warnings and for its end.
@@ -144,9 +146,9 @@ def test_a_signal_ends_the_command_and_its_helpers(blobs, tmp_path, sent, status
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # `&` has it ignored
     ) as command:
         assert [command.stdout.readline() for _ in range(2)][1].startswith(b"0000.jpg")
-        helpers = psutil.Process(command.pid).children()
+        helpers = titled("pool.child", psutil.Process(command.pid).children())
         os.killpg(command.pid, sent)
         _, log = command.communicate(timeout=60)
     assert (command.returncode, bool(helpers)) == (status, True)
     assert b"Traceback" not in log, log.decode()
-    wait_until(lambda: not any(one.is_running() and one.status() != "zombie" for one in helpers))
+    wait_until(lambda: not titled("pool.child", helpers))

@@ -18,7 +18,7 @@ from tests.service.cli.support import invoke
 from tests.service.pool.support import files_in, write_folder
 from tests.service.video.clips import sliding, write_clip
 from tests.support import simulated_gpu
-from tests.support.server import titled, wait_until
+from tests.support.server import kill, titled, wait_until
 from yoloserve.engines.errors import EngineError
 from yoloserve.service.pool.helper import Results
 from yoloserve.service.ray.local import reserve_ports
@@ -165,8 +165,7 @@ def test_detect_survives_a_lost_node(cluster, blobs, photos, tmp_path, monkeypat
 
         wait_until(are_both_read, 120)
         node = psutil.Process(cluster.second)
-        for process in [node, *node.children(recursive=True)]:
-            process.kill()
+        kill([node, *node.children(recursive=True)])
         for pipe, writer in writers.items():
             pipe.unlink()
             pipe.write_bytes(picture)

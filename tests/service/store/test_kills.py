@@ -3,7 +3,6 @@
 import json
 import signal
 import threading
-import time
 from contextlib import closing, suppress
 from itertools import pairwise
 
@@ -12,7 +11,7 @@ import psutil
 import pytest
 
 from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
-from tests.support.server import Server, titled, wait_until
+from tests.support.server import Server, kill, titled, wait_until
 from yoloserve.service.store.address import store_url
 from yoloserve.service.store.records import EventQuery
 from yoloserve.service.store.store import Store
@@ -59,10 +58,9 @@ def next_crossing(server):
     pytest.fail("the stream has ended")
 
 
-def kill(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+def wait_until_stored(server, when):
+    query = {"kind": "cross", "from": when}
+    wait_until(lambda: server.client.get("/events", params=query).json().get("events"))
 
 
 @pytest.mark.parametrize("address", ["postgresql"], indirect=True)
@@ -76,12 +74,12 @@ def test_no_event_is_doubled_and_only_a_dead_hosts_last_are_lost(address, source
         kill([*titled("ray::Hub", server.processes()), *server.replicas()])
         count_on(server)
         totals = [next_crossing(server)]
-        time.sleep(1)
+        wait_until_stored(server, totals[-1][0])
         kill(titled("ray::CameraHost", server.processes()))
         count_on(server)
         totals.append(next_crossing(server))
         assert "s3cr" not in server.log + " ".join(psutil.Process(server.process.pid).cmdline())
-        time.sleep(1)
+        wait_until_stored(server, totals[-1][0])
         kill([*server.processes(), psutil.Process(server.process.pid)])
     with Server(*options, "--store", address) as server:
         count_on(server)

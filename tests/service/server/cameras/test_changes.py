@@ -12,6 +12,7 @@ import pytest
 from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
 from tests.support.models import blob_picture
 from tests.support.server import wait_until
+from yoloserve.service.server.cameras import view
 from yoloserve.service.server.hub import history, hub, roster
 from yoloserve.service.store import database
 from yoloserve.service.store.store import Store
@@ -93,17 +94,18 @@ def test_a_change_that_the_store_has_not_taken_outlasts_a_stop(
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     with serving(tmp_path, model, cameras={"gate": source.url}) as admin:
         admin.wait_for("gate", state="live")
+        monkeypatch.setattr(hub, "CHANGE_ROUNDS", 1)
         lock = sqlite3.connect(tmp_path / "store.db", isolation_level=None)
         lock.execute("BEGIN IMMEDIATE")
         admin.put("gate", REGIONS)
     lock.close()
     with serving(tmp_path, model, cameras={"gate": source.url}) as admin:
         admin.wait_for("gate", state="live", lines={"door": DOOR})
-        assert list(admin.site.ask("read", Store.camera_settings)) == ["gate"]
+        wait_until(lambda: list(admin.site.ask("read", Store.camera_settings)) == ["gate"], 60)
         wait_until(lambda: not list(tmp_path.glob("yoloserve/waiting-*")))
 
 
-def test_a_camera_is_added_changed_in_place_and_removed(tmp_path, model, source):
+def test_a_camera_is_added_changed_in_place_and_removed(tmp_path, model, source, monkeypatch):
     with serving(tmp_path, model) as admin:
         assert admin.put("gate", {"url": source.url, **REGIONS}, 201)["address"] == source.url
         cross(admin, source)
@@ -138,6 +140,7 @@ def test_a_camera_is_added_changed_in_place_and_removed(tmp_path, model, source)
             admin.put("gate", {"url": other.url, **REGIONS})
             wait_until(lambda: other.viewers and not source.viewers)
             admin.wait_for("gate", counts={"door": {"in": 0, "out": 2}, "hall": {"inside": 1}})
+            monkeypatch.setattr(view, "DRAIN_SECONDS", 4)  # in which its exits must come
             assert admin.client.delete("/cameras/gate").status_code == 204
             assert admin.cameras() == {}
             assert admin.client.get("/cameras/gate/preview").status_code == 404
@@ -219,9 +222,10 @@ def test_watch_follows_the_file_and_refuses_a_bad_one_whole(tmp_path, model, sou
     assert "hunter2" not in caplog.text
 
 
-def test_a_change_waits_for_a_store_that_is_locked(tmp_path, model):
+def test_a_change_waits_for_a_store_that_is_locked(tmp_path, model, monkeypatch):
     with serving(tmp_path, model) as admin:
         admin.put("a", NOBODY, 201)
+        monkeypatch.setattr(hub, "CHANGE_ROUNDS", 1)
         with closing(sqlite3.connect(tmp_path / "store.db", timeout=30)) as database:
             database.execute("BEGIN IMMEDIATE")
             reply = admin.client.put("/cameras/a", json={"lines": {"put": DOOR}})
@@ -261,7 +265,9 @@ def test_the_number_of_cameras_has_a_limit(tmp_path, model, monkeypatch):
         admin.put("a", {"fps": 1})
 
 
-def test_a_start_without_the_store_loses_no_total_of_a_drawn_line(tmp_path, model, source):
+def test_a_start_without_the_store_loses_no_total_of_a_drawn_line(
+    tmp_path, model, source, monkeypatch
+):
     cameras = {"gate": {"url": source.url}}
     with serving(tmp_path, model, cameras=cameras) as admin:
         admin.put("gate", REGIONS)
@@ -269,6 +275,7 @@ def test_a_start_without_the_store_loses_no_total_of_a_drawn_line(tmp_path, mode
     with closing(sqlite3.connect(tmp_path / "store.db")) as database:
         database.execute("PRAGMA locking_mode = EXCLUSIVE")
         database.execute("BEGIN EXCLUSIVE")
+        monkeypatch.setattr("yoloserve.service.store.database.WAIT_SECONDS", 0.2)
         with serving(tmp_path, model, cameras=cameras) as admin:
             admin.wait_for("gate", state="live", lines={})
             database.close()

@@ -108,6 +108,7 @@ def cross(shop, name, picture):
 
 def test_the_list_has_each_cameras_state_size_and_regions(shop):
     wait_until(lambda: cameras(shop)["yard"]["counts"] == {"lawn": {"inside": 1}})
+    wait_until(lambda: cameras(shop)["gate"]["frames"] > 1)  # one has no rate
     listed = cameras(shop)
     gate, broken = listed["gate"], listed["broken"]
     assert min(gate.pop("frames"), gate.pop("fps")) > 0 <= gate.pop("dropped")

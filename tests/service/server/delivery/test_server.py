@@ -51,9 +51,7 @@ def test_alerts_reach_both_receivers_and_no_secret_shows(tmp_path):
             assert 'yoloserve_receiver_up{receiver="webhook-1"} 0.0' in shown
             assert 'yoloserve_camera_alerts_total{camera="gate",rule="passing"} 2.0' in shown
             shown += Path(f"/proc/{server.process.pid}/cmdline").read_text()
-            shown += "".join(
-                " ".join(process.cmdline()) for process in titled("", server.processes())
-            )
+            assert titled("s3cr", server.processes()) == []
 
             titled("ray::Hub", server.processes())[0].kill()
             source.picture = RIGHT
