@@ -7,6 +7,6 @@ import sys
 def install_command(extra: str) -> str:
     """It needs no clone, as pip takes the extra from the copy that is installed.
 
-    It names this Python, since another's pip would look for yoloserve on PyPI, which is not ours.
+    It names this Python, since another's pip would seek yoloserve on PyPI, where we have none.
     """
     return shlex.join([sys.executable, "-m", "pip", "install", f"yoloserve[{extra}]"])
