@@ -68,7 +68,7 @@ class CameraView:
                 "no picture is shown until the store is back, as it may have privacy masks; "
                 "`store` in GET /cameras says why it is away"
             )
-        raise Unavailable(f"the camera {name} has no picture yet; GET /cameras gives its state")
+        raise Unavailable(f"the camera {name} has no picture yet; see GET /cameras, and the log")
 
     async def run(self, is_draining: Callable[[], bool]) -> None:
         """Feeds the listeners. Once the replica is draining it ends their streams, and returns."""

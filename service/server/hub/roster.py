@@ -87,7 +87,7 @@ class Roster:
         """Returns whether the camera is new. `size` is that of its picture."""
         cameras, listed = self.cameras(launch), self.listed(launch).get(name)
         current, earlier = cameras.get(name), self.state.edits.get(name)
-        if current and current.may_lack_masks:
+        if current and current.may_lack_masks and not self.state.has_been_read:
             raise Unavailable(
                 f"the store has been away since the server started, and may have lines and privacy "
                 f"masks of camera {name} that this would replace unseen. Try again once it is back"
@@ -101,6 +101,7 @@ class Roster:
         check_against_models([config], launch.rollout.plan.labels)
         if size and current and current.source == config.source:
             tiling.windows(*size, config.options.query_for_all_classes())  # checks their number
+            edit = edit.drawn_on(size)
         self._edit({name: edit})
         log.info("camera %s is %s by a request", name, "changed" if current else "added")
         return not current
@@ -203,6 +204,9 @@ def _edited(
     try:
         left = edit.after(listed)
         return left.camera(name, listed, launch.settings) if left else listed
-    except BadOption as error:  # a later version has written it
+    except BadOption as error:  # a later version wrote it, or with the file's it has too many masks
         log.error("the stored change of camera %s is not used: %s", name, error)
+        if listed and "privacy_masks" in (edit.settings or {}):
+            log.error("camera %s shows no picture until a PUT sets its privacy masks again", name)
+            return replace(listed, may_lack_masks=True)
         return listed

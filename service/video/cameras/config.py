@@ -83,7 +83,7 @@ class CameraConfig:
     max_pixels: int
     rules: tuple[Rule, ...]
     has_default_model: bool = False  # it names none, and `with_model` has filled it in
-    may_lack_masks: bool = False  # its changes by PUT are in a store that has yet to be read
+    may_lack_masks: bool = False  # its changes by PUT are yet to be read, or cannot be used
 
     @property
     def is_device(self) -> bool:

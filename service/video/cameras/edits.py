@@ -5,7 +5,7 @@ An edit holds a password only if its request brought one. It refers to a listed 
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
@@ -45,6 +45,12 @@ class Edit:
         # A new address or certificate is no reason to lose lines.
         trust = {key: value for key, value in now.items() if key == "tls_verify"}
         return Edit(_but_source(self.settings) | trust, None, now)
+
+    def drawn_on(self, size: tuple[int, int]) -> "Edit":
+        """Its privacy masks then keep their place, even if the file later gives another `size`."""
+        if not self.settings or "privacy_masks" not in self.settings:
+            return self
+        return replace(self, settings={"size": "{}x{}".format(*size)} | self.settings)
 
     def camera(
         self, name: str, listed: CameraConfig | None, server: Settings

@@ -87,6 +87,29 @@ def test_no_picture_lacks_a_stored_privacy_mask_whatever_becomes_of_the_store(
         assert admin.cameras()["gate"]["privacy_masks"] == masks
 
 
+def test_no_change_of_the_file_shows_what_a_drawn_mask_hides(tmp_path, model, source):
+    def restart(**listed):
+        return serving(tmp_path, model, cameras={"gate": {"url": source.url, **listed}})
+
+    def brightest():
+        reply = admin.client.get("/cameras/gate/preview?boxes=false").raise_for_status()
+        return cv2.imdecode(np.frombuffer(reply.content, np.uint8), 1).max()
+
+    masks = {"all": [0, 0, 192, 0, 192, 128, 0, 128]}
+    with restart() as admin:
+        admin.wait_for("gate", state="live")
+        admin.put("gate", {"privacy_masks": masks})
+    with restart(size="1920x1280") as admin:
+        admin.wait_for("gate", state="live")
+        assert brightest() == 0
+    most = {f"listed{number}": [0, 0, 9, 0, 0, 9] for number in range(64)}
+    with restart(privacy_masks=most) as admin:
+        admin.wait_for("gate", state="live")
+        assert admin.client.get("/cameras/gate/preview").status_code == 503
+        admin.put("gate", {"privacy_masks": masks})
+        assert brightest() == 0
+
+
 def test_a_change_that_the_store_has_not_taken_outlasts_a_stop(
     tmp_path, model, source, monkeypatch
 ):
