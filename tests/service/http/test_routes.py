@@ -11,6 +11,7 @@ from unittest import SkipTest
 import cv2
 import numpy as np
 import pytest
+import requests
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis.errors import Unsatisfiable
@@ -210,7 +211,10 @@ def test_schemathesis_finds_no_server_error(server):
         @settings(max_examples=25, suppress_health_check=list(HealthCheck))
         @given(operation.as_strategy(mode))
         def call(case):
-            assert case.call().status_code < 500
+            with requests.request(**case.as_transport_kwargs(), stream=True, timeout=120) as reply:
+                is_endless = "text/event-stream" in reply.headers.get("content-type", "")
+                body = None if is_endless else reply.content
+                assert reply.status_code < 500, body
 
         with suppress(Unsatisfiable, SkipTest):  # a route with no input has no wrong input
             call()
