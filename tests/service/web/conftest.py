@@ -8,9 +8,10 @@ pytest.importorskip("playwright")
 
 from playwright.sync_api import expect
 
+from tests.support.server import zone_at_noon
 from tools.screenshot import CHROMIUM, chromium
 
-from .support import INSECURE_HOST
+from .support import INSECURE_HOST, PATIENCE
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def browser():
 @pytest.fixture
 def context_options():
     """For a file's tests to override."""
-    return {}
+    return {"timezone_id": zone_at_noon()}
 
 
 @pytest.fixture
@@ -41,6 +42,7 @@ def blank(browser, context_options):
             faults.append(request.url)
 
     with browser.new_context(**context_options) as context:
+        context.set_default_timeout(PATIENCE)
         tab = context.new_page()
         tab.on("pageerror", lambda error: faults.append(error))
         tab.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))

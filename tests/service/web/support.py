@@ -15,7 +15,8 @@ from playwright.sync_api import expect
 from tests.service.video.clips import write_clip
 from tests.support.models import blob_picture, encode
 
-expect.set_options(timeout=30_000)
+PATIENCE = 120_000  # as `wait_until`'s: a camera's first box waits for its host to start
+expect.set_options(timeout=PATIENCE)
 
 SQUARES = ((0, 0, 0), (1, 5, 1, 0.8), (2, 2, 3, 0.62))
 LABELS = ["red", "green", "blue"]
@@ -134,8 +135,15 @@ def follow(page, name):
     page.get_by_role("link", name=name, exact=True).click()
 
 
+def resize(page, size):
+    """Returns after the next paint, for which boxes and charts are drawn again."""
+    page.set_viewport_size(size)
+    page.wait_for_function("width => innerWidth === width", arg=size["width"])
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+
+
 def assert_fits_a_phone(page):
-    page.set_viewport_size(PHONE)
+    resize(page, PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
 
@@ -155,6 +163,7 @@ def tab_to(page, selector):
 
 
 def assert_tab_reaches_every_control(page):
+    expect(page.locator("#viewer")).to_have_attribute("aria-busy", "false")  # or controls change
     controls = page.locator("a, button, input, select, summary, [tabindex='0']").filter(
         visible=True
     )

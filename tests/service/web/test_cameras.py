@@ -95,7 +95,7 @@ def test_boxes_ids_and_counts_are_live(watching, door):
     expect(watching.locator("#events span")).to_have_text(f"{name} crossed sill: in")
     expect(watching.locator("#events time")).to_have_text(CLOCK)
     assert only_box(watching)["x"] > before["x"] + before["width"] / 4
-    assert colour_under_box(watching) == 0
+    wait_until(lambda: colour_under_box(watching) == 0, 30)
 
 
 def open_camera(page, name, tab=None):
@@ -123,7 +123,7 @@ def test_the_chosen_camera_is_in_the_address(watching):
     open_camera(watching, "yard")
     watching.reload()
     expect(watching.locator(".tag")).to_contain_text("blue #")
-    assert colour_under_box(watching) == 2
+    wait_until(lambda: colour_under_box(watching) == 2, 30)
     expect(watching.locator("#curl")).to_contain_text("/cameras/yard/events")
     open_camera(watching, "broken")
     expect(watching.locator("#warning")).to_contain_text("refused", ignore_case=True)
@@ -310,8 +310,9 @@ def test_a_server_that_hangs_is_not_shown_as_live(watching):
     with watching.expect_response("**/cameras"):
         watching.reload()
     expect(watching.locator("#state")).to_have_text("live")
-    with watching.expect_request("**/cameras"):
-        watching.route("**/cameras", lambda route: None)
+    held = []
+    watching.route("**/cameras", lambda route: held.append(route))
+    wait_until(lambda: watching.title() and held)  # handlers run only during a call to the page
     watching.clock.fast_forward(8000)
     expect(watching.locator("#state")).to_have_text("unknown", timeout=3000)
 

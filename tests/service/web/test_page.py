@@ -28,6 +28,7 @@ from .support import (
     pick,
     places,
     press,
+    resize,
     run_curl,
     saved,
     shown_json,
@@ -37,7 +38,7 @@ from .support import (
 def test_boxes_fit_at_any_window_size(page):
     pick(page)
     for size in ({"width": 1500, "height": 900}, {"width": 1000, "height": 400}, PHONE):
-        page.set_viewport_size(size)
+        resize(page, size)
         assert_boxes_fit_squares(page)
 
 
@@ -66,8 +67,7 @@ def test_a_crowd_says_that_there_are_more_and_its_labels_can_be_read(page):
     page.get_by_label("Most boxes").select_option("1000")
     expect(page.locator("#count")).to_have_text(re.compile(r"^[3-9]\d\d found"))
     for size in ({"width": 1280, "height": 900}, PHONE):
-        page.set_viewport_size(size)
-        page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+        resize(page, size)
         tags = rectangles(page, ".tag")
         assert len(tags) > 20
         assert np.count_nonzero(intersection(tags[:, None], tags)) == len(tags)  # each with itself

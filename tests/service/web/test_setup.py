@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.service.video.cameras.support import PASSWORD, clip, rtsp_server, write_wide_model
-from tests.support.server import Server
+from tests.support.server import Server, wait_until
 from tools.cameras.rtsp import USER, Publisher
 from yoloserve.service.settings import Settings
 from yoloserve.service.video.addresses import for_ffmpeg
@@ -130,7 +130,7 @@ def test_from_a_new_camera_to_its_alert_and_its_removal(blank, shop, address):
         re.compile(r"^<b>arrival red #\d+ crossed <i>door: in\d+:\d\d")
     )
     press(page, "Enlarge the picture of <b>arrival")
-    assert colour_at(page, 0.6, 0.45, "#alert-picture")[0] > 150
+    wait_until(lambda: colour_at(page, 0.6, 0.45, "#alert-picture")[0] > 150, 30)
     page.keyboard.press("Escape")
     expect(page.locator("b, i")).to_have_count(0)
     assert "s3cr" not in page.evaluate(
