@@ -59,8 +59,12 @@ def test_a_server_is_private_and_leaves_nothing_when_it_is_killed(blobs):
         wait_until(lambda: not folder.exists() and not any(map(is_alive, processes)), 30)
 
 
-def test_the_next_start_removes_the_folder_of_a_server_that_died_with_its_janitor():
-    hold = f"import {janitor.__name__} as j\nwith j.private_folder() as f: print(f); input()"
+def test_the_next_start_removes_the_folder_of_a_server_that_died_with_its_janitor(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(janitor, "PARENT", tmp_path)  # in /tmp, any test's server would remove it
+    hold = f"import {janitor.__name__} as j; j.PARENT = j.Path({str(tmp_path)!r})\n"
+    hold += "with j.private_folder() as f: print(f); input()"
     command = [sys.executable, "-u", "-c", hold]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         theirs = Path(other.stdout.readline().decode().strip())
