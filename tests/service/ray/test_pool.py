@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -141,12 +141,13 @@ def test_a_node_without_the_files_is_an_error(cluster, blobs, photos):
 def test_detect_survives_a_lost_node(cluster, blobs, photos, tmp_path, monkeypatch):
     """The last test, as it ends that node.
 
-    Two files are pipes. While one actor waits at the first, the other gets to the second. Then the
-    second node is lost, whichever of the two it is reading.
+    Three files are pipes. While one actor waits at the first, with one more block in its queue, the
+    other gets to one of the rest. Then the second node is lost, whichever it is reading.
     """
     wait_until(lambda: not cluster.actors())
     monkeypatch.chdir(photos.parent)
-    pipes, picture = [photos / "0333.jpg", photos / "0537.jpg"], (photos / "0000.jpg").read_bytes()
+    pipes = [photos / name for name in ("0333.jpg", "0537.jpg", "0741.jpg")]
+    picture = (photos / "0000.jpg").read_bytes()
     for pipe in pipes:
         pipe.unlink(missing_ok=True)
         os.mkfifo(pipe)
@@ -154,21 +155,24 @@ def test_detect_survives_a_lost_node(cluster, blobs, photos, tmp_path, monkeypat
     with (
         cluster.start(*line, "--save", tmp_path / "spread") as command,
         ThreadPoolExecutor(1) as thread,
+        ExitStack() as stack,
     ):
+        stack.callback(command.kill)  # after a failure it would wait at a pipe for ever
         output, writers = thread.submit(command.communicate, timeout=240), {}
 
-        def are_both_read():
+        def are_two_read():
             for pipe in set(pipes) - writers.keys():
                 with suppress(OSError):  # it has no reader yet
                     writers[pipe] = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
             return len(writers) == 2
 
-        wait_until(are_both_read, 120)
+        wait_until(are_two_read, 120)
         node = psutil.Process(cluster.second)
         kill([node, *node.children(recursive=True)])
-        for pipe, writer in writers.items():
+        for pipe in pipes:
             pipe.unlink()
             pipe.write_bytes(picture)
+        for writer in writers.values():
             with suppress(BrokenPipeError), open(writer, "wb") as file:
                 file.write(picture)
         stdout, log = output.result()
