@@ -65,12 +65,12 @@ class BrokerConnection:
         if self._end:
             raise ConnectionError(self._end)
 
-    def publish(self, messages: Iterable[Message]) -> Iterator[str | None]:
+    def publish(self, messages: Iterable[Message], singly: bool) -> Iterator[str | None]:
         """Yields in their order as the broker answers: None, or why it has refused that one."""
         unanswered: deque[int] = deque()
         for topic, payload, retain in messages:
             unanswered.append(self._client.publish(topic, payload, 1, retain).mid)
-            if len(unanswered) == self._window:
+            if singly or len(unanswered) == self._window:
                 yield self._refusal_of(unanswered.popleft())
         yield from map(self._refusal_of, unanswered)
 

@@ -142,7 +142,9 @@ class Mqtt(Sender):
         assert self._connection
         now = time.monotonic()
         pairs = [(one, self._barred.get(one.topic, 0) < now) for one in messages]
-        answers = self._connection.publish([one for one, is_allowed in pairs if is_allowed])
+        allowed = [one for one, is_allowed in pairs if is_allowed]
+        # A broker may hang up right after a refusal. If paho is still writing, it never reads that.
+        answers = self._connection.publish(allowed, singly=self._failures > 0)
         for message, is_allowed in pairs:
             if refusal := is_allowed and next(answers):
                 if message.topic not in self._barred:

@@ -77,7 +77,7 @@ class Mosquitto:
         subprocess.run([passwd, "-c", "-b", folder / "logins", USER, PASSWORD], check=True)
         (folder / "acl").write_text(f"user {USER}\n{acl}\n")
         lines = ["per_listener_settings true", "log_type error", "set_tcp_nodelay true"]
-        lines += ["max_queued_messages 10000"]  # with 0, for no limit, it hangs up at any refusal
+        lines += ["max_queued_messages 0"]  # no limit, with which it hangs up at any refusal
         lines += ["max_inflight_messages 10"]  # fewer than paho sends
         lines += ["user root"] * (os.getuid() == 0)
         lines += [f"listener {self.port} 127.0.0.1", "allow_anonymous true"]
