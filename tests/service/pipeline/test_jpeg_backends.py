@@ -13,7 +13,9 @@ from yoloserve.engines.backends.choice import choose_backend
 from yoloserve.engines.loaders.sources import load_model
 from yoloserve.engines.options import Options
 from yoloserve.service.pipeline.gpu import jpeg_backends, jpeg_decoder
+from yoloserve.service.pipeline.gpu.executor import GpuExecutor
 from yoloserve.service.pipeline.gpu.nvjpeg import Backend, NoJpegHardware
+from yoloserve.service.pipeline.gpu.records import record_type
 from yoloserve.service.pipeline.local import LocalPipeline
 from yoloserve.service.query import Query
 
@@ -25,8 +27,7 @@ def batches(monkeypatch):
     """Each one's backend and size, on a GPU with no JPEG hardware. `seconds` is by backend."""
 
     class Batches(list):
-        seconds, gate = {Backend.HYBRID: 0.002, Backend.CUDA: 0}, threading.Event()
-        clock = 0
+        seconds, clock = {Backend.HYBRID: 0.002, Backend.CUDA: 0}, 0
 
     class NvJpeg(simulated_gpu.NvJpeg):
         def __init__(self, backend):
@@ -38,9 +39,6 @@ def batches(monkeypatch):
             if files.min() == files.max() and others[0][0] != len(JPEG):  # the start's own
                 seen.clock += seen.seconds[self.backend]
                 return None
-            if self.backend == Backend.CUDA:  # until then the hybrid ones let a crowd gather
-                seen.gate.set()
-            seen.gate.wait(60)
             seen.append((self.backend, len(files)))
             return super().decode(files, *others)
 
@@ -54,13 +52,30 @@ def batches(monkeypatch):
     return seen
 
 
+def gather_first(monkeypatch, model, count):
+    """The executor gets that many views at once, however slowly they are submitted."""
+    put, size, lock = GpuExecutor.put, count * record_type(model).itemsize, threading.Lock()
+    gathered = bytearray()
+
+    def hold(executor, client, records):
+        with lock:
+            if len(gathered) < size:
+                gathered.extend(records)
+                records = bytes(gathered) if len(gathered) >= size else b""
+        if records:
+            put(executor, client, records)
+
+    monkeypatch.setattr(GpuExecutor, "put", hold)
+
+
 @pytest.mark.parametrize("cuda_is_quick", [True, False])
-def test_without_hardware_a_crowd_goes_to_cuda_if_that_is_quicker(blobs, batches, cuda_is_quick):
+def test_without_hardware_a_crowd_goes_to_cuda_if_that_is_quicker(
+    blobs, batches, monkeypatch, cuda_is_quick
+):
     batches.seconds[Backend.CUDA] = 0 if cuda_is_quick else 0.1
-    with closing(LocalPipeline(load_model(blobs), choose_backend("auto"), Options())) as pipeline:
+    gather_first(monkeypatch, model := load_model(blobs), 30)
+    with closing(LocalPipeline(model, choose_backend("auto"), Options())) as pipeline:
         futures = [pipeline.submit(JPEG, Query()) for _ in range(30)]
-        if not cuda_is_quick:
-            batches.gate.set()
         assert {len(future.result(60).detections) for future in futures} == {1}
         assert any(backend == Backend.CUDA for backend, _ in batches) == cuda_is_quick
         assert all(size >= 8 for backend, size in batches if backend == Backend.CUDA)
