@@ -33,6 +33,7 @@ def build(*arguments):
     return json.loads(done.stdout), done.stderr
 
 
+@pytest.mark.slow
 def test_yolov4_csp_holds_mish_and_yololayer(shared, tmp_path):
     cfg = write_stock_model(shared, tmp_path, "yolov4-csp")
     facts, _ = build("--model", cfg, "--plugins", "all")

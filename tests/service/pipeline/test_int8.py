@@ -84,6 +84,7 @@ def test_the_guard_refuses_scores_that_collapse(tmp_path, pictures):
     assert not list((tmp_path / "cache").rglob("*.onnx"))
 
 
+@pytest.mark.slow
 def test_the_default_limit_is_higher_for_a_precise_model(shared, tiny, tmp_path, caplog):
     """At an agreement of 0.88, `codes` has lost 0.05 of AP, and yolov4-tiny next to none."""
     photos = sorted((shared / "data/coco/images").iterdir())[:20]
