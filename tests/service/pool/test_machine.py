@@ -111,7 +111,10 @@ def gpu_of(process):
     return None
 
 
-def test_every_gpu_takes_part_but_one_that_cannot_start(blobs, monkeypatch, caplog, tmp_path):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_every_gpu_takes_part_but_one_that_cannot_start(
+    blobs, monkeypatch, caplog, tmp_path, is_killed
+):
     gpus = [simulated_gpu.SimulatedGpu(index, "simulated", (9, 0), 8 << 30) for index in range(3)]
     monkeypatch.setattr(cuda, "gpus", lambda: gpus)
     monkeypatch.setenv("PYTHONPATH", simulated_gpu.environment()["PYTHONPATH"])
@@ -125,11 +128,12 @@ def test_every_gpu_takes_part_but_one_that_cannot_start(blobs, monkeypatch, capl
         (worker,) = [one for one in psutil.Process().children() if gpu_of(one) == "7"]
         # It has read a picture from a helper's memory.
         assert any(one.rss for one in worker.memory_maps() if "memfd:yoloserve" in one.path)
-        # The command still listens to it, for its warnings and for its end.
-        worker.kill()
-        wait_until(lambda: worker.status() == "zombie" and worker.num_threads() == 1)
-        with pytest.raises(ChildEnded, match="was killed"):
-            list(results_of(pool, calls[:1]))
+        if is_killed:  # the command still listens to it, for its warnings and for its end
+            worker.kill()
+            wait_until(lambda: worker.status() == "zombie" and worker.num_threads() == 1)
+            with pytest.raises(ChildEnded, match="was killed"):
+                list(results_of(pool, calls[:1]))
+    assert not worker.is_running()
     assert f"GPU {simulated_gpu.MISSING} is not used: it cannot run blobs" in caplog.text
 
 

@@ -40,7 +40,6 @@ PREFERENCES = {
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.slow,
     pytest.mark.skipif(
         not (FIREFOX and DRIVER), reason="firefox and geckodriver are not both on PATH"
     ),

@@ -54,13 +54,14 @@ def lines_of(admin):
     return {name: list(camera["lines"]) for name, camera in admin.cameras().items()}
 
 
+def brightest(admin):
+    reply = admin.client.get("/cameras/gate/preview?boxes=false").raise_for_status()
+    return cv2.imdecode(np.frombuffer(reply.content, np.uint8), cv2.IMREAD_COLOR).max()
+
+
 def test_no_picture_lacks_a_stored_privacy_mask_whatever_becomes_of_the_store(
     tmp_path, model, source, monkeypatch
 ):
-    def brightest():
-        reply = admin.client.get("/cameras/gate/preview?boxes=false")
-        return cv2.imdecode(np.frombuffer(reply.content, np.uint8), 1).max()
-
     monkeypatch.setattr(database, "WAIT_SECONDS", 0.2)
     listed = {**REGIONS, "alerts": {"any": {"zone": "hall", "more_than": 0}}}
     cameras, store = {"gate": {"url": source.url, **listed}}, tmp_path / "store.db"
@@ -81,7 +82,7 @@ def test_no_picture_lacks_a_stored_privacy_mask_whatever_becomes_of_the_store(
         assert "picture" not in admin.client.get(path).json()["events"][0]
         wait_until(lambda: admin.site.hub.history.last_id > last + 5, 60)  # it has reconnected
         admin.wait_for("gate", state="live", privacy_masks=masks)
-        assert brightest() == 0
+        assert brightest(admin) == 0
         store.unlink()
         wait_until(lambda: admin.site.ask("read", Store.camera_settings), 60)
         assert admin.cameras()["gate"]["privacy_masks"] == masks
@@ -91,23 +92,19 @@ def test_no_change_of_the_file_shows_what_a_drawn_mask_hides(tmp_path, model, so
     def restart(**listed):
         return serving(tmp_path, model, cameras={"gate": {"url": source.url, **listed}})
 
-    def brightest():
-        reply = admin.client.get("/cameras/gate/preview?boxes=false").raise_for_status()
-        return cv2.imdecode(np.frombuffer(reply.content, np.uint8), 1).max()
-
     masks = {"all": [0, 0, 192, 0, 192, 128, 0, 128]}
     with restart() as admin:
         admin.wait_for("gate", state="live")
         admin.put("gate", {"privacy_masks": masks})
     with restart(size="1920x1280") as admin:
         admin.wait_for("gate", state="live")
-        assert brightest() == 0
+        assert brightest(admin) == 0
     most = {f"listed{number}": [0, 0, 9, 0, 0, 9] for number in range(64)}
     with restart(privacy_masks=most) as admin:
         admin.wait_for("gate", state="live")
         assert admin.client.get("/cameras/gate/preview").status_code == 503
         admin.put("gate", {"privacy_masks": masks})
-        assert brightest() == 0
+        assert brightest(admin) == 0
 
 
 def test_a_change_that_the_store_has_not_taken_outlasts_a_stop(
@@ -151,8 +148,7 @@ def test_a_camera_is_added_changed_in_place_and_removed(tmp_path, model, source,
 
             everything = {"privacy_masks": {"all": REGIONS["zones"]["hall"]}}
             assert admin.put("gate", everything)["counts"] == {}
-            jpeg = admin.client.get("/cameras/gate/preview?boxes=false").content
-            assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).max() == 0
+            assert brightest(admin) == 0
             wait_until(lambda: events_in(frames) == [("cross", 1), ("exit", 1)])
 
             admin.put("gate", {"model": "french", "classes": ["rouge"], **REGIONS})

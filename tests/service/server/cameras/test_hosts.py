@@ -3,6 +3,8 @@
 import json
 import threading
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -149,6 +151,19 @@ def test_an_unneeded_host_that_still_waits_for_a_node_holds_up_no_camera(
     monkeypatch.setattr(site, "start", start)
     site.ask("set_cameras", 1, configs(second=source.url))
     wait_until(lambda: statuses(site)["second"].state == "live")
+
+
+def test_a_new_listener_changes_the_orders_and_writes_no_checkpoint(site, model):
+    async def listen():  # with no await, so that no round comes between
+        controller = site.hub.controller
+        (heartbeat,), revision = controller.members.heartbeats, controller.revision
+        with patch.object(controller.checkpoint, "save") as save:
+            controller.note(replace(heartbeat, listening=frozenset({"gate"})))
+        orders = controller.orders(heartbeat)
+        return orders.listening, orders.revision > revision, save.called
+
+    site.replica(model)
+    assert site.run(listen()) == ({"gate"}, True, False)
 
 
 def test_a_disk_that_hangs_holds_up_no_call_to_the_hub(site, model, monkeypatch):
