@@ -29,7 +29,7 @@ COMMANDS = {
 def make_app(wanted: str = "") -> typer.Typer:
     """With only the `wanted` command, if that is one. The others would take time to import."""
     app = typer.Typer(
-        help="Serve Darknet YOLO models, with Darknet's answers.",
+        help="Serve YOLO detectors, with their own frameworks' answers.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
