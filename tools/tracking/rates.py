@@ -29,7 +29,7 @@ import numpy as np
 WIDTH, HEIGHT, RATE, LOOP = 1920, 1080, 25, 250
 PAN = 200  # pixels
 FILES = 20  # in the folder
-FIRST_FRAMES = {"file": 22_000, "folder": 35_000, "save": 5_000}  # 10 s on an H100
+FIRST_FRAMES = {"file": 22_000, "folder": 35_000, "save": 5_000}  # first guesses, for a large GPU
 COUNTING = ["--line", "door=960,0,960,1080", "--zone", "yard=200,200,1200,200,1200,900,200,900"]
 
 
