@@ -3,6 +3,7 @@ import { byId } from "../lib/dom.js";
 const HEAD_START = 1; // seconds of results that it waits for, once it has run out
 const INTO_FRAME = 0.002; // a browser may round a frame's own time down to the frame before
 const LONGEST_FRAME = 1; // seconds, by a file's header
+const LOOKS = 120; // paints after a seek, for each of which the frame on show is checked
 
 const video = byId("video");
 const pausedFrame = byId("paused-frame");
@@ -20,6 +21,7 @@ export class Player {
   #time = 0; // since the first frame, as in the results
   #origin = 0; // the browser's time for the first frame
   #moving = false;
+  #looksLeft = 0;
   #closer = new AbortController();
 
   constructor(file, changed) {
@@ -28,7 +30,6 @@ export class Player {
     video.addEventListener("loadeddata", () => this.#awaitFirstFrame(), options);
     video.addEventListener("error", () => this.#loaded(false), options);
     video.addEventListener("seeked", cover, { signal: options.signal });
-    video.addEventListener("seeked", () => this.#seekOnIfEarly(), { signal: options.signal });
     video.src = URL.createObjectURL(file);
     this.#coverWhilePaused();
     this.#tick(performance.now(), performance.now(), 0);
@@ -53,7 +54,14 @@ export class Player {
     this.playing = !this.playing;
   }
 
+  /**
+   * It pauses first. A playing video runs on as soon as the seek ends, and Chromium ignores a
+   * second seek to the same time while the first is under way, so the next frame could stay.
+   */
   seek(index) {
+    this.#moving = false;
+    this.#looksLeft = LOOKS;
+    video.pause();
     this.index = Math.max(0, Math.min(index, this.frames.length - 1));
     this.#time = this.frame?.time ?? 0;
     if (this.playable) video.currentTime = this.#origin + this.#time + INTO_FRAME;
@@ -82,17 +90,23 @@ export class Player {
 
   /**
    * Chromium takes each frame of an MKV file to last as long as its header says. Where frames come
-   * faster than that they overlap, and a seek to one of them lands on an earlier one.
+   * faster than that they overlap, and a seek to one of them lands on an earlier one. So this steps
+   * on until the right frame shows. Just after a seek the element may still hold the old frame, so
+   * one look is not enough, and a step too many is taken back.
    */
-  #seekOnIfEarly() {
-    const [before, after] = [this.frames[this.index - 1], this.frames[this.index + 1]];
-    if (this.#moving || video.seeking || !before || !this.frame) return;
+  #stepTowardsFrame() {
+    if (this.#moving || video.seeking || !this.playable || !this.frame || !this.#looksLeft) return;
+    this.#looksLeft--;
     const { time } = this.frame;
-    if ((shownFrameTime() ?? Infinity) - this.#origin > (before.time + time) / 2) return;
-    const gap = Math.min(time - before.time, (after?.time ?? Infinity) - time);
-    const next = video.currentTime + Math.max(gap / 2, INTO_FRAME);
-    const limit = Math.min(this.#origin + time + LONGEST_FRAME, video.duration);
-    if (next < limit) video.currentTime = next;
+    const gapBefore = time - (this.frames[this.index - 1]?.time ?? -Infinity);
+    const gapAfter = (this.frames[this.index + 1]?.time ?? Infinity) - time;
+    const start = this.#origin + time;
+    const error = (shownFrameTime() ?? start) - start;
+    if (error > -gapBefore / 2 && error < gapAfter / 2) return;
+    const step = Math.max(Math.min(gapBefore, gapAfter) / 2, INTO_FRAME);
+    const next = video.currentTime - Math.sign(error) * step;
+    const limit = Math.min(start + LONGEST_FRAME, video.duration);
+    if (next > start && next < limit) video.currentTime = next;
   }
 
   /** Chromium may fire `loadeddata` a moment before the first frame can be read. */
@@ -122,6 +136,7 @@ export class Player {
     if (this.#moving && this.playing) this.#advance((now - before) / 1000);
     if (this.complete && this.#isAtLastFrame()) this.playing = false;
     this.#move(this.playing && this.playable !== null && this.#hasResultsAhead());
+    this.#stepTowardsFrame();
     if (index !== this.index || playing !== this.playing || count !== knownFrames) this.changed();
     requestAnimationFrame((next) => this.#tick(next, now, count));
   }
@@ -141,7 +156,6 @@ export class Player {
     if (moving === this.#moving) return;
     this.#moving = moving;
     if (!moving) {
-      video.pause();
       this.seek(this.index); // it may have run on past the frame that the boxes belong to
     } else if (this.playable) {
       uncover();

@@ -80,6 +80,23 @@ def test_each_frames_box_lies_on_its_object(page, tmp_path, name, start):
         wait_until(lambda index=index: colour_under_box(page) == index % 3, 30)
 
 
+def test_the_slider_stops_a_playing_video_before_it_seeks(page, tmp_path):
+    """Or it may run on to the next frame, which is rare and cannot be forced."""
+    pictures = [blob_picture((index, index, 1), scale=2) for index in range(3)]
+    pick(page, write_clip(tmp_path / "a.mp4", pictures, [0, 600, 1200]))
+    expect_tracked(page)
+    page.wait_for_function("() => !video.paused")
+    slide = """slider => {
+        slider.value = 2;
+        slider.dispatchEvent(new Event("input"));
+        return {paused: video.paused, seconds: Math.round(video.currentTime)};
+    }"""
+    assert page.get_by_role("slider", name="Frame").evaluate(slide) == {
+        "paused": True,
+        "seconds": 600,
+    }
+
+
 def test_a_paused_frame_shows_whatever_the_browser_paints_of_the_video(page, tmp_path):
     """Chromium's stale paint is rare and cannot be forced, so the video is made invisible."""
     pictures = [blob_picture((index, index, 1), scale=2) for index in range(3)]
