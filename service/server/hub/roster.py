@@ -102,6 +102,7 @@ class Roster:
         if size and current and current.source == config.source:
             tiling.windows(*size, config.options.query_for_all_classes())  # checks their number
             edit = edit.drawn_on(size)
+        edit.require_size()
         self._edit({name: edit})
         log.info("camera %s is %s by a request", name, "changed" if current else "added")
         return not current

@@ -52,6 +52,16 @@ class Edit:
             return self
         return replace(self, settings={"size": "{}x{}".format(*size)} | self.settings)
 
+    def require_size(self) -> None:
+        """Without one, a `size` that the file gives later would move its privacy masks."""
+        settings, listed = self.settings or {}, (self.listed or {}).get("privacy_masks", {})
+        masks = settings.get("privacy_masks", {})
+        if "size" not in settings and any(masks[name] != listed.get(name) for name in masks):
+            raise BadOption(
+                "privacy_masks: this address has given no picture yet, so give the size that they "
+                'were drawn on, as in "size": "1920x1080"'
+            )
+
     def camera(
         self, name: str, listed: CameraConfig | None, server: Settings
     ) -> CameraConfig | None:

@@ -67,7 +67,7 @@ def test_no_picture_lacks_a_stored_privacy_mask_whatever_becomes_of_the_store(
     cameras, store = {"gate": {"url": source.url, **listed}}, tmp_path / "store.db"
     masks = {"all": [0, 0, 192, 0, 192, 128, 0, 128]}
     with serving(tmp_path, model, cameras=cameras) as admin:
-        admin.put("gate", listed | {"privacy_masks": masks})
+        admin.put("gate", listed | {"size": "192x128", "privacy_masks": masks})
     lock = sqlite3.connect(store, isolation_level=None)
     (last,) = lock.execute("SELECT id FROM last_event").fetchone()
     lock.execute("BEGIN IMMEDIATE")
@@ -193,8 +193,10 @@ def test_the_last_change_of_each_camera_lasts(tmp_path, model, monkeypatch):
 
     listed = {"url": "rtsp://me:${SECRET}@127.0.0.1:1/a", "lines": {"listed": DOOR}}
     with restart("hunter2", a=listed, b=listed, c=listed) as admin:
+        body = {"lines": {"put": DOOR}, "privacy_masks": REGIONS["zones"]}
+        assert "give the size" in admin.put("a", body, 422)["detail"]
         for name in "ab":
-            admin.put(name, {"lines": {"put": DOOR}, "privacy_masks": REGIONS["zones"]})
+            admin.put(name, body | {"size": "192x128"})
         admin.put("d", "rtsp://127.0.0.1:1/d", 201)
         admin.client.delete("/cameras/c").raise_for_status()
     with closing(sqlite3.connect(tmp_path / "store.db")) as database:
