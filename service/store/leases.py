@@ -63,6 +63,8 @@ class LeaseTable:
             if name not in leases:
                 changes.append({"name": name, "holder": me, "successor": None})
                 held.add(name)
+                if not is_alone:
+                    transaction.ledgers([name])[name].change_server(time.time())
                 continue
             _, holder, successor = leases[name]
             if holder == me:

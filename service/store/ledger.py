@@ -23,6 +23,9 @@ class Ledger:
 
     def take(self, host: str, record: NewEvent | Progress | Outage) -> None:
         summary = self.summary
+        if record.time < summary.counted_until:
+            return
+        summary.counted_until = 0  # or a clock that is set back later would lose records
         if isinstance(record, NewEvent) and record.kind == "alert":
             summary.alerted[record.details["name"]] = record.time
             self._events.append(record)
@@ -51,6 +54,13 @@ class Ledger:
             self.summary.next_id += SKIPPED_IDS
             self._go_down(self.summary.seen, cause)
         self.summary.host = None
+
+    def change_server(self, now: float) -> None:
+        """One that was cut off from the store may bring records of a time that another has counted.
+
+        That time ends by `now` at the latest, even if the other's clock was ahead.
+        """
+        self.summary.counted_until = min(self.summary.seen, now)
 
     def _go_down(self, time: float, cause: str) -> None:
         summary = self.summary

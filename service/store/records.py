@@ -82,6 +82,8 @@ class Summary:
     state: Literal["new", "up", "down"] = "new"
     seen: float = 0  # until when it was watched; so while it is down, since when
     host: str | None = None  # that is reading it
+    # Since it passed to another server: the time before which that one's first records are dropped.
+    counted_until: float = 0
 
 
 @dataclass(frozen=True)

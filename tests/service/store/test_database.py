@@ -12,7 +12,7 @@ from yoloserve.service.errors import BadOption
 from yoloserve.service.settings import Settings
 from yoloserve.service.store import schema, start
 from yoloserve.service.store.address import store_url
-from yoloserve.service.store.database import VERSION_TABLE, Database
+from yoloserve.service.store.database import VERSION_TABLE, Database, StoreAway
 from yoloserve.service.store.store import Store
 
 
@@ -71,6 +71,19 @@ def test_a_database_that_was_made_with_no_locale_keeps_any_name(postgresql):
     with closing(store.database):
         store.save_camera_settings({"café": "入口"})
         assert store.camera_settings() == {"café": "入口"}
+
+
+@pytest.mark.slow
+def test_tables_that_vanish_are_left_for_a_backup_until_the_next_start(postgresql):
+    url = store_url(postgresql.new_database(), 0)
+    running, restarted = Store(url), Store(url)
+    with closing(running.database), closing(restarted.database):
+        with running.database.writing() as connection:
+            connection.exec_driver_sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        for _ in range(2):
+            with pytest.raises(StoreAway, match="does not exist"):
+                running.last_id()
+        assert restarted.last_id() == running.last_id() == 0
 
 
 def test_another_programs_database_is_refused(tmp_path):

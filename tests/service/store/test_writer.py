@@ -6,10 +6,12 @@ from contextlib import contextmanager
 import pytest
 from sqlalchemy import func, select
 
+from yoloserve.service.ray.local import reserve_ports
 from yoloserve.service.server.cameras import outbox
 from yoloserve.service.store import leases, retention, schema
 from yoloserve.service.store.database import StoreAway
 from yoloserve.service.store.records import HostEnded, NewEvent
+from yoloserve.service.store.store import Store
 
 from .support import NOON, Host, away, cross, drain, enter, kill, kinds, leave, soon, stored
 
@@ -223,3 +225,48 @@ def test_a_newer_server_gets_a_camera_once_the_older_has_ended_it(start_writer, 
     kill(new)
     monkeypatch.setattr(leases, "DEAD_SECONDS", 0.2)
     soon(lambda: old.leases.held == {"door", "yard"})
+
+
+@only_postgresql
+@pytest.mark.parametrize("end", ["stops", "dies"])
+def test_what_another_server_has_counted_meanwhile_is_not_counted_again(
+    start_writer, monkeypatch, end
+):
+    """Both see the same two people, while the first server cannot reach the store."""
+    monkeypatch.setattr(leases, "DEAD_SECONDS", 0.2)
+    first, host = start_writer("first"), Host()
+    host.frame(NOON)
+    host.flush(first)
+    reachable = first.store
+    first.store = Store(reachable.database.url.set(port=reserve_ports(1)[0], query={}))
+    soon(lambda: first.error)
+    second, other = start_writer("second"), Host("other")
+    soon(lambda: "door" in second.leases.held)
+    host.frame(NOON + 20, cross(1), enter(2))
+    other.frame(NOON + 20, cross(1001), enter(1002))
+    other.frame(NOON + 30)
+    if end == "stops":
+        other.stop(second)
+        second.close(30)
+    else:
+        other.flush(second)
+        soon(lambda: second.store.summaries(["door"])["door"].seen == NOON + 30)
+        kill(second)
+    host.frame(NOON + 40, cross(3), leave(2, 20))
+    host.send(first)
+    first.store = reachable
+    host.stop(first)
+    assert kinds(stored(first)) == "up down up cross1001 enter1002 exit1002 down up cross3 down"
+
+
+@only_postgresql
+def test_a_server_whose_clock_is_behind_its_predecessors_loses_nothing(start_writer):
+    for server, ahead in (("fast", 3600), ("right", 0)):
+        writer, host = start_writer(server), Host(server)
+        soon(lambda writer=writer: writer.leases.held)
+        host.frame(time.time() + ahead, cross(1))
+        host.frame(time.time() + ahead - 600, cross(2), patience=10)  # its clock is set back
+        host.stop(writer)
+        events = stored(writer, kinds=("cross",))
+        writer.close(30)
+    assert kinds(events) == "cross1 cross2 cross1 cross2"
