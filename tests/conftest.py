@@ -35,8 +35,11 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The slow files go first, or one worker is left with them while the other has finished."""
-    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    """The files that use a shared server go last: it runs from its first use to the end, and an
+    idle Ray takes up to a seventh of a core. In both parts the slow tests go first, or one worker
+    is left with them while the other has finished."""
+    served = {item.path for item in items if {"server", "keyed_server"} & set(item.fixturenames)}
+    items.sort(key=lambda item: (item.path in served, not item.get_closest_marker("slow")))
     if not config.getoption("slow"):
         for item in items:
             if item.get_closest_marker("slow"):

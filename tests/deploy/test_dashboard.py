@@ -5,7 +5,7 @@ from yoloserve.service.server.metrics import Metrics, error_family
 from yoloserve.service.store.records import StoreState
 
 from .dashboard import DASHBOARD, check_queries
-from .support import ROOT, tool
+from .support import ROOT
 
 
 def families(text):
@@ -22,7 +22,6 @@ def test_the_dashboard_and_the_manual_cover_exactly_the_real_series():
     assert families((ROOT / "docs/cameras.md").read_text()) == of_cameras
 
 
-def test_prometheus_finds_a_number_for_every_query(request, tmp_path):
+def test_prometheus_finds_a_number_for_every_query(server, tmp_path):
     """The cameras' queries are tried in tests/service/server/cameras, where there are some."""
-    tool("prometheus")
-    check_queries(request.getfixturevalue("server"), tmp_path, of_cameras=False)
+    check_queries(server, tmp_path, of_cameras=False)
