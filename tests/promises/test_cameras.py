@@ -14,6 +14,8 @@ from tests.support.models import blob_picture, encode, png_header
 from tests.support.server import Server, wait_until
 from yoloserve.service.ray.local import reserve_ports
 
+pytestmark = pytest.mark.slow
+
 KEY, PAGE = "a key, with a comma", "https://app.example"
 # The file's `classes` and `class_confidence` leave only the red square.
 LEFT, RIGHT = (blob_picture((0, column, 1), (1, 0, 3), (2, 5, 3)) for column in (2, 3))

@@ -12,6 +12,8 @@ from yoloserve.engines.loaders.sources import load_model
 from yoloserve.service.pipeline.gpu import lane as lane_module
 from yoloserve.service.pipeline.gpu.comparison import check_lane
 
+pytestmark = pytest.mark.slow
+
 WITH_OWN_NMS = {
     "input": Input("ultralytics", 114, "opencv"),
     "suppression": Suppression(one_label=True, iou=0.3, confidence=0.99, most=300),

@@ -34,6 +34,8 @@ from .support import (
     shown_json,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def test_boxes_fit_at_any_window_size(page):
     pick(page)
