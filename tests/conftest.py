@@ -1,6 +1,6 @@
 import json
 import os
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -56,6 +56,29 @@ def isolated(tmp_path_factory):
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("YOLOSERVE_MIRROR", f"http://127.0.0.1:{reserve_ports(1)[0]}")
         yield
+
+
+@pytest.fixture(scope="module")
+def kept():
+    with ExitStack() as stack:
+        yield stack, {}
+
+
+@pytest.fixture
+def reuse(request, kept):
+    """`reuse(start, ...)` enters the context `start(...)` once for all the tests of a file. After
+    a test marked `spoils`, such as one that stops the server, the next test gets a new one."""
+    stack, running = kept
+
+    def enter(start, *arguments, **options):
+        if start not in running:
+            running[start] = stack.enter_context(start(*arguments, **options))
+        return running[start]
+
+    yield enter
+    if request.node.get_closest_marker("spoils"):
+        running.clear()
+        stack.close()
 
 
 @pytest.fixture(scope="session")

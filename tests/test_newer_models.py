@@ -20,7 +20,7 @@ PHOTO = encode(blob_picture((0, 0, 0)))
 OLD_BOX, NEW_BOX = [0, 0, 32, 32], BOX.tolist()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def folder(tmp_path_factory):
     """Its labels have the new model's box."""
     root = tmp_path_factory.mktemp("team")

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 
 import httpx
@@ -53,15 +54,20 @@ def shell(commands, folder):
     return done
 
 
-@pytest.fixture(scope="module")
-def watching(darknet):
+@contextmanager
+def serving(darknet):
     copy, serve = SERVE.splitlines()
     shell(copy, darknet)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(darknet)
-        server = Server(*serve.split()[2:], "--replicas", 2, "--backend", "cpu").__enter__()
-    yield server
-    server.__exit__()
+    with ExitStack() as stack:
+        with chdir(darknet):
+            options = (*serve.split()[2:], "--replicas", 2, "--backend", "cpu")
+            server = stack.enter_context(Server(*options))
+        yield server
+
+
+@pytest.fixture
+def watching(reuse, darknet):
+    return reuse(serving, darknet)
 
 
 def label(server):
@@ -107,8 +113,9 @@ def test_serve_and_replace_under_load(darknet, watching):
     assert served(watching)["sha256"] == hashlib.sha256(last).hexdigest()
 
 
+@pytest.mark.spoils
 def test_a_half_written_file_is_reported_and_restarts_do_not_load_it(darknet, watching):
-    before = served(watching)["sha256"]
+    seen, before = label(watching), served(watching)["sha256"]
     os.truncate(darknet / "live/my_net.weights", 100)
     wait_until(lambda: "has 100 bytes" in (served(watching)["error"] or ""))
     wait_until(lambda: re.search("goes on serving: .* has 100 bytes", watching.log))
@@ -136,4 +143,4 @@ def test_a_half_written_file_is_reported_and_restarts_do_not_load_it(darknet, wa
     assert (reply.status_code, "/" in reply.json()["detail"]) == (503, False)
     (darknet / "hidden").rename(copy)
     wait_until(lambda: watching.client.get("/readyz").is_success, 300)
-    assert (label(watching), served(watching)["sha256"]) == ("green", before)
+    assert (label(watching), served(watching)["sha256"]) == (seen, before)

@@ -1,4 +1,4 @@
-"""`docker compose up cpu`, with Podman as the engine. The tests go in order; the last stops it."""
+"""`docker compose up cpu`, with Podman as the engine."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
@@ -23,8 +24,8 @@ NAME = "yoloserve-cpu-1"
 SAMPLE = (ROOT / "service/web/sample.jpg").read_bytes()
 
 
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
+@contextmanager
+def composed(tmp_path_factory):
     folder, program = tmp_path_factory.mktemp("compose"), tool("docker-compose")
     shutil.copy(ROOT / "compose.yaml", folder)
     (folder / "models").mkdir()
@@ -54,6 +55,11 @@ def site(tmp_path_factory):
             finally:
                 print(podman.logs(NAME))
             yield SimpleNamespace(podman=podman, compose=compose, state=state, client=client)
+
+
+@pytest.fixture
+def site(reuse, tmp_path_factory):
+    return reuse(composed, tmp_path_factory)
 
 
 def labels(reply):
@@ -95,6 +101,7 @@ def test_a_page_that_points_its_own_name_at_it_is_refused(site, host, status):
     assert site.client.get("/models", headers={"Host": host}).status_code == status
 
 
+@pytest.mark.spoils
 def test_a_request_under_way_is_answered_before_it_stops(site):
     with (
         ThreadPoolExecutor() as pool,

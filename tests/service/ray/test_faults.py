@@ -25,12 +25,17 @@ pytestmark = pytest.mark.slow
 SLOW = encode(blob_picture((0, 1, 1), scale=24))  # 14 megapixels
 
 
-@pytest.fixture(scope="module")
-def pair(blobs):
-    """Two replicas with short queues. The last test here stops it."""
+@pytest.fixture
+def pair(reuse, blobs):
+    """Two replicas with short queues."""
     options = ("--backend", "cpu", "--replicas", 2, "--max-queue", 8)
-    with Server("--model", blobs, *options, own_group=True) as server:
-        yield server
+    return reuse(Server, "--model", blobs, *options, own_group=True)
+
+
+@pytest.fixture
+def overloading():
+    yield
+    time.sleep(3)  # until the proxy has forgotten that the replicas were full
 
 
 def series(server, name):
@@ -44,7 +49,7 @@ def resident_mib(server):
 
 
 def test_a_chunked_upload_is_stopped_at_the_limit(pair):
-    """It comes first, as this must hold from the moment that the server says it is ready."""
+    """At the top of the file, it also meets a server that has only just said that it is ready."""
     sent, piece = 0, b"100000\r\n" + bytes(1 << 20) + b"\r\n"
     with socket.create_connection(("127.0.0.1", pair.port), timeout=60) as connection:
         connection.sendall(
@@ -59,14 +64,18 @@ def test_a_chunked_upload_is_stopped_at_the_limit(pair):
 
 
 def test_metrics_cover_both_replicas(pair):
+    added = {
+        'requests_total{route="/detect",status="200"}': 40,
+        'requests_total{route="/detect",status="415"}': 3,
+        'batch_size_sum{model="blobs"}': 40,
+        'stage_duration_seconds_count{model="blobs",stage="network"}': 40,
+    }
     wait_until(lambda: series(pair, "replicas") == 2)
+    before = {name: series(pair, name) for name in added}
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(pair.detect, [encode(blob_picture())] * 40 + [b"text"] * 3))
     for _ in range(4):
-        assert series(pair, 'requests_total{route="/detect",status="200"}') == 40
-    assert series(pair, 'requests_total{route="/detect",status="415"}') == 3
-    assert series(pair, 'batch_size_sum{model="blobs"}') == 40
-    assert series(pair, 'stage_duration_seconds_count{model="blobs",stage="network"}') == 40
+        assert {name: series(pair, name) - before[name] for name in added} == added
 
 
 def test_memory_levels_off(pair):
@@ -82,7 +91,8 @@ def test_memory_levels_off(pair):
     assert sizes[1] - sizes[0] < 30
 
 
-def test_overload_is_shed_with_json_and_health_checks_are_answered(pair):
+def test_overload_is_shed_with_json_and_health_checks_are_answered(pair, overloading):
+    before = series(pair, 'requests_total{route="/detect",status="429"}')
     with ThreadPoolExecutor(48) as pool:
         replies = pool.map(pair.detect, [SLOW] * 48)
         assert pair.client.get("/healthz").status_code == 200
@@ -93,10 +103,10 @@ def test_overload_is_shed_with_json_and_health_checks_are_answered(pair):
         assert "busy" in reply.json()["detail"]
         assert {"retry-after", "x-request-id"} <= set(reply.headers)
         assert not {"x-full", "x-room"} & set(reply.headers)
-    assert series(pair, 'requests_total{route="/detect",status="429"}') == len(shed)
+    assert series(pair, 'requests_total{route="/detect",status="429"}') - before == len(shed)
 
 
-def test_the_proxy_refuses_in_place_of_full_replicas(pair):
+def test_the_proxy_refuses_in_place_of_full_replicas(pair, overloading):
     """Replicas time each request that they see, and only count those that the proxy refused."""
 
     def unseen():
@@ -129,7 +139,6 @@ def test_the_proxy_refuses_in_place_of_full_replicas(pair):
 def test_slow_uploads_take_no_room_in_the_queue(pair):
     picture = encode(blob_picture())
     head = post_head(len(picture))
-    time.sleep(3)  # the proxy forgets the last test's overload
     with ExitStack() as stack:
         uploads = []
         for _ in range(40):  # the two queues hold 16
@@ -193,6 +202,7 @@ def test_a_killed_replica_loses_only_its_requests_and_is_replaced(pair):
             stop.set()
         outcomes = sum(clients, Counter())
     assert (outcomes["wrong"], outcomes["failed"] <= 4, outcomes["right"] > 20) == (0, True, True)
+    wait_until(lambda: series(pair, "replicas") == 2)
 
 
 def test_a_busy_port_is_refused_while_its_server_goes_on(pair, blobs):
@@ -201,6 +211,7 @@ def test_a_busy_port_is_refused_while_its_server_goes_on(pair, blobs):
     assert pair.client.get("/readyz").status_code == 200
 
 
+@pytest.mark.spoils
 def test_sigterm_finishes_accepted_requests_and_leaves_no_process(pair):
     head = post_head(len(SLOW))
     with socket.create_connection(("127.0.0.1", pair.port), timeout=60) as uploading:

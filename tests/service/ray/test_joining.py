@@ -19,25 +19,33 @@ pytestmark = pytest.mark.slow
 BLUE = encode(blob_picture((2, 1, 1)))
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with ray_cluster(gpus=1, env=simulated_gpu.environment()) as running:
-        yield running
+def with_a_gpu():
+    return ray_cluster(gpus=1, env=simulated_gpu.environment())
 
 
-@pytest.fixture(scope="module")
-def joined(cluster, blobs):
-    """The last test here stops it."""
+@pytest.fixture
+def cluster(reuse):
+    return reuse(with_a_gpu)
+
+
+@pytest.fixture
+def joined(reuse, cluster, blobs):
     options = ("--model", blobs, "--ray-address", cluster.address, "--replicas", 2)
-    with Server(*options, env=cluster.environment) as server:
-        yield server
+    return reuse(Server, *options, env=cluster.environment)
 
 
 def labels(reply):
     return [found["label"] for found in reply.json()["images"][0]["detections"]]
 
 
+def metric(server, name):
+    return sum(
+        map(float, re.findall(rf"^yoloserve_{name} (.*)", server.client.get("/metrics").text, re.M))
+    )
+
+
 def test_the_clusters_replicas_answer_through_one_worker(cluster, joined):
+    before = metric(joined, r"batch_size_sum\S+")
     with ThreadPoolExecutor(4) as pool:
         assert list(map(labels, pool.map(joined.detect, [BLUE] * 20))) == [["blue"]] * 20
     assert joined.detect(b"text").status_code == 415
@@ -45,11 +53,7 @@ def test_the_clusters_replicas_answer_through_one_worker(cluster, joined):
     assert (model["labels"], model["backend"]) == (["red", "green", "blue"], "fused")
     assert not joined.replicas()  # they are the cluster's processes
     assert [len(cluster.titled(title)) for title in ("ServeReplica", "GpuWorker")] == [2, 1]
-    metrics = joined.client.get("/metrics").text
-    assert re.findall(r"^yoloserve_(?:batch_size_sum\S+|replicas) (.*)", metrics, re.M) == [
-        "20.0",
-        "2.0",
-    ]
+    assert (metric(joined, r"batch_size_sum\S+") - before, metric(joined, "replicas")) == (20, 2)
     wait_until(lambda: "do not pass through yoloserve-haproxy" in joined.log)
 
 
@@ -66,6 +70,7 @@ def test_a_lost_worker_is_replaced_without_its_replicas(cluster, joined, fault):
     assert cluster.titled("ServeReplica") == replicas
 
 
+@pytest.mark.spoils
 def test_stopping_leaves_the_cluster_running_and_nothing_of_ours(cluster, joined):
     joined.stop()
     assert joined.process.returncode == 0

@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -42,8 +42,8 @@ with private_environment(frugal=True) as folder:
 """
 
 
-@pytest.fixture(scope="module")
-def cluster():
+@contextmanager
+def two_nodes():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     env = os.environ | simulated_gpu.environment()
     with subprocess.Popen([sys.executable, "-c", NODES], env=env, **pipes) as process:
@@ -61,7 +61,14 @@ def cluster():
         yield SimpleNamespace(start=start, actors=actors, second=second)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def cluster(reuse):
+    running = reuse(two_nodes)
+    wait_until(lambda: not running.actors())
+    return running
+
+
+@pytest.fixture
 def photos(tmp_path_factory):
     return write_folder(tmp_path_factory.mktemp("photos"), every=50)
 
@@ -138,13 +145,11 @@ def test_a_node_without_the_files_is_an_error(cluster, blobs, photos):
     assert "every node needs the inputs" in error
 
 
+@pytest.mark.spoils
 def test_detect_survives_a_lost_node(cluster, blobs, photos, tmp_path, monkeypatch):
-    """The last test, as it ends that node.
-
-    Three files are pipes. While one actor waits at the first, with one more block in its queue, the
-    other gets to one of the rest. Then the second node is lost, whichever it is reading.
+    """Three files are pipes. While one actor waits at the first, with one more block in its
+    queue, the other gets to one of the rest. Then the second node is lost, whichever it is reading.
     """
-    wait_until(lambda: not cluster.actors())
     monkeypatch.chdir(photos.parent)
     pipes = [photos / name for name in ("0333.jpg", "0537.jpg", "0741.jpg")]
     picture = (photos / "0000.jpg").read_bytes()

@@ -1,4 +1,4 @@
-"""One real server of two replicas, with a key. The tests go in order, and the last one stops it."""
+"""One real server of two replicas, with a key."""
 
 import json
 import signal
@@ -52,8 +52,8 @@ cameras:
 """
 
 
-@pytest.fixture(scope="module")
-def shop(isolated, tmp_path_factory):
+@contextmanager
+def serving(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     with ExitStack() as stack:
         host = stack.enter_context(rtsp_server())
@@ -73,8 +73,19 @@ def shop(isolated, tmp_path_factory):
         (folder / "cameras.yaml").unlink()  # a replica that starts later must not need it
         shop = SimpleNamespace(server=server, client=server.client, sources=sources, model=model)
         shop.host, shop.file, shop.text = host, folder / "cameras.yaml", text
-        wait_until(lambda: is_steady(shop))
         yield shop
+
+
+@pytest.fixture
+def shop(reuse, tmp_path_factory):
+    running = reuse(serving, tmp_path_factory)
+    wait_until(lambda: is_steady(running))
+    return running
+
+
+def red(shop):
+    """The squares' label, which one test changes."""
+    return shop.model.with_suffix(".names").read_text().split()[0]
 
 
 def cameras(shop):
@@ -95,30 +106,37 @@ def events(shop, name):
         yield (json.loads(line[5:]) for line in reply.iter_lines() if line.startswith("data:"))
 
 
-def cross(shop, name, picture):
-    """Move the square over the line, and return the frame with the event."""
+def cross(shop, name):
+    """Move the square to the line's other side, check that this is counted once, and return the
+    event."""
+    picture, direction = (RIGHT, "out") if shop.sources[name].picture is LEFT else (LEFT, "in")
+    counts = cameras(shop)[name]["counts"]
+    counts["door"][direction] += 1
     with events(shop, name) as frames:
         for _, frame in zip(range(600), frames, strict=False):
             if frame["events"]:
-                return frame
+                (event,) = frame["events"]
+                assert (event["name"], event["direction"]) == ("door", direction)
+                assert cameras(shop)[name]["counts"] == frame["counts"] == counts
+                return event
             if any(found["track_id"] for found in frame["detections"]):
                 shop.sources[name].picture = picture
     pytest.fail(f"{name} has not counted the crossing")
 
 
 def test_the_list_has_each_cameras_state_size_and_regions(shop):
-    wait_until(lambda: cameras(shop)["yard"]["counts"] == {"lawn": {"inside": 1}})
+    wait_until(lambda: cameras(shop)["yard"]["counts"].get("lawn") == {"inside": 1})
     wait_until(lambda: cameras(shop)["gate"]["frames"] > 1)  # one has no rate
     listed = cameras(shop)
     gate, broken = listed["gate"], listed["broken"]
     assert min(gate.pop("frames"), gate.pop("fps")) > 0 <= gate.pop("dropped")
+    assert list(gate.pop("counts")["door"]) == ["in", "out"]
+    assert list(gate.pop("counts_by_class")) == ["door"]
     assert gate == {
         "name": "gate",
         "state": "live",
         "error": None,
         "warning": None,
-        "counts": {"door": {"in": 0, "out": 0}},
-        "counts_by_class": {"door": {}},
         "model": "wide",
         "options": {},
         "width": 192,
@@ -139,17 +157,18 @@ def test_the_list_has_each_cameras_state_size_and_regions(shop):
 
 
 def test_either_replica_answers_for_every_camera(shop):
-    for name in ("gate", "hall", "yard"):
+    filmed = {name: source.picture for name, source in shop.sources.items()} | {"yard": LEFT}
+    for name, scene in filmed.items():
         # The proxy gives each stream to the replica with fewer, so these go to both.
         with events(shop, name) as first, events(shop, name) as second:
             for frame in (next(first), next(second)):
                 keys = "frame time width height detections events counts counts_by_class"
                 assert " ".join(frame) == keys
-                assert [found["label"] for found in frame["detections"]] == ["red"]
+                assert [found["label"] for found in frame["detections"]] == [red(shop)]
         for _ in range(4):
             reply = shop.client.get(f"/cameras/{name}/preview?boxes=false")
             picture = cv2.imdecode(np.frombuffer(reply.content, np.uint8), cv2.IMREAD_COLOR)
-            assert np.abs(picture.astype(int) - LEFT).mean() < 3
+            assert np.abs(picture.astype(int) - scene).mean() < 3
             assert int(reply.headers["x-frame"]) > 0
 
 
@@ -174,11 +193,7 @@ def test_the_key_guards_each_route(shop, path):
 
 def test_a_crossing_shows_in_the_events_the_list_and_the_metrics(shop):
     for name in shop.sources:
-        frame = cross(shop, name, RIGHT)
-        assert [(event["name"], event["direction"]) for event in frame["events"]] == [
-            ("door", "out")
-        ]
-        assert cameras(shop)[name]["counts"] == frame["counts"] == {"door": {"in": 0, "out": 1}}
+        cross(shop, name)
     series = {
         (sample.name, *sample.labels.values()): sample.value
         for family in text_string_to_metric_families(shop.client.get("/metrics").text)
@@ -222,14 +237,14 @@ def test_a_clip_gets_the_same_ids_twice_and_leaves_a_cameras_ids_alone(shop, tmp
 
 
 def test_a_camera_stays_connected_and_counts_on_when_watch_replaces_the_model(shop):
-    viewers = shop.sources["hall"].viewers.copy()
+    cross(shop, "hall")
+    counts, viewers = cameras(shop)["hall"]["counts"], shop.sources["hall"].viewers.copy()
     with events(shop, "hall") as frames:
         shop.model.with_suffix(".names").write_text("rouge\nvert\nbleu\n")
         labels = (frame["detections"][0]["label"] for frame in islice(frames, 1200))
         assert "rouge" in labels
-    frame = cross(shop, "hall", LEFT)
-    assert frame["events"][0]["label"] == "rouge"
-    assert frame["counts"] == {"door": {"in": 1, "out": 1}}
+    assert cameras(shop)["hall"]["counts"] == counts
+    assert cross(shop, "hall")["label"] == "rouge"
     assert shop.sources["hall"].viewers == viewers
 
 
@@ -241,7 +256,7 @@ def test_rtsp_cameras_are_changed_by_requests_and_by_the_file(shop):
 
     with httpx.Client(base_url=shop.server.url, headers=bearer(ADMIN), trust_env=False) as client:
         admin, client.timeout = Admin(client), 60
-        wait_until(lambda: cameras(shop)["yard"]["counts_by_class"]["lawn"].get("rouge"))
+        wait_until(lambda: cameras(shop)["yard"]["counts_by_class"]["lawn"].get(red(shop)))
         yard = admin.cameras()["yard"]
         assert yard["address"] == f"rtsp://***@{shop.host}/***/yard"
         with events(shop, "yard") as frames:
@@ -286,6 +301,7 @@ def test_the_cameras_outlive_the_hub_and_a_replica(shop):
 
 def test_a_new_host_takes_over_with_the_counts_and_the_ids(shop):
     before = cameras(shop)["gate"]["counts"]
+    wait_until(lambda: cameras(shop)["yard"]["counts"].get("lawn") == {"inside": 1})
     with events(shop, "yard") as frames:
         inside = next(frames)["detections"][0]["track_id"]
         (host,) = titled("ray::CameraHost", shop.server.processes())
@@ -298,6 +314,7 @@ def test_a_new_host_takes_over_with_the_counts_and_the_ids(shop):
     assert cameras(shop)["gate"]["counts"] == before
 
 
+@pytest.mark.spoils
 def test_sigterm_ends_the_streams_and_the_server_and_no_password_has_shown(shop):
     server = shop.server
     texts = [shop.client.get(path).text for path in ("/cameras", "/metrics", "/models")]
