@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import threading
@@ -61,8 +62,10 @@ def serving(darknet):
     with ExitStack() as stack:
         with chdir(darknet):
             options = (*serve.split()[2:], "--replicas", 2, "--backend", "cpu")
-            server = stack.enter_context(Server(*options))
+            own_cache = {"YOLOSERVE_CACHE_DIR": str(darknet / "live/cache")}
+            server = stack.enter_context(Server(*options, env=own_cache))
         yield server
+    shutil.rmtree(darknet / "live")
 
 
 @pytest.fixture
