@@ -10,6 +10,7 @@ from itertools import pairwise
 import pytest
 from playwright.sync_api import expect
 
+from tests.service.server.cameras.admin import bearer
 from tests.service.video.cameras.support import mjpeg_camera, write_wide_model
 from tests.service.video.clips import write_clip
 from tests.support.models import blob_picture
@@ -85,13 +86,20 @@ def watching(blank, watcher):
     return blank
 
 
-def test_boxes_ids_and_counts_are_live(watching, door):
-    expect(watching.locator("#counts .total")).to_have_text("0 in · 0 out")
+def crossings(watcher):
+    """In and out at the door so far."""
+    listing = watcher.client.get("/cameras", headers=bearer(watcher.key)).json()
+    counted = listing["cameras"][0]["counts"]["sill"]
+    return counted["in"], counted["out"]
+
+
+def test_boxes_ids_and_counts_are_live(watching, watcher, door):
+    came, went = crossings(watcher)
+    expect(watching.locator("#counts .total")).to_have_text(f"{came} in · {went} out")
     before, name = only_box(watching), watching.locator(".label").inner_text()
     door.picture = square(0, 3)
-    expect(watching.locator("#counts dd")).to_have_text(
-        ["1 in · 0 out", "red: 1 in · 0 out", "total: 1 in · 0 out"]
-    )
+    after = f"{came + 1} in · {went} out"
+    expect(watching.locator("#counts dd")).to_have_text([after, f"red: {after}", f"total: {after}"])
     expect(watching.locator("#events span")).to_have_text(f"{name} crossed sill: in")
     expect(watching.locator("#events time")).to_have_text(CLOCK)
     assert only_box(watching)["x"] > before["x"] + before["width"] / 4
@@ -105,13 +113,14 @@ def open_camera(page, name, tab=None):
         follow(page, tab)
 
 
-def test_all_cameras_at_a_glance(watching):
+def test_all_cameras_at_a_glance(watching, watcher):
+    came, went = crossings(watcher)
     follow(watching, "All cameras")
     tiles = watching.locator("#tiles")
     expect(tiles.locator("[data-state]")).to_have_text(["live", "live", "down"])
     expect(tiles.locator(".stamp")).to_have_text([CLOCK, CLOCK, "No picture"])
     expect(tiles.locator("img:visible")).to_have_count(2)
-    expect(tiles.locator("dl").first).to_have_text(re.compile(r"sill\d\sin · 0\sout"))
+    expect(tiles.locator("dl").first).to_have_text(re.compile(rf"sill{came}\sin · {went}\sout"))
     expect(tiles.locator(".trouble").last).to_contain_text("refused", ignore_case=True)
     expect(watching.locator("#overview")).to_contain_text("start the server with --admin-key")
     expect(watching.get_by_role("button", name="Add a camera")).to_be_hidden()
