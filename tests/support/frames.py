@@ -6,6 +6,7 @@ import av
 import cv2
 import numpy as np
 
+from tools.x265 import on_a_thread_of_its_own
 from yoloserve.service.pipeline.gpu.frame import BT601, BT709, BT2020, GpuFrame
 
 COLOURS = [(matrix, full) for matrix in (BT601, BT709, BT2020) for full in (False, True)]
@@ -17,6 +18,7 @@ def colourful(width=320, height=182, seed=0):
     return cv2.resize(small, (width, height))
 
 
+@on_a_thread_of_its_own
 def packets_of(pictures, codec="h264", matrix=BT601, full_range=False, pixels="yuv420p", **params):
     """Ten frames a second, with start codes. `params` are x264's or x265's."""
     library = {"h264": "x264", "hevc": "x265"}[codec]

@@ -20,6 +20,8 @@ import numpy as np
 
 from yoloserve.service.ray.local import reserve_ports
 
+from ..x265 import on_a_thread_of_its_own
+
 USER = "viewer"
 START_SECONDS = 60
 
@@ -33,6 +35,7 @@ class Clip:
     packets: list[bytes]
 
 
+@on_a_thread_of_its_own
 def encode(
     pictures: Iterable[np.ndarray],
     fps: int,

@@ -10,6 +10,7 @@ import av
 import numpy as np
 
 from tests.support.frames import colourful
+from tools.x265 import on_a_thread_of_its_own
 from yoloserve.engines.fallbacks import Fallbacks
 from yoloserve.service.errors import RequestError
 from yoloserve.service.pipeline.gpu.frame import GpuFrame, HostFrame
@@ -24,6 +25,7 @@ from yoloserve.service.video.tracking import Tracking
 GOP, FRAMES = 50, 260
 
 
+@on_a_thread_of_its_own
 def write(path, codec="h264", frames=FRAMES, size=(192, 146), first=0, prepare=None, **params):
     """No two frames are alike. `first` is the first one's pts; an MP4 hides those before 0."""
     params = {"keyint": GOP, "min-keyint": 1, "scenecut": 0, "open-gop": 0, "b-adapt": 0} | params
