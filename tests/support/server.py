@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -60,6 +61,12 @@ def kill(processes):
 def post_head(size, path="/detect", version=1.1):
     """What a client on a bare socket sends before a body of `size` bytes."""
     return f"POST {path} HTTP/{version}\r\nHost: x\r\nContent-Length: {size}\r\n\r\n".encode()
+
+
+def series(server, name):
+    """Requests are summed over their models."""
+    text = re.sub(r'model="[^"]*",(?=route=)', "", server.client.get("/metrics").text)
+    return sum(map(float, re.findall(rf"^yoloserve_{re.escape(name)} (\S+)$", text, re.M)))
 
 
 class Server:

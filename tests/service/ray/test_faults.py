@@ -1,7 +1,6 @@
 """Servers under overload, kills and signals."""
 
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -18,7 +17,7 @@ import psutil
 import pytest
 
 from tests.support.models import blob_picture, encode
-from tests.support.server import Server, answers, post_head, run, wait_until
+from tests.support.server import Server, answers, post_head, run, series, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -36,12 +35,6 @@ def pair(reuse, blobs):
 def overloading():
     yield
     time.sleep(3)  # until the proxy has forgotten that the replicas were full
-
-
-def series(server, name):
-    """Requests are summed over their models."""
-    text = re.sub(r'model="[^"]*",(?=route=)', "", server.client.get("/metrics").text)
-    return sum(map(float, re.findall(rf"^yoloserve_{re.escape(name)} (\S+)$", text, re.M)))
 
 
 def resident_mib(server):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import simulated_gpu
 from tests.support.models import blob_picture, encode
-from tests.support.server import Server, answers, wait_until
+from tests.support.server import Server, answers, series, wait_until
 
 from .support import ray_cluster
 
@@ -19,13 +19,9 @@ pytestmark = pytest.mark.slow
 BLUE = encode(blob_picture((2, 1, 1)))
 
 
-def with_a_gpu():
-    return ray_cluster(gpus=1, env=simulated_gpu.environment())
-
-
 @pytest.fixture
 def cluster(reuse):
-    return reuse(with_a_gpu)
+    return reuse(ray_cluster, gpus=1, env=simulated_gpu.environment())
 
 
 @pytest.fixture
@@ -38,14 +34,9 @@ def labels(reply):
     return [found["label"] for found in reply.json()["images"][0]["detections"]]
 
 
-def metric(server, name):
-    return sum(
-        map(float, re.findall(rf"^yoloserve_{name} (.*)", server.client.get("/metrics").text, re.M))
-    )
-
-
 def test_the_clusters_replicas_answer_through_one_worker(cluster, joined):
-    before = metric(joined, r"batch_size_sum\S+")
+    pictures = 'batch_size_sum{model="blobs"}'
+    before = series(joined, pictures)
     with ThreadPoolExecutor(4) as pool:
         assert list(map(labels, pool.map(joined.detect, [BLUE] * 20))) == [["blue"]] * 20
     assert joined.detect(b"text").status_code == 415
@@ -53,7 +44,7 @@ def test_the_clusters_replicas_answer_through_one_worker(cluster, joined):
     assert (model["labels"], model["backend"]) == (["red", "green", "blue"], "fused")
     assert not joined.replicas()  # they are the cluster's processes
     assert [len(cluster.titled(title)) for title in ("ServeReplica", "GpuWorker")] == [2, 1]
-    assert (metric(joined, r"batch_size_sum\S+") - before, metric(joined, "replicas")) == (20, 2)
+    assert (series(joined, pictures) - before, series(joined, "replicas")) == (20, 2)
     wait_until(lambda: "do not pass through yoloserve-haproxy" in joined.log)
 
 
