@@ -118,7 +118,9 @@ def test_serve_and_replace_under_load(darknet, watching):
 
 @pytest.mark.spoils
 def test_a_half_written_file_is_reported_and_restarts_do_not_load_it(darknet, watching):
-    seen, before = label(watching), served(watching)["sha256"]
+    before = served(watching)["sha256"]
+    last = hashlib.sha256((darknet / "backup/my_net_last.weights").read_bytes()).hexdigest()
+    expected = "green" if before == last else "red"
     os.truncate(darknet / "live/my_net.weights", 100)
     wait_until(lambda: "has 100 bytes" in (served(watching)["error"] or ""))
     wait_until(lambda: re.search("goes on serving: .* has 100 bytes", watching.log))
@@ -146,4 +148,4 @@ def test_a_half_written_file_is_reported_and_restarts_do_not_load_it(darknet, wa
     assert (reply.status_code, "/" in reply.json()["detail"]) == (503, False)
     (darknet / "hidden").rename(copy)
     wait_until(lambda: watching.client.get("/readyz").is_success, 300)
-    assert (label(watching), served(watching)["sha256"]) == (seen, before)
+    assert (label(watching), served(watching)["sha256"]) == (expected, before)

@@ -73,6 +73,10 @@ def serving(tmp_path_factory):
         (folder / "cameras.yaml").unlink()  # a replica that starts later must not need it
         shop = SimpleNamespace(server=server, client=server.client, sources=sources, model=model)
         shop.host, shop.file, shop.text = host, folder / "cameras.yaml", text
+        wait_until(lambda: is_steady(shop))
+        wait_until(lambda: cameras(shop)["yard"]["counts"] == {"lawn": {"inside": 1}})
+        wait_until(lambda: cameras(shop)["gate"]["frames"] > 1)  # one has no rate
+        shop.first_listing = cameras(shop)
         yield shop
 
 
@@ -125,18 +129,16 @@ def cross(shop, name):
 
 
 def test_the_list_has_each_cameras_state_size_and_regions(shop):
-    wait_until(lambda: cameras(shop)["yard"]["counts"].get("lawn") == {"inside": 1})
-    wait_until(lambda: cameras(shop)["gate"]["frames"] > 1)  # one has no rate
-    listed = cameras(shop)
+    listed = shop.first_listing
     gate, broken = listed["gate"], listed["broken"]
     assert min(gate.pop("frames"), gate.pop("fps")) > 0 <= gate.pop("dropped")
-    assert list(gate.pop("counts")["door"]) == ["in", "out"]
-    assert list(gate.pop("counts_by_class")) == ["door"]
     assert gate == {
         "name": "gate",
         "state": "live",
         "error": None,
         "warning": None,
+        "counts": {"door": {"in": 0, "out": 0}},
+        "counts_by_class": {"door": {}},
         "model": "wide",
         "options": {},
         "width": 192,
