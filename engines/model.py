@@ -10,6 +10,7 @@ from .graph.network import Network
 from .graph.outputs import Output
 
 MAX_HEADS = 8
+LIGHT = 4e12  # parameters times input pixels; yolov4-tiny has 1e12, and yolov4 24e12
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class Model:
     @property
     def input_shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
+
+    @property
+    def is_light(self) -> bool:
+        """Whether a large GPU runs it faster than Python can bring it pictures."""
+        return self.parameters * self.width * self.height < LIGHT
 
     def without_weights(self) -> "Model":
         """For a process that prepares this model's pictures, and leaves running it to another."""

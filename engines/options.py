@@ -33,11 +33,11 @@ class Options:
         """A static shape runs faster than a dynamic one, so each size gets a plan of its own."""
         if model.fixed_batch:
             return (model.fixed_batch,)
-        largest = self.max_batch or _default_batch(model, gpu_memory)
+        largest = self.max_batch or _default_batch(model, gpu_memory, backend)
         return (*(size for size in USUAL_BATCHES[backend] if size < largest), largest)
 
 
-def _default_batch(model: Model, gpu_memory: int | None) -> int:
+def _default_batch(model: Model, gpu_memory: int | None, backend: GpuBackend) -> int:
     """The largest that keeps a process within half of the GPU's memory.
 
     That is all its memory and not what is free, as the batch is part of the cache's key, which
@@ -45,4 +45,7 @@ def _default_batch(model: Model, gpu_memory: int | None) -> int:
     """
     budget = min(REPLICA_MEMORY, gpu_memory // 2) if gpu_memory else REPLICA_MEMORY
     pixels = BATCH_PIXELS * (budget - FIXED_MEMORY) // (REPLICA_MEMORY - FIXED_MEMORY)
-    return max(1, min(DEFAULT_BATCH, pixels // (model.width * model.height)))
+    batch = max(1, min(DEFAULT_BATCH, pixels // (model.width * model.height)))
+    # A light model's rate is bound by Python's time for each batch, and it has memory to spare.
+    is_doubled = batch == DEFAULT_BATCH and model.is_light and backend == "fused"
+    return 2 * batch if is_doubled else batch

@@ -7,7 +7,6 @@ from yoloserve.engines.model import Model
 from yoloserve.plugins.cuda import Gpu
 
 LARGE_GPU = 100  # multiprocessors; an H100 has 132, an A100 108 and a T4 40
-LIGHT = 4e12  # parameters times input pixels; yolov4-tiny has 1e12, and yolov4 24e12
 FOR_LIGHT_MODELS, FOR_LARGE_GPUS, FOR_OTHERS = 10, 6, 2  # replicas
 CORES_FOR_REPLICAS = 5 / 8  # the rest are for the proxy, the workers and Ray
 
@@ -16,6 +15,6 @@ def replicas_per_gpu(models: Sequence[Model], gpus: Sequence[Gpu]) -> int:
     """A replica answers over a thousand requests a second, so a fast network needs several."""
     is_large = min(gpu.multiprocessors for gpu in gpus) >= LARGE_GPU
     wanted = FOR_LARGE_GPUS if is_large else FOR_OTHERS
-    if any(model.parameters * model.width * model.height < LIGHT for model in models):
+    if any(model.is_light for model in models):
         wanted = FOR_LIGHT_MODELS
     return max(1, min(wanted, int(CORES_FOR_REPLICAS * available_cores() / len(gpus))))

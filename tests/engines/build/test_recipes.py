@@ -88,3 +88,19 @@ def test_the_default_batch_follows_the_gpus_memory(blobs, gibibytes, side, batch
     model, gpu = load_model(blobs, size=(side, side)), replace(GPU, memory=gibibytes << 30)
     assert recipe_for(model, Options(), gpu).batches == batches
     assert recipe_for(model, Options(max_batch=32), gpu).batches[-1] == 32
+
+
+@pytest.mark.parametrize(
+    ("parameters", "side", "gibibytes", "backend", "largest"),
+    [
+        (6e6, 416, 80, "fused", 32),  # yolov4-tiny
+        (3.2e6, 640, 8, "fused", 32),  # YOLOv8n
+        (3.2e6, 640, 6, "fused", 10),
+        (1e6, 1280, 80, "fused", 4),
+        (64e6, 416, 80, "fused", 16),  # yolov4
+        (6e6, 416, 80, "tensorrt", 16),
+    ],
+)
+def test_a_light_model_gets_a_larger_batch(blobs, parameters, side, gibibytes, backend, largest):
+    model = replace(load_model(blobs, size=(side, side)), parameters=parameters)
+    assert Options().batches(model, gibibytes << 30, backend)[-1] == largest

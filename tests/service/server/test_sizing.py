@@ -1,14 +1,15 @@
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
+from yoloserve.engines.loaders.sources import load_model
 from yoloserve.plugins.cuda import Gpu
 from yoloserve.service.server import sizing
 
 H100 = Gpu(0, "H100", (9, 0), 79 << 30, multiprocessors=132)
 T4 = Gpu(0, "T4", (7, 5), 15 << 30, multiprocessors=40)
-FULL = SimpleNamespace(parameters=64e6, width=608, height=608)
-TINY = SimpleNamespace(parameters=6e6, width=416, height=416)
+FULL = {"parameters": 64e6, "width": 608, "height": 608}
+TINY = {"parameters": 6e6, "width": 416, "height": 416}
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,9 @@ TINY = SimpleNamespace(parameters=6e6, width=416, height=416)
         ([FULL] * 3, [T4], 8, 2),
     ],
 )
-def test_replicas_follow_the_models_and_the_machine(monkeypatch, models, gpus, cores, replicas):
+def test_replicas_follow_the_models_and_the_machine(
+    monkeypatch, blobs, models, gpus, cores, replicas
+):
+    models = [replace(load_model(blobs), **size) for size in models]
     monkeypatch.setattr(sizing, "available_cores", lambda: cores)
     assert sizing.replicas_per_gpu(models, gpus) == replicas
