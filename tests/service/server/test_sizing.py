@@ -15,8 +15,8 @@ TINY = {"parameters": 6e6, "width": 416, "height": 416}
 @pytest.mark.parametrize(
     ("models", "gpus", "cores", "replicas"),
     [
-        ([FULL], [H100], 16, 6),
-        ([TINY, FULL], [H100], 16, 10),
+        ([FULL], [H100], 16, 10),
+        ([TINY, FULL], [T4], 16, 10),
         ([TINY], [H100], 64, 10),
         ([TINY], [H100], 1, 1),
         ([FULL], [H100] * 4, 16, 2),
