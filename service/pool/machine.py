@@ -17,7 +17,7 @@ from yoloserve.engines.cores import available_cores
 from yoloserve.engines.model import Model
 
 from ..pipeline.local import LocalPipeline
-from ..server.sizing import CORES_FOR_REPLICAS, FOR_LIGHT_MODELS
+from ..server.sizing import CORES_FOR_REPLICAS, FOR_FAST_NETWORKS
 from ..server.worker.listener import Listener
 from ..settings import Settings
 from ..tuning import tune_process
@@ -63,7 +63,7 @@ class MachinePool(Pool):
         self._listener: Listener | None = None
         gpus = backend.gpus if is_large and sys.platform == "linux" else ()
         each = int(CORES_FOR_REPLICAS * available_cores() / max(1, len(gpus), all_gpus))
-        self._helpers_each = max(1, min(each, FOR_LIGHT_MODELS))
+        self._helpers_each = max(1, min(each, FOR_FAST_NETWORKS))
         # NumPy would start a thread for each core in each helper.
         new_helper = partial(Child, imports, {"OPENBLAS_NUM_THREADS": "1"})
         # Each with the tasks that it has yet to finish.
