@@ -144,7 +144,7 @@ def test_build_writes_a_file_that_serves_alone_and_is_cached(blobs, tmp_path, mo
     options = ("--backend", "fused", "--compute-capability", "8.6", "--json")
     first, again = (run("build", "--model", blobs, *options, "-o", file) for _ in range(2))
     facts = json.loads(first.stdout)
-    assert (facts["backend"], facts["batch_sizes"]) == ("fused", [1, 2, 4, 8, 12, 16])
+    assert (facts["backend"], facts["batch_sizes"]) == ("fused", [1, 2, 4, 8, 12, 16, 24, 32])
     assert "Compiling kernels" in first.stderr
     assert "building" not in again.stderr
     with Detector(file, backend="cpu") as detector:
