@@ -29,7 +29,7 @@ from .reader import Video
 from .stretches import Stretch, cut
 
 # A thread inspects a stretch and then waits for NVDEC, so there are more threads than cores.
-THREADS_A_CORE, LEAST_THREADS, MOST_THREADS = 1.25, 2, 20
+THREADS_A_CORE, MOST_THREADS = 1.25, 20
 AHEAD_BYTES = 256 << 20  # of the packets that are read ahead
 
 
@@ -50,15 +50,6 @@ class _Ahead:
     work: Future[list[Submitted] | None] | None = None  # None is for the CPU, here and as a result
 
 
-def _cut_ahead(stretches: Iterator[Stretch]) -> Generator[Stretch, None, None]:
-    """On a thread, as each packet waits for the interpreter's lock, and tracking should not."""
-    with ThreadPoolExecutor(1, "demux") as demuxer:
-        coming = demuxer.submit(next, stretches, None)
-        while stretch := coming.result():
-            coming = demuxer.submit(next, stretches, None)
-            yield stretch
-
-
 class ParallelReader:
     def __init__(
         self,
@@ -70,7 +61,7 @@ class ParallelReader:
         """`submit` takes a frame and its pixels' aspect, on any thread."""
         self._video, self._pipeline = video, pipeline
         self._submit = submit
-        self._threads = min(max(LEAST_THREADS, int(THREADS_A_CORE * cores)), MOST_THREADS)
+        self._threads = min(max(2, int(THREADS_A_CORE * cores)), MOST_THREADS)
         self._ahead: deque[_Ahead] = deque()
         self._orientation: int | None = None  # only the file's own decoder learns it
         self._stopped = Event()  # NVDEC's part
@@ -86,8 +77,7 @@ class ParallelReader:
             return
         bitstream = Bitstream(decoder.name, decoder.extradata or b"")
         self._inspector = Inspector(video, bitstream)
-        stretches = _cut_ahead(cut(video.packets(), bitstream))
-        self._unread: Iterator[Stretch] = stretches
+        self._unread = cut(video.packets(), bitstream)
         self._pool = ThreadPoolExecutor(self._threads, "stretch")
         try:
             self._try_first_keyframe()
@@ -100,7 +90,6 @@ class ParallelReader:
         finally:
             self._stopped.set()
             self._pool.shutdown(cancel_futures=True)
-            stretches.close()
 
     def _try_first_keyframe(self) -> None:
         """If it gives no frame, the CPU decodes until one comes."""

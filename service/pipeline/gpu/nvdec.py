@@ -85,8 +85,7 @@ class DecoderGroup:
         gpu.activate()
         self._gpu, self._store = gpu, frame_store(gpu)
         self._stream = cuda.Stream(urgent=True)
-        self._copies: list[tuple[int, int, int]] = []  # that are yet to start
-        self._unfinished: list[GpuFrame] = []  # held, so that no copy outlasts its target
+        self._copies: list[tuple[GpuFrame, tuple[int, int, int]]] = []  # each holds its target
 
     def open(self, video: VideoFormat) -> NvDecoder:
         try:
@@ -106,8 +105,7 @@ class DecoderGroup:
                 frame, target = self._store.empty(decoder.format)
             except OutOfGpuMemory as error:
                 raise NvDecError(str(error)) from None
-            self._copies.append((target, source, decoder.format.nbytes))
-            self._unfinished.append(frame)
+            self._copies.append((frame, (target, source, decoder.format.nbytes)))
             frames.append((frame, time_due))
         return frames
 
@@ -116,25 +114,17 @@ class DecoderGroup:
     ) -> list[GpuFrame]:
         """As `VideoDecoder`'s, with the arguments of `decode` for each packet."""
         frames: list[GpuFrame] = []
-        try:
-            with complaints.dropped():
-                for packet in packets:
-                    frames += [frame for frame, _ in self.decode(decoder, *packet)]
-                    self._start_copies()  # the decoder's next output follows them on the stream
-        finally:
-            self.finish()
+        with complaints.dropped():
+            for packet in packets:
+                frames += [frame for frame, _ in self.decode(decoder, *packet)]
+                self.finish()
         return frames
 
     def finish(self) -> None:
-        if self._unfinished:
-            self._start_copies()
-            self._stream.wait()
-            self._unfinished = []
-
-    def _start_copies(self) -> None:
         copies, self._copies = self._copies, []
         if copies:
-            cuda.copy_many(copies, self._stream.handle)
+            cuda.copy_many([copy for _, copy in copies], self._stream.handle)
+            self._stream.wait()
 
     def close(self) -> None:
         with suppress(CudaError):  # a GPU that has failed is for the lanes' health check to report
