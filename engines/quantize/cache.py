@@ -8,10 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..backends.onnxruntime import CpuRunner
 from ..backends.runner import Runner
 from ..build.cache import source_digest
-from ..cores import available_cores
 from ..errors import CalibrationError, ModelError
 from ..loaders.onnx.file import export_onnx, load_onnx
 from ..model import Model
@@ -82,13 +80,14 @@ def _quantize(
         if not min_agreement:
             _write(candidate, path)
             return
-        with CpuRunner(candidate, available_cores()) as runner:
-            agreement = _judge(guard, candidate, runner, "cpu")
+        agreement = guard.agreement_on_cpu(candidate)
+        _log_agreement(candidate, agreement, "cpu")
         if agreement >= min_agreement:
             _write(replace(candidate, int8=replace(candidate.int8, agreement=agreement)), path)
             if gpu:  # from the file, so that its engine is cached under the file's digest
                 with gpu.open_runner(_load(model, path)) as on_gpu:
-                    agreement = _judge(guard, candidate, on_gpu, gpu.name)
+                    agreement = guard.agreement_of(on_gpu)
+                _log_agreement(candidate, agreement, gpu.name)
         if agreement >= min_agreement:
             return
         best = max(best, agreement)
@@ -107,8 +106,7 @@ def _calibrate(model: Model, pictures: Pictures, is_guarded: bool) -> Guard:
         raise CalibrationError(
             f"{model.name} has no convolution that can work in INT8. Leave out --precision int8."
         )
-    with CpuRunner(model, available_cores()) as runner:
-        survey = survey_pictures(pictures, runner, model.input.padding)
+    survey = survey_pictures(pictures, model)
     if is_guarded and not survey.objects:
         raise CalibrationError(
             f"{model.name} finds nothing in the pictures in {pictures.folder}, so they cannot show "
@@ -119,14 +117,13 @@ def _calibrate(model: Model, pictures: Pictures, is_guarded: bool) -> Guard:
     return Guard(model, layers, ranges, pictures, survey)
 
 
-def _judge(guard: Guard, candidate: Model, runner: Runner, backend: str) -> float:
-    agreement, facts = guard.agreement_of(runner), candidate.int8
+def _log_agreement(candidate: Model, agreement: float, backend: str) -> None:
+    facts = candidate.int8
     assert facts
     log.info(
         "%s: with %d of %d layers in INT8, agreement %.3f on backend %s",
         *(candidate.name, facts.int8_layers, facts.layers, agreement, backend),
     )
-    return agreement
 
 
 def _write(model: Model, path: Path) -> None:

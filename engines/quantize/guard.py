@@ -1,6 +1,6 @@
 """Keeps the most harmful layers in floating point, until the detections agree with FP32's."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +10,9 @@ from ..backends.runner import Runner
 from ..cores import available_cores
 from ..model import Int8Facts, Model
 from ..terminal import progress
-from .agreement import agreement
+from .agreement import Found, agreement
 from .layers import Layers
+from .passes import map_on_cpu
 from .ranges import Ranges
 from .rewrite import with_int8
 from .survey import Pictures, Survey, read_again
@@ -51,12 +52,13 @@ class Guard:
             kept = min(most, kept + max(1, kept // 2))
             yield self._quantized(ranked[kept:])
 
+    def agreement_on_cpu(self, candidate: Model) -> float:
+        held_out = self._survey.held_out
+        return self._agreement(map_on_cpu(self._detect, candidate, held_out, "Comparing"))
+
     def agreement_of(self, runner: Runner) -> float:
-        """On the pictures that set no range."""
-        pictures, held_out = self._pictures, self._survey.held_out
-        inputs = (read_again(pictures, digest) for digest in progress(held_out, "Comparing"))
-        actual = (pictures.detections(runner.run(planes[None])[0]) for planes in inputs)
-        return agreement(zip(held_out.values(), actual, strict=True))
+        held_out = progress(self._survey.held_out, "Comparing")
+        return self._agreement(self._detect(runner, digest) for digest in held_out)
 
     def default_limit(self) -> float:
         """INT8 may change the detections half as much as moving the picture by one pixel does.
@@ -64,15 +66,24 @@ class Guard:
         No one limit suits all models. Noise that is lost in a rough model's own errors costs a
         precise one much of its AP, and a precise model is also steadier when its picture moves.
         """
-        pairs = []
-        with CpuRunner(self._model, available_cores()) as runner:
-            for digest in progress(self._survey.held_out, "Choosing the limit"):
-                planes = read_again(self._pictures, digest)
-                shifted = np.pad(planes[:, :-1, :-1], ((0, 0), (1, 0), (1, 0)), "edge")
-                found = self._pictures.detections(runner.run(shifted[None])[0])
-                moved_back = _Moved(found.class_ids, found.scores, found.boxes - 1)
-                pairs.append((self._survey.held_out[digest], moved_back))
-        return round(min(max((1 + agreement(pairs)) / 2, LOWEST_LIMIT), HIGHEST_LIMIT), 3)
+        held_out = self._survey.held_out
+        moved = map_on_cpu(self._detect_moved, self._model, held_out, "Choosing the limit")
+        return round(min(max((1 + self._agreement(moved)) / 2, LOWEST_LIMIT), HIGHEST_LIMIT), 3)
+
+    def _agreement(self, actual: Iterable[Found]) -> float:
+        """With FP32's detections in the pictures that set no range."""
+        return agreement(zip(self._survey.held_out.values(), actual, strict=True))
+
+    def _detect(self, runner: Runner, digest: str) -> Found:
+        planes = read_again(self._pictures, digest)
+        return self._pictures.detections(runner.run(planes[None])[0])
+
+    def _detect_moved(self, runner: Runner, digest: str) -> Found:
+        """In the picture moved by one pixel, with the boxes moved back."""
+        planes = read_again(self._pictures, digest)
+        shifted = np.pad(planes[:, :-1, :-1], ((0, 0), (1, 0), (1, 0)), "edge")
+        found = self._pictures.detections(runner.run(shifted[None])[0])
+        return _Moved(found.class_ids, found.scores, found.boxes - 1)
 
     def _quantized(self, chosen: Collection[str]) -> Model:
         network = with_int8(self._layers, self._ranges, chosen)

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..backends.runner import Runner
 from ..errors import CalibrationError
-from ..terminal import progress
+from ..model import Model
 from .agreement import Found
+from .passes import map_on_cpu
 
 FEWEST, ADVISED = 10, 50  # pictures
 MOST_HELD_OUT = 128
@@ -42,15 +43,21 @@ class Survey:
     warnings: tuple[str, ...]
 
 
-def survey_pictures(pictures: Pictures, runner: Runner, padding: float) -> Survey:
-    """`padding` is the grey of a letterbox's margin, which says nothing of a picture's light."""
+def survey_pictures(pictures: Pictures, model: Model) -> Survey:
     _require_enough(len(pictures.digests), pictures.folder)
-    found, brightness = {}, []
-    for digest in progress(pictures.digests, "Detecting in FP32"):
-        if (planes := pictures.read(digest)) is not None:
-            found[digest] = pictures.detections(runner.run(planes[None])[0])
-            is_margin = planes == np.float32(padding) / 255
-            brightness.append(np.quantile(np.where(is_margin, 0, planes)[:, ::4, ::4], 0.99))
+    brightness = []
+
+    def detect(runner: Runner, digest: str) -> Found | None:
+        if (planes := pictures.read(digest)) is None:
+            return None
+        # The grey of a letterbox's margin says nothing of a picture's light.
+        is_margin = planes == np.float32(model.input.padding) / 255
+        brightness.append(np.quantile(np.where(is_margin, 0, planes)[:, ::4, ::4], 0.99))
+        return pictures.detections(runner.run(planes[None])[0])
+
+    results = map_on_cpu(detect, model, pictures.digests, "Detecting in FP32")
+    pairs = zip(pictures.digests, results, strict=True)
+    found = {digest: one for digest, one in pairs if one is not None}
     _require_enough(len(found), pictures.folder)
 
     # Dealt in turn, each share gets half of the objects, even if few pictures have any.
