@@ -52,11 +52,16 @@ class GpuRunner(Runner, Protocol):
         """The smallest batch size that holds that many."""
         return next(size for size in self.batch_sizes if size >= images)
 
-    def run(self, images: np.ndarray) -> np.ndarray:
+    def start(self, images: np.ndarray) -> None:
+        """Upload the images, and enqueue their batch."""
         self.gpu.activate()
         self.stream.upload(self.input, images)
         self.enqueue(self.batch_for(len(images)))
-        return np.stack([self.download_predictions(index) for index in range(len(images))])
+
+    def run(self, images: np.ndarray) -> np.ndarray:
+        self.start(images)
+        heads = [self.stream.download(head.first(len(images))) for head in self.predictions]
+        return np.concatenate(heads, axis=1)
 
     def download_predictions(self, index: int) -> np.ndarray:
         """Those of one image of the last batch."""

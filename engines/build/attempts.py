@@ -11,6 +11,7 @@ What follows a failure depends on its kind:
 import logging
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import onnx
@@ -29,7 +30,7 @@ from ..loaders.engine_file import Bundle, Manifest, Recipe, Setback
 from ..model import Model, Outputs
 from ..options import REPLICA_MEMORY, Precision
 from . import worker
-from .comparison import REFERENCE, Reference, require_agreement
+from .comparison import REFERENCE, Reference, require_agreement, saving_reference
 from .fused import build_fused
 
 log = logging.getLogger(__name__)
@@ -41,10 +42,12 @@ def build(
     """The first attempt that builds and agrees with the CPU. `ready` plans are tried first."""
     try:
         with tempfile.TemporaryDirectory(prefix="yoloserve-build-") as folder:
-            if recipe.gpu:
-                Reference.of(model).save(Path(folder, REFERENCE))
+            reference = Path(folder, REFERENCE)
             if recipe.backend == "fused":
-                return build_fused(model, recipe, Path(folder), ready)
+                with saving_reference(model, reference) if recipe.gpu else nullcontext():
+                    return build_fused(model, recipe, Path(folder), ready)
+            if recipe.gpu:  # first, as TensorRT's builders take much memory
+                Reference.of(model).save(reference)
             run = _Build(model, recipe, Path(folder), _most_children(gpu_memory))
             if ready and (checked := run.check_ready(ready)):
                 return checked

@@ -1,10 +1,13 @@
 """The start-up comparison: an engine's outputs for two fixed pictures, against the CPU's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from filelock import BaseFileLock, FileLock
 
 from ..backends.onnxruntime import CpuRunner
 from ..backends.runner import Runner
@@ -47,7 +50,8 @@ class Reference:
 
     @classmethod
     def load(cls, path: Path) -> "Reference":
-        with np.load(path) as arrays:
+        """It waits for `saving_reference`, in whichever process that runs."""
+        with _lock_of(path), np.load(path) as arrays:
             allowance, pictures, *outputs = arrays.values()
         return cls(pictures, outputs, float(allowance))
 
@@ -55,6 +59,24 @@ class Reference:
         pictures = self.pictures[np.arange(batch) % len(self.pictures)]
         worst = max(disagreement(_outputs(runner, pictures), self.outputs) for _ in range(RUNS))
         return max(0, worst - self.allowance)
+
+
+@contextmanager
+def saving_reference(model: Model, path: Path) -> Iterator[None]:
+    """On a thread, while the block runs. If that fails, its error is raised and not the block's."""
+    lock = _lock_of(path)
+    with ThreadPoolExecutor(1) as pool:
+        lock.acquire()
+        saved = pool.submit(lambda: Reference.of(model).save(path))
+        saved.add_done_callback(lambda _: lock.release())
+        try:
+            yield
+        finally:
+            saved.result()
+
+
+def _lock_of(path: Path) -> BaseFileLock:
+    return FileLock(f"{path}.lock", thread_local=False)
 
 
 def require_agreement(error: float | None) -> None:
@@ -89,12 +111,13 @@ def disagreement(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -
     """
     shares = []
     for index, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
+        samples = iter(found)
         if index == len(expected) - 1:  # a few huge boxes would drown out all the rest
-            found, wanted = np.clip(found, -1, 2), np.clip(wanted, -1, 2)
+            samples, wanted = (np.clip(one, -1, 2) for one in found), np.clip(wanted, -1, 2)
         # A head's channels differ by their biases, which say nothing of the layers before.
         is_head = wanted.ndim == 4 and wanted.shape[2:] != (1, 4)  # `boxes` is N x K x 1 x 4
         centred = wanted - wanted.mean(axis=(0, 2, 3), keepdims=True) if is_head else wanted
         spread = max(centred.std(), 0.01)
-        for number, sample in enumerate(found):
+        for number, sample in enumerate(samples):
             shares.append(np.sqrt(np.mean((sample - wanted[number % len(wanted)]) ** 2)) / spread)
     return float(np.nan_to_num(np.max(shares), nan=np.inf, posinf=np.inf))

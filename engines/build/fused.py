@@ -20,15 +20,16 @@ from ..model import Model
 from ..storage import cache_dir
 from ..terminal import stderr
 from . import fused_worker
-from .comparison import require_agreement
+from .comparison import probe_pictures, require_agreement
 from .fused_worker import Job
 
 log = logging.getLogger(__name__)
 
 
 def build_fused(model: Model, recipe: Recipe, folder: Path, ready: Bundle | None) -> Bundle:
-    """`folder` holds the CPU's reference, if there is a GPU. A `ready` program is tried first."""
-    job = Job(None, model.output.heads, recipe.batches, recipe.gpu, recipe.capability)
+    """`folder` gets the CPU's reference, if there is a GPU. A `ready` program is tried first."""
+    heads, pictures = model.output.heads, probe_pictures(model)
+    job = Job(None, heads, pictures, recipe.batches, recipe.gpu, recipe.capability)
     # A program that was built ahead of time was never timed, so the GPU at hand gets its own.
     if ready and ready.manifest.recipe.gpu == recipe.gpu:
         for name in (PROGRAM, WEIGHTS):

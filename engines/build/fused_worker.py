@@ -25,6 +25,7 @@ JOB, PROGRESS, ERROR = "job.pickle", "progress", "error"
 class Job:
     plan: Plan | None  # None if the folder holds a ready program
     heads: tuple[Head, ...]
+    pictures: np.ndarray  # on which the kernels are timed
     batches: tuple[int, ...]
     gpu: str  # the name of the one at hand; empty to build ahead of time
     capability: str
@@ -45,9 +46,10 @@ def work(job: Job, folder: Path) -> None:
         if builder:
             save(builder.build_untimed((major, minor)))
         return
-    gpu, reference = cuda.gpu_named(job.gpu), Reference.load(folder / REFERENCE)
+    gpu = cuda.gpu_named(job.gpu)
     if builder:
-        save(builder.build_timed(gpu, job.heads, reference.pictures))
+        save(builder.build_timed(gpu, job.heads, job.pictures))
+    reference = Reference.load(folder / REFERENCE)
     members = {name: (folder / name).read_bytes() for name in (PROGRAM, WEIGHTS)}
     with FusedRunner(LoadedProgram.from_members(gpu, members, job.batches), job.heads) as runner:
         error = np.max([reference.error_of(runner, batch) for batch in job.batches])

@@ -122,7 +122,7 @@ class FusedRunner(GpuRunner):
         return blocks[pointer.block].address + pointer.offset
 
     def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        self.run(images)
+        self.start(images)
         heads = self._heads(self.batch_for(len(images)))
         arrays = (self.stream.download(head.first(len(images))) for head in heads)
         return [

@@ -98,9 +98,7 @@ class TensorRtRunner(GpuRunner):
                 raise EngineError("TensorRT says that a CUDA graph cannot record this engine")
 
     def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        self.gpu.activate()
-        self.stream.upload(self.input, images)
-        self.enqueue(next(size for size in self.batch_sizes if size >= len(images)))
+        self.start(images)
         outputs = [self.stream.download(raw.first(len(images))) for raw in self._raw]
         for index, layer in enumerate(self._layers):
             if layer.channelsLast:

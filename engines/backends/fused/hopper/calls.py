@@ -10,7 +10,7 @@ from ..arguments import BoxMap, Call, Map, Pointer, Struct, WindowMap
 from ..planner.steps import Chain, Convolution, FeatureMap, Step, round_up
 from ..tiles import channel_multiple
 from ..weights import Constants
-from .matrices import later_matrices, width
+from .matrices import later_values, width
 from .source import ACTIVATIONS
 
 KERNEL = "hopper"
@@ -102,7 +102,7 @@ def _stage_bytes(step: Chain, tile: HopperTile) -> int:
 
 
 def _matrix_bytes(step: Chain) -> int:
-    return _value_bytes(step) * later_matrices(step).size
+    return _value_bytes(step) * later_values(step)
 
 
 def _stages(step: Chain, tile: HopperTile) -> int:

@@ -1,5 +1,7 @@
 """The weights of a chain's later links, laid out as the kernel keeps them in shared memory."""
 
+import math
+
 import numpy as np
 
 from ..planner.steps import Chain, FeatureMap, round_up
@@ -18,18 +20,30 @@ def width(feature_map: FeatureMap) -> int:
 
 
 def later_matrices(step: Chain) -> np.ndarray:
-    packed = [
-        _pack(kernel[:, :, 0, 0], source, link.output)
+    """Of a chain that has later links."""
+    return np.concatenate([_pack(*product) for product in _products(step)])
+
+
+def later_values(step: Chain) -> int:
+    """The size of `later_matrices`. Each tile of each batch size asks, so it packs nothing."""
+    return sum(math.prod(_shape(source, output)) for _, source, output in _products(step))
+
+
+def _products(step: Chain) -> list[tuple[np.ndarray, FeatureMap, FeatureMap]]:
+    return [
+        (kernel[:, :, 0, 0], source, link.output)
         for link in step.links[1:]
         for kernel, source in ((link.kernel, link.source), (link.joined_kernel, link.joined))
         if kernel is not None and source is not None
     ]
-    return np.concatenate(packed) if packed else np.zeros(0)
+
+
+def _shape(source: FeatureMap, output: FeatureMap) -> tuple[int, int]:
+    return width(output), round_up(width(source), ROW_BYTES // source.value_bytes)
 
 
 def _pack(kernel: np.ndarray, source: FeatureMap, output: FeatureMap) -> np.ndarray:
-    row = ROW_BYTES // source.value_bytes
-    filters, channels = width(output), round_up(width(source), row)
+    row, (filters, channels) = ROW_BYTES // source.value_bytes, _shape(source, output)
     padded = np.pad(kernel, [(0, filters - kernel.shape[0]), (0, channels - kernel.shape[1])])
     by_filter = padded.reshape(-1, 32, channels)[:, ORDER]
     ordered = by_filter.reshape(filters, -1, 32)[
