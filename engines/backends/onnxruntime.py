@@ -106,12 +106,14 @@ class CpuRunner(Runner):
         self._predictions = [name for name in graph.outputs if name.startswith(PREDICTIONS)]
 
     def run(self, images: np.ndarray) -> np.ndarray:
-        heads = self._session.run(images, self._predictions)
-        shape = (len(images), -1, self._entries)
-        return np.concatenate([head.reshape(shape) for head in heads], axis=1)
+        return self._joined(self._session.run(images, self._predictions))
 
-    def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        return self._session.run(images, self._raw)
+    def outputs(self, images: np.ndarray) -> list[np.ndarray]:
+        arrays, raw = self._session.run(images, [*self._raw, *self._predictions]), len(self._raw)
+        return [*arrays[:raw], self._joined(arrays[raw:])]
+
+    def _joined(self, heads: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([one.reshape(len(one), -1, self._entries) for one in heads], axis=1)
 
     def close(self) -> None:
         self._session.close()

@@ -18,8 +18,8 @@ class Runner(Protocol):
     def run(self, images: np.ndarray) -> np.ndarray:
         """N x predictions x (5 + classes)."""
 
-    def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        """The model's own outputs, before they are decoded into predictions."""
+    def outputs(self, images: np.ndarray) -> list[np.ndarray]:
+        """Of one run: the model's raw outputs, and last the predictions that are made of them."""
 
     def close(self) -> None:
         """Free its threads, streams, graphs and memory."""
@@ -52,16 +52,19 @@ class GpuRunner(Runner, Protocol):
         """The smallest batch size that holds that many."""
         return next(size for size in self.batch_sizes if size >= images)
 
-    def start(self, images: np.ndarray) -> None:
-        """Upload the images, and enqueue their batch."""
+    def run(self, images: np.ndarray) -> np.ndarray:
         self.gpu.activate()
         self.stream.upload(self.input, images)
         self.enqueue(self.batch_for(len(images)))
-
-    def run(self, images: np.ndarray) -> np.ndarray:
-        self.start(images)
         heads = [self.stream.download(head.first(len(images))) for head in self.predictions]
         return np.concatenate(heads, axis=1)
+
+    def outputs(self, images: np.ndarray) -> list[np.ndarray]:
+        predictions = self.run(images)
+        return [*self.download_raw(len(images)), predictions]
+
+    def download_raw(self, images: int) -> list[np.ndarray]:
+        """The raw outputs of the last batch, which had so many images."""
 
     def download_predictions(self, index: int) -> np.ndarray:
         """Those of one image of the last batch."""

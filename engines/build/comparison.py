@@ -39,7 +39,7 @@ class Reference:
         """
         pictures = probe_pictures(model)
         with CpuRunner(model, available_cores()) as runner:
-            outputs = _outputs(runner, pictures)
+            outputs = runner.outputs(pictures)
         if not model.int8:
             return cls(pictures, outputs)
         exact = cls.of(replace(model, network=lambda: without_rounding(model.network()), int8=None))
@@ -57,7 +57,7 @@ class Reference:
 
     def error_of(self, runner: Runner, batch: int) -> float:
         pictures = self.pictures[np.arange(batch) % len(self.pictures)]
-        worst = max(disagreement(_outputs(runner, pictures), self.outputs) for _ in range(RUNS))
+        worst = max(disagreement(runner.outputs(pictures), self.outputs) for _ in range(RUNS))
         return max(0, worst - self.allowance)
 
 
@@ -83,11 +83,6 @@ def require_agreement(error: float | None) -> None:
     """`error` is None for an engine that has had no GPU to run on."""
     if error is not None and error > LIMIT:
         raise Disagreement(f"it differs from the CPU by {error:.1%}; the limit is {LIMIT:.0%}")
-
-
-def _outputs(runner: Runner, pictures: np.ndarray) -> list[np.ndarray]:
-    predictions = runner.run(pictures)
-    return [*runner.raw_outputs(pictures), predictions]
 
 
 def probe_pictures(model: Model) -> np.ndarray:

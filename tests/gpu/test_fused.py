@@ -42,7 +42,7 @@ def test_every_kind_of_layer_agrees_with_the_cpu_at_odd_sizes_and_batches(gpu, t
     images = np.random.default_rng(0).random((5, *model.input_shape), np.float32)
     with loaded.runners[0] as runner, CpuRunner(model, 1) as cpu:
         for count in (5, 1, 3):
-            outputs = runner.raw_outputs(images[:count]), cpu.raw_outputs(images[:count])
+            outputs = runner.outputs(images[:count])[:-1], cpu.outputs(images[:count])[:-1]
             for ours, theirs in zip(*outputs, strict=True):
                 np.testing.assert_allclose(ours, theirs, atol=0.004 * np.abs(theirs).max())
 
@@ -87,7 +87,8 @@ def test_each_kernel_agrees_with_the_cpu(gpu, tmp_path, monkeypatch, name, hoppe
     images = noise(model, 3)
     program = LoadedProgram.from_members(gpu, members, [3])
     with FusedRunner(program, model.output.heads) as runner, CpuRunner(model, 1) as cpu:
-        for ours, theirs in zip(runner.raw_outputs(images), cpu.raw_outputs(images), strict=True):
+        raw = runner.outputs(images)[:-1], cpu.outputs(images)[:-1]
+        for ours, theirs in zip(*raw, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=limit * np.abs(theirs).max())
 
 

@@ -22,8 +22,9 @@ pytestmark = pytest.mark.usefixtures("fused_gpu")
 def errors_of(runner, model, images):
     """Of the raw heads, and of the predictions."""
     with CpuRunner(model, 1) as cpu:
-        raw = worst_error(runner.raw_outputs(images), cpu.raw_outputs(images))
-        return raw, worst_error(columns(runner.run(images)), columns(cpu.run(images)))
+        ours, theirs = runner.outputs(images), cpu.outputs(images)
+    raw = worst_error(ours[:-1], theirs[:-1])
+    return raw, worst_error(columns(ours[-1]), columns(theirs[-1]))
 
 
 @pytest.mark.parametrize(

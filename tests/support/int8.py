@@ -25,7 +25,7 @@ def noise(model, count, seed=0):
 def raw(model, images):
     with CpuRunner(model, 1) as runner:
         return np.concatenate(
-            [one.reshape(len(images), -1) for one in runner.raw_outputs(images)], 1
+            [one.reshape(len(images), -1) for one in runner.outputs(images)[:-1]], 1
         )
 
 

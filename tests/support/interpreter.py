@@ -74,8 +74,9 @@ def outputs(model, images):
 def error_of(model):
     images = np.random.default_rng(0).random((BATCH, *model.input_shape), np.float32)
     with CpuRunner(model, 1) as cpu:
-        decoded = [] if model.output.heads else columns(cpu.run(images))
-        return worst_error(outputs(model, images), [*cpu.raw_outputs(images), *decoded])
+        *raw, predictions = cpu.outputs(images)
+    decoded = [] if model.output.heads else columns(predictions)
+    return worst_error(outputs(model, images), [*raw, *decoded])
 
 
 if __name__ == "__main__":

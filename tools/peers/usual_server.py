@@ -31,7 +31,10 @@ def create_app(cfg: Path) -> FastAPI:
     async def detect(request: Request) -> list[dict]:
         picture = cv2.imdecode(np.frombuffer(await request.body(), np.uint8), cv2.IMREAD_COLOR)
         blob = cv2.dnn.blobFromImage(picture, 1 / 255, (model.width, model.height), swapRB=True)
-        found = runner.raw_outputs(blob)[0].reshape(-1, 6)
+        runner.gpu.activate()
+        runner.stream.upload(runner.input, blob)
+        runner.enqueue(1)
+        found = runner.download_raw(1)[0].reshape(-1, 6)
         found = found[found[:, 4] > 0.25]
         boxes = np.hstack([found[:, :2], found[:, 2:4] - found[:, :2]]) * (picture.shape[1::-1] * 2)
         kept = cv2.dnn.NMSBoxesBatched(boxes, found[:, 4], found[:, 5].astype(np.int32), 0.25, 0.45)

@@ -121,10 +121,9 @@ class FusedRunner(GpuRunner):
         blocks["predictions"] = self.predictions[0]
         return blocks[pointer.block].address + pointer.offset
 
-    def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        self.start(images)
-        heads = self._heads(self.batch_for(len(images)))
-        arrays = (self.stream.download(head.first(len(images))) for head in heads)
+    def download_raw(self, images: int) -> list[np.ndarray]:
+        heads = self._heads(self.batch_for(images))
+        arrays = (self.stream.download(head.first(images)) for head in heads)
         return [
             array[..., :channels].transpose(0, 3, 1, 2).astype(np.float32)
             for array, (channels, _, _) in zip(arrays, self._head_shapes, strict=True)

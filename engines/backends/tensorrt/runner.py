@@ -97,9 +97,8 @@ class TensorRtRunner(GpuRunner):
             if is_rtx() and not context.is_stream_capturable(self.stream.handle):
                 raise EngineError("TensorRT says that a CUDA graph cannot record this engine")
 
-    def raw_outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        self.start(images)
-        outputs = [self.stream.download(raw.first(len(images))) for raw in self._raw]
+    def download_raw(self, images: int) -> list[np.ndarray]:
+        outputs = [self.stream.download(raw.first(images)) for raw in self._raw]
         for index, layer in enumerate(self._layers):
             if layer.channelsLast:
                 outputs[index] = outputs[index][..., : layer.channels].transpose(0, 3, 1, 2)

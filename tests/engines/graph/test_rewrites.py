@@ -74,8 +74,7 @@ def test_winograd_is_a_convolution(filters, channels, height, width):
 
 
 def outputs_of(model):
-    pictures, runner = probe_pictures(model), CpuRunner(model, 2)
-    return [*runner.raw_outputs(pictures), runner.run(pictures)]
+    return CpuRunner(model, 2).outputs(probe_pictures(model))
 
 
 def test_a_trained_mish_model_in_fp16_passes_the_comparison():
