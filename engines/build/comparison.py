@@ -106,13 +106,12 @@ def disagreement(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -
     """
     shares = []
     for index, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
-        samples = iter(found)
         if index == len(expected) - 1:  # a few huge boxes would drown out all the rest
-            samples, wanted = (np.clip(one, -1, 2) for one in found), np.clip(wanted, -1, 2)
+            found, wanted = np.clip(found, -1, 2), np.clip(wanted, -1, 2)
         # A head's channels differ by their biases, which say nothing of the layers before.
         is_head = wanted.ndim == 4 and wanted.shape[2:] != (1, 4)  # `boxes` is N x K x 1 x 4
         centred = wanted - wanted.mean(axis=(0, 2, 3), keepdims=True) if is_head else wanted
         spread = max(centred.std(), 0.01)
-        for number, sample in enumerate(samples):
+        for number, sample in enumerate(found):
             shares.append(np.sqrt(np.mean((sample - wanted[number % len(wanted)]) ** 2)) / spread)
     return float(np.nan_to_num(np.max(shares), nan=np.inf, posinf=np.inf))

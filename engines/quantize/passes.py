@@ -1,6 +1,6 @@
 """Runs a model over many pictures on the CPU, several at a time.
 
-Many cores on one picture mostly wait: for each other, and for its decoding and NMS.
+With one at a time, all cores but one would wait for each picture's decoding and NMS.
 """
 
 from collections.abc import Callable, Iterable

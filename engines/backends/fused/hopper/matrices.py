@@ -43,7 +43,8 @@ def _shape(source: FeatureMap, output: FeatureMap) -> tuple[int, int]:
 
 
 def _pack(kernel: np.ndarray, source: FeatureMap, output: FeatureMap) -> np.ndarray:
-    row, (filters, channels) = ROW_BYTES // source.value_bytes, _shape(source, output)
+    row = ROW_BYTES // source.value_bytes
+    filters, channels = _shape(source, output)
     padded = np.pad(kernel, [(0, filters - kernel.shape[0]), (0, channels - kernel.shape[1])])
     by_filter = padded.reshape(-1, 32, channels)[:, ORDER]
     ordered = by_filter.reshape(filters, -1, 32)[
