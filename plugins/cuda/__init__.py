@@ -1,6 +1,6 @@
 """The only code that calls the CUDA driver. It imports NVIDIA's packages when first used."""
 
-from .device import Gpu, current_context, driver_version, gpu_named, gpus, start_driver
+from .device import Gpu, current_context, driver_version, gpu_named, gpus
 from .memory import Tensor, to_device
 from .streams import Graph, Stream, copy, copy_many, zero
 
@@ -15,7 +15,6 @@ __all__ = [
     "driver_version",
     "gpu_named",
     "gpus",
-    "start_driver",
     "to_device",
     "zero",
 ]

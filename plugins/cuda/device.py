@@ -2,7 +2,6 @@
 
 import ctypes
 import threading
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -63,15 +62,6 @@ def driver_version() -> int:
     version = ctypes.c_int()
     ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
     return version.value
-
-
-def start_driver() -> None:
-    """The slow part of `gpus`, which a thread can do earlier. It takes no memory on any GPU.
-
-    `gpus` meets any failure again, and reports it.
-    """
-    with suppress(OSError):
-        ctypes.CDLL("libcuda.so.1").cuInit(0)
 
 
 def gpus() -> list[Gpu]:

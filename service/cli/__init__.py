@@ -7,7 +7,6 @@ import gc
 import os
 import signal
 import sys
-import threading
 
 INTERRUPTED = 130  # the status that shells and Typer give for Ctrl-C
 
@@ -20,12 +19,9 @@ def main() -> None:
         signal.signal(signal.SIGINT, lambda number, frame: os._exit(INTERRUPTED))
     # What the imports make stays until the end, so to search it for garbage only takes time.
     gc.disable()
-    command = "".join(sys.argv[1:2])
-    if command in ("detect", "eval", "track"):
-        _start_gpu_driver()
     from .commands import make_app, run
 
-    app = make_app(command)
+    app = make_app("".join(sys.argv[1:2]))
     gc.freeze()
     gc.enable()
     try:
@@ -33,14 +29,6 @@ def main() -> None:
         run(app)
     except KeyboardInterrupt:  # Typer catches only those that come while a command runs
         sys.exit(INTERRUPTED)
-
-
-def _start_gpu_driver() -> None:
-    """Beside the imports. A user who asks for the CPU may have a driver that hangs."""
-    if not {"cpu", "--backend=cpu"} & {*sys.argv, os.environ.get("YOLOSERVE_BACKEND")}:
-        from yoloserve.plugins.cuda import start_driver
-
-        threading.Thread(target=start_driver, name="driver").start()
 
 
 def __getattr__(name: str) -> object:

@@ -189,20 +189,16 @@ def test_ctrl_c_during_the_imports_prints_nothing(module):
     assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
 
 
-@pytest.mark.parametrize(("backend", "starts_driver"), [("auto", True), ("cpu", False)])
-def test_a_command_starts_the_driver_early_and_imports_no_other(backend, starts_driver):
+def test_a_command_imports_no_other():
     program = """
 import atexit, sys
-from yoloserve.plugins import cuda
 from yoloserve.service.cli import main
 
-cuda.start_driver = lambda: print("driver")
 atexit.register(lambda: print(*sys.modules))
 main()
 """
-    command = [sys.executable, "-c", program, "detect", "--backend", backend]
+    command = [sys.executable, "-c", program, "detect"]
     words = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout.split()
-    assert ("driver" in words) == starts_driver
     assert "yoloserve.service.cli.detect" in words
     assert not {"yoloserve.service.cli.track", "requests"} & set(words)
 
