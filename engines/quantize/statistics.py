@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 from onnx import TensorProto
@@ -11,6 +12,7 @@ from onnx import TensorProto
 from ..backends.onnxruntime import CpuGraph, Session
 from ..cores import available_cores
 from .layers import Layers
+from .passes import share_cores
 
 # A value's bin is the first 9 bits of its FP16 form: the sign, and 8 bins for each power of two.
 DROPPED_BITS, BINS = 7, 512
@@ -57,13 +59,20 @@ def collect_statistics(layers: Layers, inputs: Iterable[np.ndarray]) -> dict[str
     halves = [graph.op("Cast", name, to=TensorProto.FLOAT16) for name in layers.maps]
     means = [graph.op("GlobalAveragePool", name) for name in layers.maps]
     network = layers.network.extended(graph, [*halves, *means])
-    session = Session(CpuGraph.of(replace(network, halves=frozenset(halves))), available_cores())
+    # With all its maps kept, a picture takes about twice the memory, which a small machine lacks.
+    at_once, threads = share_cores(2 * network.shape[2] * network.shape[3], cores_each=4)
+    session = Session(CpuGraph.of(replace(network, halves=frozenset(halves))), threads)
     found = {
         name: Statistics(np.zeros((channels, BINS), np.int64), np.zeros(channels))
         for name, channels in zip(layers.maps, map(layers.channels, layers.maps), strict=True)
     }
+
+    def run(planes: np.ndarray) -> list[np.ndarray]:
+        return [batch[0] for batch in session.run(planes[None], network.outputs)]
+
+    unread = iter(inputs)
     with closing(session), ThreadPoolExecutor(available_cores()) as pool:
-        for planes in inputs:
-            arrays = [batch[0] for batch in session.run(planes[None], network.outputs)]
-            list(pool.map(Statistics.add, found.values(), arrays, arrays[len(found) :]))
+        while group := list(islice(unread, at_once)):
+            for arrays in pool.map(run, group):  # in order, so that the sums are always the same
+                list(pool.map(Statistics.add, found.values(), arrays, arrays[len(found) :]))
     return found
