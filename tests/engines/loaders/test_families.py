@@ -7,11 +7,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from tests.service.cli.support import invoke
-from tests.support import families
 from tests.support.families import (
     CFG,
     KINDS,
@@ -27,22 +25,13 @@ from tests.support.families import (
     write_yolox,
 )
 from tests.support.models import blob_picture, encode
-from yoloserve.engines.backends.onnxruntime import CpuRunner, graph_of
-from yoloserve.engines.build.comparison import probe_pictures
 from yoloserve.engines.errors import ModelError
 from yoloserve.engines.graph.lowering import with_boxes
 from yoloserve.engines.graph.run import run_once
 from yoloserve.engines.loaders.sources import load_model
-from yoloserve.service import Detector
 from yoloserve.service.imaging.resize import to_input
 
-SQUARES = ((0, 0, 0), (1, 2, 1), (2, 3, 3))
-PICTURE, FOUND = blob_picture(*SQUARES), expected_boxes(*SQUARES)
-
-
-def detect(path, picture=PICTURE, query=None, **options):
-    with Detector(path, backend="cpu", **options) as detector:
-        return detector.detect(picture, **query or {})
+from .support import FOUND, PICTURE, SQUARES, detect
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -302,121 +291,6 @@ def test_a_file_in_fp16(tmp_path, kind):
     )
     assert load_model(path).output.kind == KINDS[kind][1]
     assert boxes_of(detect(path)) == FOUND
-
-
-class Photos(quantization.CalibrationDataReader):
-    def __init__(self):
-        self._left = [PICTURE[None, ..., ::-1].transpose(0, 3, 1, 2) / np.float32(255)]
-
-    def get_next(self):
-        return {"images": self._left.pop()} if self._left else None
-
-
-def quantise(path, form, **options):
-    if form == "dynamic":
-        quantization.quantize_dynamic(path, path, weight_type=quantization.QuantType.QUInt8)
-    else:
-        kinds = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True}
-        form = quantization.QuantFormat[form]
-        quantization.quantize_static(path, path, Photos(), form, **kinds, **options)
-    return path
-
-
-@pytest.mark.parametrize("form", ["dynamic", "QDQ", "QOperator"])
-def test_a_quantised_file_runs_as_it_is_on_the_cpu_and_in_floats_elsewhere(tmp_path, form):
-    path = write_kind("v5", tmp_path)
-    model = load_model(quantise(path, form, op_types_to_quantize=["Conv", "Relu"]))
-    assert boxes_of(detect(path, query={"confidence": 0.9}))[0][0] == 0
-    pictures = probe_pictures(model)[:1]
-    ((own,),) = onnxruntime.InferenceSession(path).run(None, {"images": pictures})
-    with CpuRunner(model, 1, graph_of(model)) as runner:
-        served = runner.run(pictures)[0]
-    np.testing.assert_allclose(served[:, 5:], own[:, 4:5] * own[:, 5:], atol=1e-6)
-
-    assert model.output.kind == "anchors"
-    assert {node.op_type for node in model.network().nodes} <= {
-        "Conv",
-        "Relu",
-        "Sigmoid",
-        "Identity",
-    }
-    invoke("export", "--model", path, "-o", tmp_path / "floats.onnx")
-    assert boxes_of(detect(tmp_path / "floats.onnx")) == FOUND
-
-
-@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-def test_a_file_whose_scores_were_quantised_with_its_boxes_is_refused(tmp_path, form):
-    with pytest.raises(ModelError, match=r"ruined.*multiple of 0\.7"):
-        load_model(quantise(write_kind("v8", tmp_path), form))
-
-
-def test_the_stock_file_that_int8_ruined_is_refused(shared):
-    with pytest.raises(ModelError, match=r"multiple of 1\.25"):
-        load_model(shared / "data/onnx/yolo11n-ruined-by-int8.onnx")
-
-
-@pytest.mark.parametrize(
-    ("row", "problem"),
-    [
-        ([40, 40, 9, 9, 1.25, 0, 0], "scores go from 0 to 1.25"),
-        ([40, 40, 9, 9, -7, -9, -3], "scores go from -9 to -3"),
-        ([40, 40, 9, 9, np.nan, 0, 0], "NaN"),
-        ([0.5, 0.5, 0.1, 0.1, 0.5, 0, 0], "in fractions where pixels are due"),
-        ([40, 40, -9, 9, 0.5, 0, 0], "negative sizes"),
-        ([40, 40, 9, 9, 0.5, 0, 0, 0], "4 classes.*3 labels"),
-    ],
-)
-def test_impossible_outputs_are_refused(tmp_path, row, problem):
-    outputs = {"output0": np.tile(row, (1, 504, 1)).transpose(0, 2, 1)}
-    with pytest.raises(ModelError, match=problem):
-        load_model(write_constants(tmp_path / "a.onnx", outputs, ULTRALYTICS))
-
-
-def test_boxes_in_pixels_are_refused(tmp_path):
-    with pytest.raises(ModelError, match="in pixels where fractions are due"):
-        load_model(families.write_pytorch_yolov4(tmp_path / "a.onnx", units=(192, 128)))
-
-
-@pytest.mark.parametrize(
-    ("shapes", "metadata", "named"),
-    [
-        ({"output0": (1, 39, 504)}, {"task": "segment"}, "segmentation"),
-        ({"output0": (1, 39, 504), "output1": (1, 32, 32, 48)}, {}, "segmentation"),
-        ({"output0": (1, 56, 504)}, {"task": "pose"}, "pose"),
-        ({"output0": (1, 20, 504)}, {"task": "obb"}, "oriented boxes"),
-        ({"output0": (1, 1000)}, {}, "classifier"),
-        ({"output0": (1, 300, 6)}, ULTRALYTICS | {"head": "RTDETRDecoder"}, "DETR"),
-        ({"dets": (1, 300, 4), "labels": (1, 300, 91)}, {}, "DETR"),
-        ({"output": (1, 3, 4, 6, 85)}, {}, "--grid"),
-    ],
-)
-def test_what_we_do_not_run_is_refused_by_name(tmp_path, shapes, metadata, named):
-    outputs = {name: np.zeros(shape) for name, shape in shapes.items()}
-    with pytest.raises(ModelError, match=named):
-        load_model(write_constants(tmp_path / "a.onnx", outputs, metadata))
-
-
-def test_a_pytorch_checkpoint_is_refused_with_the_command_that_exports_it(tmp_path):
-    (path := tmp_path / "my best.pt").write_bytes(b"PK")
-    for source in (path, tmp_path):
-        with pytest.raises(ModelError, match=f"yolo export model='{path}' format=onnx"):
-            load_model(source)
-
-
-@pytest.mark.parametrize("kind", ["v8-nms", "26", "v5", "yolox"])
-def test_int8_with_its_guard(tmp_path, kind):
-    (folder := tmp_path / "pictures").mkdir()
-    for number in range(12):
-        picture = blob_picture((number % 3, number % 6, number % 4), (2, 5 - number // 3, 0))
-        (folder / f"{number}.png").write_bytes(encode(picture))
-    path, options = (
-        tmp_path / "int8.onnx",
-        ("--precision", "int8", "--calibration", folder, "--json"),
-    )
-    facts = invoke("export", "--model", write_kind(kind, tmp_path), "-o", path, *options).json
-    assert facts["agreement"] > 0.97
-    assert facts["int8_layers"] >= 3
-    assert boxes_of(detect(path, PICTURE[:, :128])) == FOUND
 
 
 @pytest.mark.parametrize("kind", ["v8-nms", "yolox", "demos"])
