@@ -38,6 +38,16 @@ def are_numbers(labels: Sequence[str]) -> bool:
     return list(labels) == [str(index) for index in range(len(labels))]
 
 
+def moved_class(labels: Sequence[str], others: Sequence[str]) -> int | None:
+    """The first of `labels` that `others` has too, but under another number."""
+    if are_numbers(labels) or are_numbers(others):
+        return None
+    numbered = {(number, label.casefold()) for number, label in enumerate(others)}
+    known = {label for _, label in numbered}
+    own = enumerate(label.casefold() for label in labels)
+    return next((n for n, label in own if label in known and (n, label) not in numbered), None)
+
+
 def shown_classes(labels: tuple[str, ...]) -> tuple[int, ...] | None:
     """The classes that Darknet reports, or None if that is all of them."""
     shown = tuple(i for i, label in enumerate(labels) if not label.startswith("dont_show"))

@@ -16,7 +16,7 @@ from .darknet.partners import cfgs_for, find_cfg, find_weights, weights_for
 from .engine_file import load_engine_file
 from .families.recognition import family_named
 from .folders import counting_order, files_in
-from .labels import are_numbers, find_names, names_file, read_labels
+from .labels import are_numbers, find_names, moved_class, names_file, read_labels
 from .onnx.file import load_onnx
 
 log = logging.getLogger(__name__)
@@ -149,6 +149,8 @@ def _summary(model: Model) -> str:
         facts.append("its own choice of boxes, so iou does not apply")
     elif own.iou is not None:
         facts.append(f"its own NMS, at iou {own.iou:.3g} and confidence {own.confidence:.3g}")
+    if own.most:
+        facts.append(f"at most {own.most} boxes")
     if model.quantised:
         facts.append("quantised by another tool, which only the CPU runs as such")
     if model.fixed_batch:
@@ -200,5 +202,11 @@ def with_labels(model: Model, names: Path | None) -> tuple[Model, Path | None]:
         names = find_names(model)
     if names:
         labels = read_labels(names, len(model.labels))
+        if (moved := moved_class(model.labels, labels)) is not None:
+            log.warning(
+                "%s: %s has the model's own labels in another order, so what it learnt as %r is "
+                "reported as %r. --names renames classes by their numbers",
+                *(model.name, names, model.labels[moved], labels[moved]),
+            )
         model = replace(model, labels=labels, label_files=(*given, names))
     return model, names

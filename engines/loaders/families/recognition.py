@@ -35,7 +35,7 @@ def recognise(file: ForeignFile, wanted: Family | None) -> Family:
     fitting = [family for family in FAMILIES.values() if family.fits(file)]
     certain = [family for family in fitting if family.is_certain(file)]
     if not fitting:
-        raise ModelError(f"{file}. The known layouts are:{_listed(FAMILIES.values())}")
+        raise ModelError(f"{file}. The known layouts are: {_listed(FAMILIES.values())}")
     if wanted:
         allowed = [
             one for one in fitting if not certain or one.layout in {c.layout for c in certain}
@@ -50,12 +50,12 @@ def recognise(file: ForeignFile, wanted: Family | None) -> Family:
         return certain[0]
     others = ""
     if [shape[2:] for shape in file.outputs.values()] == [(6,)]:
-        others = "\nRT-DETR and DeepStream-Yolo's exports have that shape too, and are not run."
+        others = " RT-DETR and DeepStream-Yolo's exports have that shape too, and are not run."
     raise ModelError(
         f"{file}, and neither its metadata nor its graph says how to read those boxes. If it is "
-        f"one of these, name that with --family:{_listed(certain or fitting)}{others}"
+        f"one of these, name that with --family: {_listed(certain or fitting)}{others}"
     )
 
 
 def _listed(families: Iterable[Family]) -> str:
-    return "".join(f"\n  {family.name}: {family.layout}" for family in families)
+    return " ".join(f"`{family.name}`: {family.layout}." for family in families)

@@ -79,6 +79,9 @@ def refuse_by_outputs(file: ForeignFile) -> None:
         return
     if first[2] == 6 and "ArgMax" in ending and not ending & {"TopK", "NonMaxSuppression"}:
         raise ModelError(f"{file}, as DeepStream-Yolo's exports do. Use the model's stock export.")
+    # An end-to-end pose model's rows have keypoints behind the corners, the score and the class.
+    if ending & {"TopK", "NonMaxSuppression"} and first[1] > first[2] > 7:
+        raise _not_run(file.path, TASKS["pose"])
     # Behind its boxes and scores, a pose model joins a third part, of keypoints in pixels.
     (name,) = file.outputs
     has_third = any(node.output == [name] and len(node.input) == 3 for node in file.joins)

@@ -31,7 +31,9 @@ def _has_columns(file: ForeignFile) -> bool:
     _, entries, count = shapes[0]
     if count == 6 and (file.selects or _is_said_to_select(file)):
         return False
-    return entries > 4 and (file.counts_boxes(count, entries) or entries == 4 + len(file.labels))
+    # There may be more classes than cells, but 6 values are rather a detection than 6 cells.
+    has_cells = file.counts_boxes(count, min(entries, 6))
+    return entries > 4 and (has_cells or entries == 4 + len(file.labels))
 
 
 def _has_detections(file: ForeignFile) -> bool:
@@ -46,8 +48,11 @@ def _is_said_to_select(file: ForeignFile) -> bool:
 
 
 def _is_certain(file: ForeignFile) -> bool:
-    if file.metadata.is_ultralytics or _has_columns(file):
+    if file.metadata.is_ultralytics:
         return True
+    if _has_columns(file):
+        (_, entries, count), *_ = file.outputs.values()
+        return count > entries or entries == 4 + len(file.labels)  # else they could be rows
     return _heads_before_selection(file) is not None and _selection(file) is not None
 
 

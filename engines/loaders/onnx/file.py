@@ -125,7 +125,8 @@ def load_onnx(
     except Exception as error:  # onnx, protobuf and ONNX Runtime share no base class
         if path.is_file() and ends_in_zeros(path):
             raise stalled_copy(path) from error
-        raise ModelError(f"{path} is not a usable ONNX model: {error}") from error
+        where = f" at --size {size[0]}x{size[1]}" if size else ""
+        raise ModelError(f"{path} is not a usable ONNX model{where}: {error}") from error
 
 
 def _describe_ours(

@@ -150,6 +150,12 @@ def test_a_dynamic_file_runs_at_any_size(tmp_path):
         load_model(write_kind("v8", tmp_path), size=(128, 64))
 
 
+def test_a_size_with_too_few_boxes_for_an_end_to_end_head_is_named(tmp_path):
+    path = write_ultralytics(tmp_path / "a.onnx", "end2end", dynamic=True)
+    with pytest.raises(ModelError, match="at --size 32x32"):
+        load_model(path, size=(32, 32))
+
+
 def two_boxes(kind):
     """Two red boxes with an IoU of 0.6. The first is somewhat green too."""
     rows = np.zeros((504, 7))
@@ -203,9 +209,18 @@ def test_a_number_of_classes_is_not_taken_for_a_number_of_cells(tmp_path):
     assert (model.family, len(model.labels)) == ("yolov5", 19)
 
 
+def test_more_classes_than_cells_leave_it_open_which_axis_has_the_boxes(tmp_path):
+    columns = np.tile([40, 40, 9, 9, 0.5, *[0] * 599], (1, 504, 1)).transpose(0, 2, 1)
+    path = write_constants(tmp_path / "a.onnx", {"output0": columns})
+    with pytest.raises(ModelError, match=r"--family.*ultralytics.*yolov5"):
+        load_model(path)
+    result = detect(path, family="ultralytics")
+    np.testing.assert_allclose(result.boxes, [[35.5, 35.5, 44.5, 44.5]], atol=1e-3)
+
+
 def test_where_a_file_leaves_it_open_the_family_is_asked_for(tmp_path, monkeypatch):
     path = write_yolov5(tmp_path / "a.onnx", 1, False, "output")
-    with pytest.raises(ModelError, match=r"(?s)--family.*yolov5.*yolov7.*RT-DETR"):
+    with pytest.raises(ModelError, match=r"--family.*yolov5.*yolov7.*RT-DETR"):
         load_model(path)
     assert len(detect(path, family="yolov5").detections) == 1
     (photo := tmp_path / "a.png").write_bytes(encode(PICTURE))
@@ -214,7 +229,7 @@ def test_where_a_file_leaves_it_open_the_family_is_asked_for(tmp_path, monkeypat
     assert "as yolov5" in invoke("detect", photo, "--model", path).log
 
     path = write_constants(tmp_path / "b.onnx", two_boxes("end"))
-    with pytest.raises(ModelError, match=r"(?s)1 x 300 x 6.*--family.*ultralytics"):
+    with pytest.raises(ModelError, match=r"1 x 300 x 6.*--family.*ultralytics"):
         load_model(path)
     assert detect(path, family="yolo26").class_ids.tolist() == [0, 1, 0]
 
@@ -273,6 +288,16 @@ def test_a_file_stamped_with_the_newest_opset(tmp_path):
 def test_labels_come_from_the_metadata(tmp_path, names, labels):
     path = write_ultralytics(tmp_path / "a.onnx", metadata=ULTRALYTICS | {"names": names})
     assert load_model(path).labels == labels
+
+
+@pytest.mark.parametrize(
+    ("names", "warns"), [("Green red blue", True), ("RED green navy", False), ("0 1 2", False)]
+)
+def test_names_that_move_the_files_own_labels_warn(tmp_path, caplog, names, warns):
+    (file := tmp_path / "other.names").write_text("\n".join(names.split()))
+    assert load_model(write_kind("v8", tmp_path), file).labels == tuple(names.split())
+    assert ("learnt as 'red' is reported as 'Green'" in caplog.text) == warns
+    assert ("another order" in caplog.text) == warns
 
 
 def test_metadata_is_never_run(tmp_path):

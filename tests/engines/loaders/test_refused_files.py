@@ -1,13 +1,11 @@
 """Files that are refused: impossible outputs, and kinds of model that we do not run."""
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.support import families
-from tests.support.families import (
-    ULTRALYTICS,
-    write_constants,
-)
+from tests.support.families import ULTRALYTICS, write_constants, write_ultralytics
 from yoloserve.engines.errors import ModelError
 from yoloserve.engines.loaders.sources import load_model
 
@@ -51,6 +49,16 @@ def test_what_we_do_not_run_is_refused_by_name(tmp_path, shapes, metadata, named
     outputs = {name: np.zeros(shape) for name, shape in shapes.items()}
     with pytest.raises(ModelError, match=named):
         load_model(write_constants(tmp_path / "a.onnx", outputs, metadata))
+
+
+@pytest.mark.parametrize("ending", ["end2end", "nms"])
+def test_a_pose_model_that_selects_for_itself_is_refused_without_its_metadata(tmp_path, ending):
+    proto = onnx.load(path := write_ultralytics(tmp_path / "a.onnx", ending, metadata=None))
+    proto.graph.node.append(onnx.helper.make_node("Concat", ["output0"] * 2, ["poses"], axis=2))
+    proto.graph.output[0].name = "poses"
+    onnx.save(proto, path)
+    with pytest.raises(ModelError, match="is a pose model"):
+        load_model(path, family="yolov5")
 
 
 def test_a_pytorch_checkpoint_is_refused_with_the_command_that_exports_it(tmp_path):
