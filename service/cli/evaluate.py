@@ -119,6 +119,7 @@ def evaluate(
         dataset = read_dataset(
             pictures, annotations, label_names, classes, count_crowds, pool.map_here
         )
+        dataset.require_comparable({name: one.labels for name, one in candidates.models.items()})
         saver.protect(chain(dataset.files, dataset.sources))
         for loaded in candidates.models.values():
             saver.protect_model(loaded, settings)
@@ -136,6 +137,7 @@ def evaluate(
             common.print_json(reports.to_json(report, as_list=len(model_files) > 1))
         else:
             reports.print_table(report)
+        _warn_of_own_thresholds(models, query)
         if len(report.models) > 1:
             log.info("%s has the highest AP", report.best.name)
         if plot_target:
@@ -183,6 +185,16 @@ def _score_pictures(
             place_picture(picture, file.results, file.error, class_maps)
             for picture, file in zip(pictures, files, strict=True)
         )
+
+
+def _warn_of_own_thresholds(models: Mapping[str, Model], query: Query) -> None:
+    for name, model in models.items():
+        if model.suppression.confidence > query.confidence:
+            log.warning(
+                "%s drops boxes under a confidence of %.3g by itself, which lowers its AP. To "
+                "compare it with other models, export it without nms=True",
+                *(name, model.suppression.confidence),
+            )
 
 
 def _target(option: str, path: Path) -> Target:

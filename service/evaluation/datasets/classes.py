@@ -4,9 +4,10 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import combinations
 
-from yoloserve.engines.loaders.labels import are_numbers
+from yoloserve.engines.loaders.labels import are_numbers, moved_class
 
 from ...errors import RequestError
 from .annotation import ClassList
@@ -49,6 +50,19 @@ def match_classes(
             merged = ", ".join(repr(classes.names[key]) for key in used if matched[key] == class_id)
             log.warning("%s: the classes %s all count as %r", model, merged, labels[class_id])
     return matched
+
+
+def require_one_meaning(classes: ClassList, labels_by_model: Mapping[str, Sequence[str]]) -> None:
+    """With no class list, each model reads the labels' numbers as its own."""
+    if classes.numbering != "yolo" or classes.names:
+        return
+    for (first, labels), (second, others) in combinations(labels_by_model.items(), 2):
+        if (moved := moved_class(labels, others)) is not None:
+            raise RequestError(
+                f"the labels in {classes.source} have no class list, and the models number their "
+                f"classes differently: {labels[moved]!r} is {moved} for {first}, but not for "
+                f"{second}. Give --label-names the list that the labels were made with"
+            )
 
 
 def _match(

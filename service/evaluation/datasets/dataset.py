@@ -1,7 +1,7 @@
 """Pictures with their labels, whatever format those were in."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import BadOption
 from .annotation import Annotation, ClassList, is_counted, unpack
 from .class_lists import ClassLists
-from .classes import match_classes
+from .classes import match_classes, require_one_meaning
 from .exports import find_exports, read_export
 from .label_files import LabelFiles, Map
 from .pictures import Pictures
@@ -36,6 +36,10 @@ class Dataset:
 
     def class_map(self, labels: Sequence[str], model: str) -> ClassMap:
         return [match_classes(one, keys, labels, model) for one, keys in self._used_classes.items()]
+
+    def require_comparable(self, labels_by_model: Mapping[str, Sequence[str]]) -> None:
+        for classes in self._used_classes:
+            require_one_meaning(classes, labels_by_model)
 
     def __iter__(self) -> Iterator[Labelled]:
         numbers = {classes: number for number, classes in enumerate(self._used_classes)}

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.service.cli.support import invoke
+from tests.support.families import write_kind
 from tests.support.models import BLOBS, blob_picture, encode, write_blob_model, write_weights
 from yoloserve.service.imaging.decode import ImageFile
 
@@ -211,3 +212,29 @@ def test_keypoints_are_not_scored_as_polygons(darknet, visibility):
     (darknet / "data.yaml").write_text("names: [red, green, blue]\nkpt_shape: [3, 2]")
     scores = evaluate(darknet, "--label-names", darknet / "data.yaml", "--json").json
     assert scores["models"][1]["recall"] == 0.75
+
+
+@pytest.fixture
+def unnamed(tmp_path):
+    """A red square, whose label file has no class list."""
+    (folder := tmp_path / "val").mkdir()
+    (folder / "a.png").write_bytes(encode(blob_picture((0, 1, 2))))
+    (folder / "a.txt").write_text(row(0, 1, 2))
+    return folder
+
+
+def test_models_with_classes_in_other_orders_need_the_labels_list(unnamed, tmp_path):
+    old = write_blob_model(tmp_path, "old")
+    new = write_blob_model(tmp_path, "new", ("green", "red", "blue"))
+    command = ["eval", "--model", old, "--model", new, "--images", unnamed, "--json"]
+    refused = invoke(*command)
+    assert (refused.status, refused.stdout) == (1, "")
+    assert re.search("'red' is 0 for old, but not for new.*--label-names", refused.log)
+    listed = invoke(*command, "--label-names", old.with_suffix(".names"))
+    assert [one["ap"] for one in listed.json["models"]] == pytest.approx([1, 0])
+
+
+@pytest.mark.parametrize(("kind", "warns"), [("v8-nms", True), ("26", False)])
+def test_a_files_own_threshold_is_said_to_lower_its_ap(unnamed, tmp_path, kind, warns):
+    done = invoke("eval", "--model", write_kind(kind, tmp_path), "--images", unnamed)
+    assert (done.status, "under a confidence of 0.6 by itself" in done.log) == (0, warns)
