@@ -66,7 +66,7 @@ def why_unreadable(address: str, trust: Trust) -> str | None:
         if isinstance(error, ssl.SSLCertVerificationError):  # that is for `Trust` to explain
             return None
         return "its host is not found" + (f". {ENCODING}" if "@" in address else "")
-    except (ssl.SSLEOFError, ConnectionResetError, BrokenPipeError):
+    except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionResetError, BrokenPipeError):
         head = ""
     except ssl.SSLError as error:
         return f"it gives no TLS that we can use ({error.reason}); check the scheme and the port"

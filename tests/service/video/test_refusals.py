@@ -64,6 +64,12 @@ def test_a_hang_up_is_no_missing_host(scheme):
     assert "password" not in said
 
 
+def test_a_tls_close_before_the_handshake_is_a_hang_up():
+    """Debian 12's Python reports every hang-up in that way."""
+    close_notify = bytes([21, 3, 3, 0, 2, 1, 0])
+    assert "hangs up with no answer" in cause(replying(close_notify), "https")
+
+
 def test_the_wrong_scheme_for_a_port_is_named():
     assert "in HTTP, not in RTSP" in cause(answering("http", "400 Bad"), "rtsp")
     assert "no TLS" in cause(answering("http", "400 Bad"), "rtsps")
