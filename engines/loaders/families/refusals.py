@@ -77,10 +77,11 @@ def refuse_by_outputs(file: ForeignFile) -> None:
         )
     if ranks != [3] or file.metadata.is_ultralytics:
         return
-    if first[2] == 6 and "ArgMax" in ending and not ending & {"TopK", "NonMaxSuppression"}:
+    picks_boxes = bool(ending & {"TopK", "NonMaxSuppression"})
+    if first[2] == 6 and "ArgMax" in ending and not picks_boxes:
         raise ModelError(f"{file}, as DeepStream-Yolo's exports do. Use the model's stock export.")
     # An end-to-end pose model's rows have keypoints behind the corners, the score and the class.
-    if ending & {"TopK", "NonMaxSuppression"} and first[1] > first[2] > 7:
+    if picks_boxes and first[1] > first[2] > 7:
         raise _not_run(file.path, TASKS["pose"])
     # Behind its boxes and scores, a pose model joins a third part, of keypoints in pixels.
     (name,) = file.outputs
