@@ -6,10 +6,7 @@ import pytest
 from onnxruntime import quantization
 
 from tests.service.cli.support import invoke
-from tests.support.families import (
-    boxes_of,
-    write_kind,
-)
+from tests.support.families import boxes_of, write_kind
 from tests.support.models import blob_picture, encode
 from yoloserve.engines.backends.onnxruntime import CpuRunner, graph_of
 from yoloserve.engines.build.comparison import probe_pictures

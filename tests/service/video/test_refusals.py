@@ -65,7 +65,7 @@ def test_a_hang_up_is_no_missing_host(scheme):
 
 
 def test_a_tls_close_before_the_handshake_is_a_hang_up():
-    """Debian 12's Python reports every hang-up in that way."""
+    """Debian 12's Python reports a plain close of the socket in the same way."""
     close_notify = bytes([21, 3, 3, 0, 2, 1, 0])
     assert "hangs up with no answer" in cause(replying(close_notify), "https")
 
