@@ -9,8 +9,6 @@ import numpy as np
 from .device import current_index
 from .driver import call, core, cuda_errors
 
-THREADS_OWN_STREAM = 2  # CU_STREAM_PER_THREAD
-
 
 @dataclass(frozen=True)
 class Tensor:
@@ -44,7 +42,8 @@ def to_device(array: np.ndarray) -> Tensor:
     array = np.ascontiguousarray(array)
     device = core().Device(current_index())
     device.set_current()
-    buffer = device.allocate(max(1, array.nbytes), stream=core().PER_THREAD_DEFAULT_STREAM)
-    call("cuMemcpyAsync", int(buffer.handle), array.ctypes.data, array.nbytes, THREADS_OWN_STREAM)
-    call("cuStreamSynchronize", THREADS_OWN_STREAM)
+    stream = device.create_stream()  # it is freed on this one too, whichever thread drops it
+    buffer = device.allocate(max(1, array.nbytes), stream=stream)
+    call("cuMemcpyAsync", int(buffer.handle), array.ctypes.data, array.nbytes, int(stream.handle))
+    stream.sync()
     return Tensor(int(buffer.handle), array.shape, array.dtype, buffer)

@@ -1,5 +1,7 @@
 """Each plugin's own `enqueue`, made by its creator from serialised fields, on a real GPU."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -88,3 +90,12 @@ def test_a_failed_launch_is_an_error():
         kernels.load(Mish.source, FLOAT32).launch(
             "apply_mish", (x, x, 8, 20.0), grid=(1,), threads=4096, stream=0
         )
+
+
+def test_another_thread_frees_a_constant_without_a_warning(capfd, recwarn):
+    held = [cuda.to_device(np.arange(8, dtype=FLOAT32))]
+    with cuda.Stream() as stream:
+        assert stream.download(held[0]).tolist() == list(range(8))
+    with ThreadPoolExecutor(1) as other:
+        other.submit(held.clear).result()
+    assert (capfd.readouterr().err, [str(one.message) for one in recwarn]) == ("", [])
