@@ -24,6 +24,9 @@ ASK_SECONDS = 10  # that a request waits for a hub that is restarting
 LEAVE_SECONDS = 2
 CHECK_SECONDS = 0.5
 METRICS_EVERY = 5  # heartbeats; unasked too, so that a member that dies loses few counts
+# A host's frames wait this long for others to travel with. With a message for each frame, the
+# worker's one thread would spend its time on sockets, and leave the GPU idle.
+FRAME_LINGER_SECONDS = 0.015
 
 
 class Member:
@@ -43,7 +46,8 @@ class Member:
         loop = asyncio.get_running_loop()
         worker = None
         if identity.gpu and identity.role != "worker":
-            worker = WorkerAddress(lambda: self.orders.worker_address, loop)
+            linger = FRAME_LINGER_SECONDS if identity.role == "host" else 0
+            worker = WorkerAddress(lambda: self.orders.worker_address, loop, linger)
         self.models = Models(
             settings, self.metrics, HubCalls(identity, call, loop, scratch), worker
         )
