@@ -79,8 +79,8 @@ class GpuLane:
 
     def results(self, count: int) -> LaneResult:
         counts = self._kept_counts[:count].copy()
-        most = max(0, counts.max())
-        detections = self._kept[:count, :most][np.arange(most) < counts[:, None]]
+        kept = zip(self._kept, np.maximum(counts, 0).tolist(), strict=False)
+        detections = np.concatenate([rows[:used] for rows, used in kept])
         seconds = [(end - start) / 1e9 for start, end in pairwise(self._clock.tolist())]
         return LaneResult(counts, detections, seconds)
 

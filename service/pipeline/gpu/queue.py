@@ -6,6 +6,7 @@ A job's first view stands for its picture until that is on the GPU. Then all its
     WAITING (its tiles) ---------------------------------^
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -39,7 +40,10 @@ class Batch:
 
 
 class ViewQueue:
-    """For one thread."""
+    """For one thread, which must seldom give up the interpreter's lock: cameras' decoders want it.
+
+    NumPy does so for over 500 values, in `arange`, in sorting, and to scatter a field of records.
+    """
 
     def __init__(self, record: np.dtype) -> None:
         self._record_type = record
@@ -61,7 +65,7 @@ class ViewQueue:
         return self._state.tobytes().count(state)
 
     def _used_part(self) -> np.ndarray:
-        """Of the states. NumPy gives up the interpreter's lock for any array of over 500 values."""
+        """Of the states."""
         return self._state[: len(self._state.tobytes().rstrip(b"\0"))]
 
     def put(self, records: np.ndarray, clients: np.ndarray, addresses: np.ndarray) -> None:
@@ -70,10 +74,10 @@ class ViewQueue:
         rows = self._free_rows(count)
         self._state[rows] = np.where(records["index"], WAITING, _FIRST_STATE[records["kind"]])
         self._record[rows] = records.view(self._record.dtype)
-        self._ticket[rows], self._is_new[rows] = records["ticket"], ranks == 0
+        self._ticket[rows], self._is_new[rows] = records["ticket"].copy(), ranks == 0
         self._client[rows], self._address[rows] = clients, addresses
         self._turn[rows] = self._round + ranks
-        self._arrival[rows] = np.arange(self._arrivals, self._arrivals + count)
+        self._arrival[rows] = range(self._arrivals, self._arrivals + count)
         self._arrivals += count
 
     def take(self, state: int, most: int) -> Batch:
@@ -115,7 +119,7 @@ class ViewQueue:
 
     def cancel(self, tickets: np.ndarray) -> Batch:
         """Returns the views that it has removed. Those that are taken follow later."""
-        return self._cancel(np.unique(self._rows_of(tickets)[0]))
+        return self._cancel(self._rows_of(tickets)[0])
 
     def cancel_client(self, client: int) -> None:
         self._cancel(((self._client == client) & (self._state != FREE)).nonzero()[0])
@@ -133,8 +137,9 @@ class ViewQueue:
     def _rows_of(self, tickets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of these jobs, and for each its job's index."""
         used = self._used_part().nonzero()[0]
-        found, job = (self._ticket[used, None] == tickets).nonzero()
-        return used[found], job
+        indices = dict(zip(tickets.tolist(), itertools.count()))
+        job = np.fromiter(map(indices.get, self._ticket[used].tolist(), itertools.repeat(-1)), int)
+        return used[job >= 0], job[job >= 0]
 
     def _cancel(self, rows: np.ndarray) -> Batch:
         is_taken = self._state[rows] >= TAKEN
