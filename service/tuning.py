@@ -1,4 +1,4 @@
-"""Settings of the interpreter and of malloc, for a process that serves or feeds a GPU."""
+"""Settings of the interpreter and of malloc, for a server's processes and those that feed a GPU."""
 
 import ctypes
 import gc
@@ -10,7 +10,9 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 def tune_process() -> None:
     cv2.setNumThreads(1)  # requests, or files, fill the cores already
-    gc.set_threshold(10_000)  # a reply is hundreds of dicts, none of them in a cycle
+    # A reply is hundreds of dicts, none of them in a cycle. With Python's threshold they would soon
+    # bring a full collection, which stops the process for over 100 ms.
+    gc.set_threshold(10_000)
     # Left alone, malloc gives each body's memory back to the system, and faults it in again.
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(M_TRIM_THRESHOLD, 64 << 20)

@@ -9,6 +9,7 @@ import ray
 from ..logs import start_logging
 from ..server.hub import hub
 from ..server.hub.messages import HUB
+from ..tuning import tune_process
 from .cluster import RayCluster, session_folder
 from .internals import head_node_resources
 from .proxy.failure import note_start
@@ -17,6 +18,7 @@ from .proxy.failure import note_start
 class Hub(hub.Hub):
     def __init__(self, application: str, json_logs: bool) -> None:
         start_logging(json_logs)
+        tune_process()
         folder = session_folder() / application.replace("/", "-")
         super().__init__(folder, RayCluster(application))
         self._running = asyncio.create_task(self._run_and_end())
