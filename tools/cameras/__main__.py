@@ -85,6 +85,7 @@ def measure(
     before = totals()
     time.sleep(seconds)
     after, cpu = totals(), psutil.cpu_percent()
+    most_late = max(one.most_late for one in publishers.values())
     arrivals = (one for client in listening for one in client.result())
     counted = [one for one in arrivals if before[0] <= one.time < after[0]]
     if not counted:
@@ -101,7 +102,7 @@ def measure(
         "boxes_per_frame": round(sum(one.boxes for one in counted) / len(counted), 1),
         "cpu_percent": cpu,
         # If this is large, the machine could not even play the cameras, and the rest means little.
-        "latest_send_ms": round(1e3 * max(one.most_late for one in publishers.values()), 1),
+        "latest_send_ms": round(1e3 * most_late, 1),
     }
 
 
