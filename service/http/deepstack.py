@@ -58,6 +58,8 @@ async def _predict(replica: Replica, request: Request, model_name: str | None) -
         "duration": milliseconds,
         "processMs": milliseconds,
     }
+    if len(form.images) > 1:
+        warnings.append("this route reads only the first image; /detect takes several")
     if result.truncated:
         warnings.append(f"--deepstack-max-detections {query.max_detections} has left some out")
     return json_reply(reply | {"warnings": warnings} if warnings else reply)

@@ -186,3 +186,8 @@ def test_deepstack_warns_too(client):
     assert (reply["count"], "did you mean min_confidence?" in reply["warnings"][0]) == (3, True)
     usual = {"min_confidence": 0.9, "api_key": ""}
     assert "warnings" not in client.post(DEEPSTACK, files={"image": PICTURE}, data=usual).json()
+
+
+def test_deepstacks_route_warns_that_it_reads_one_image(client):
+    reply = client.post(DEEPSTACK, files=[("image", PICTURE), ("image", PICTURE)]).json()
+    assert reply["warnings"] == ["this route reads only the first image; /detect takes several"]
