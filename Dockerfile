@@ -27,7 +27,7 @@ ENV PATH=/opt/venv/bin:$PATH \
     YOLOSERVE_STORE=/data/store.db
 WORKDIR /home/yoloserve
 EXPOSE 8000
-# The port opens only when the engines are built, which can take many minutes the first time.
+# It is ready only when the engines are built, which can take many minutes the first time.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60m --retries=3 \
     CMD wget --quiet --no-proxy --tries=1 --output-document=/dev/null \
     "http://127.0.0.1:${YOLOSERVE_PORT:-8000}/readyz" || exit 1

@@ -76,7 +76,7 @@ worker:
   gpu: true
   # On a GPU: auto, tensorrt or fused.
   backend: auto
-  # On a GPU, 2 suit yolov4 (6 on an H100) and up to 10 yolov4-tiny. Each needs about 2 cores.
+  # On a GPU, 2 suit yolov4, and up to 10 an H100 or yolov4-tiny. Each needs about 2 cores.
   replicasPerPod: 2
   # A multiple of 8. Cameras that find no room ask for another pod. Choose it so that their frames a
   # second stay within what a pod can detect on, beside its requests.
