@@ -46,6 +46,8 @@ async def _predict(replica: Replica, request: Request, model_name: str | None) -
         pipeline = pipeline_for(replica, request, model_name)
         if not form.images:
             raise RequestError("the form holds no image")
+        if len(form.images) > 1:
+            warnings.append("this route reads only the first image; /detect takes several")
         with replica.queue.admit(1):
             (result,) = await replica.detect(pipeline, form.images[:1], query)
     assert isinstance(result, ImageResult)  # the error of an only image is raised
@@ -58,8 +60,6 @@ async def _predict(replica: Replica, request: Request, model_name: str | None) -
         "duration": milliseconds,
         "processMs": milliseconds,
     }
-    if len(form.images) > 1:
-        warnings.append("this route reads only the first image; /detect takes several")
     if result.truncated:
         warnings.append(f"--deepstack-max-detections {query.max_detections} has left some out")
     return json_reply(reply | {"warnings": warnings} if warnings else reply)
