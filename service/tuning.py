@@ -10,8 +10,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 def tune_process() -> None:
     cv2.setNumThreads(1)  # requests, or files, fill the cores already
-    # A reply is hundreds of dicts, none of them in a cycle. With Python's threshold they would soon
-    # bring a full collection, which stops the process for over 100 ms.
+    # A reply is hundreds of dicts, none of them in a cycle. And with Python's threshold, the hub's
+    # frames bring full collections, each of which stops it for over 100 ms.
     gc.set_threshold(10_000)
     # Left alone, malloc gives each body's memory back to the system, and faults it in again.
     mallopt = ctypes.CDLL(None).mallopt
