@@ -4,6 +4,7 @@ import re
 import select
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -85,6 +86,7 @@ def test_a_hang_up_cancels_the_views_not_yet_run(server):
 @pytest.mark.parametrize(("count", "size", "kept"), [(12, 2_000_000, 2), (300, 10, 128)])
 def test_stalled_uploads_without_the_key_keep_no_one_out(keyed_server, count, size, kept):
     client, large = keyed_server.client, PHOTO.ljust(2_000_000, b"\0")
+    time.sleep(2)  # or earlier requests count in the proxy's rate, and it lets fewer uploads in
     with ExitStack() as stack:
         stalled = [stack.enter_context(connect(keyed_server)) for _ in range(count)]
         poll = select.poll()
