@@ -24,7 +24,7 @@ ASK_SECONDS = 10  # that a request waits for a hub that is restarting
 LEAVE_SECONDS = 2
 CHECK_SECONDS = 0.5
 METRICS_EVERY = 5  # heartbeats; unasked too, so that a member that dies loses few counts
-# A host's frames wait this long for others to travel with. With a message for each frame, the
+# A host sends its frames at most this often, several together. With a message for each frame, the
 # worker's one thread would spend its time on sockets, and leave the GPU idle.
 FRAME_LINGER_SECONDS = 0.015
 

@@ -10,7 +10,6 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from yoloserve.engines.errors import EngineError
@@ -24,7 +23,7 @@ CREDENTIALS = struct.Struct("3i")  # process, user and group
 class WorkerAddress(NamedTuple):
     current: Callable[[], str]  # each new worker has another
     loop: asyncio.AbstractEventLoop  # on which its answers are read
-    linger: float = 0  # the seconds for which a record waits for others to travel with
+    linger: float = 0  # the least seconds between two writes; records gather meanwhile
 
 
 class WorkerAway(EngineError):
@@ -120,7 +119,7 @@ class Channel(asyncio.Protocol):
         self._reader = Reader()
         self._outbox: deque[bytes] = deque()
         self._will_flush = False
-        self._due = partial(loop.call_later, linger, self._flush) if linger else self._flush
+        self._linger, self._next_write = linger, 0.0
 
     def open(self, connection: socket.socket) -> None:
         """From a thread other than the loop's."""
@@ -135,10 +134,17 @@ class Channel(asyncio.Protocol):
         if not self._will_flush:
             self._will_flush = True
             is_on_loop = threading.get_ident() == self._thread  # which then needs no waking
-            (self._loop.call_soon if is_on_loop else self._loop.call_soon_threadsafe)(self._due)
+            call = self._loop.call_soon if is_on_loop else self._loop.call_soon_threadsafe
+            call(self._flush_when_due)
+
+    def _flush_when_due(self) -> None:
+        if (wait := self._next_write - self._loop.time()) > 0:
+            self._loop.call_later(wait, self._flush)
+        else:
+            self._flush()
 
     def _flush(self) -> None:
-        self._will_flush = False
+        self._will_flush, self._next_write = False, self._loop.time() + self._linger
         data = b"".join([self._outbox.popleft() for _ in range(len(self._outbox))])
         if not self._transport.is_closing():
             self._transport.write(data)
