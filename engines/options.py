@@ -46,6 +46,8 @@ def _default_batch(model: Model, gpu_memory: int | None, backend: GpuBackend) ->
     budget = min(REPLICA_MEMORY, gpu_memory // 2) if gpu_memory else REPLICA_MEMORY
     pixels = BATCH_PIXELS * (budget - FIXED_MEMORY) // (REPLICA_MEMORY - FIXED_MEMORY)
     batch = max(1, min(DEFAULT_BATCH, pixels // (model.width * model.height)))
-    # A light model's rate is bound by Python's time for each batch, and it has memory to spare.
-    is_doubled = batch == DEFAULT_BATCH and model.is_light and backend == "fused"
-    return 2 * batch if is_doubled else batch
+    if backend != "fused" or batch < DEFAULT_BATCH:
+        return batch
+    # The fused backend needs less memory. And Python's time for each batch bounds a light model's
+    # rate, and any model's when the same process decodes a hundred cameras.
+    return 32 if model.is_light else 24

@@ -97,10 +97,11 @@ def test_the_default_batch_follows_the_gpus_memory(blobs, gibibytes, side, batch
         (3.2e6, 640, 8, "fused", 32),  # YOLOv8n
         (3.2e6, 640, 6, "fused", 10),
         (1e6, 1280, 80, "fused", 4),
-        (64e6, 416, 80, "fused", 16),  # yolov4
+        (64e6, 416, 80, "fused", 24),  # yolov4
+        (64e6, 608, 6, "fused", 11),
         (6e6, 416, 80, "tensorrt", 16),
     ],
 )
-def test_a_light_model_gets_a_larger_batch(blobs, parameters, side, gibibytes, backend, largest):
+def test_the_batch_suits_model_and_memory(blobs, parameters, side, gibibytes, backend, largest):
     model = replace(load_model(blobs, size=(side, side)), parameters=parameters)
     assert Options().batches(model, gibibytes << 30, backend)[-1] == largest
